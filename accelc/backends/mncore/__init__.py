@@ -1,0 +1,1 @@
+"""MN-Core 2: the compiler to VLIW assembly, the assembler-checker and the emulator."""

@@ -1,0 +1,1 @@
+"""Tensix (Wormhole and Blackhole): the compiler to TT-Metalium C++, and the emulator."""
