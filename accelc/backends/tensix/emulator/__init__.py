@@ -1,0 +1,1 @@
+"""Runs Metalium kernels, checks them and models their time."""
