@@ -1,0 +1,81 @@
+"""The data formats of tiles, and the host's conversion to and from block floats."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+TILE_SIDE = 32
+FACE_SIDE = 16
+TILE_ELEMENTS = TILE_SIDE * TILE_SIDE
+EXPONENT_BYTES = TILE_ELEMENTS // FACE_SIDE  # a block-float tile starts with one exponent for each face row
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str  # as in Metalium's DataFormat
+    code: int
+    bits: int  # of one element
+    dtype: np.dtype  # holds every value of the format
+    ttnn_name: str
+    is_block_float: bool = False
+
+    @property
+    def tile_bytes(self) -> int:
+        return TILE_ELEMENTS * self.bits // 8 + (EXPONENT_BYTES if self.is_block_float else 0)
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype.kind in "iu"
+
+
+FORMATS = {
+    format.name: format
+    for format in (
+        Format("Float32", 0, 32, np.dtype(np.float32), "float32"),
+        Format("Float16_b", 5, 16, np.dtype(ml_dtypes.bfloat16), "bfloat16"),
+        Format("Bfp8_b", 6, 8, np.dtype(np.float32), "bfloat8_b", is_block_float=True),
+        Format("Bfp4_b", 7, 4, np.dtype(np.float32), "bfloat4_b", is_block_float=True),
+        Format("Int32", 8, 32, np.dtype(np.int32), "int32"),
+        Format("UInt16", 9, 16, np.dtype(np.uint16), "uint16"),
+        Format("UInt32", 24, 32, np.dtype(np.uint32), "uint32"),
+        Format("UInt8", 30, 8, np.dtype(np.uint8), "uint8"),
+    )
+}
+
+
+def default_format(dtype: np.dtype) -> Format:
+    """The format that carries a host dtype when a layout names none."""
+    if dtype == ml_dtypes.bfloat16:
+        return FORMATS["Float16_b"]
+    return FORMATS[{"f": "Float32", "u": "UInt32"}.get(dtype.kind, "Int32")]
+
+
+def encode_block_float(tiles: np.ndarray, format: Format) -> np.ndarray:
+    """Bytes of finite float32 tiles, given as [tile, element]. Magnitudes round to even and never carry."""
+    bits = tiles.view(np.uint32).reshape(len(tiles), EXPONENT_BYTES, FACE_SIDE)
+    exponents = (bits >> 23) & 0xFF
+    shared = exponents.max(axis=-1, keepdims=True)
+    significands = np.where(exponents, (bits & 0x7FFFFF) | 0x800000, 0) >> np.minimum(shared - exponents, 31)
+    width = format.bits - 1
+    dropped = 24 - width
+    rounded = (significands + ((1 << dropped - 1) - 1) + ((significands >> dropped) & 1)) >> dropped
+    magnitudes = np.minimum(rounded, (1 << width) - 1)
+    # A sign on a zero magnitude would mean minus infinity.
+    codes = np.where(magnitudes, magnitudes | (bits >> 31 << width), 0).astype(np.uint8).reshape(tiles.shape)
+    if format.bits == 4:
+        codes = codes[:, 0::2] | (codes[:, 1::2] << 4)
+    return np.concatenate([shared[..., 0].astype(np.uint8), codes], axis=1)
+
+
+def decode_block_float(pages: np.ndarray, format: Format) -> np.ndarray:
+    """The float32 values, as [tile, element], of block-float tiles given as [tile, byte]."""
+    codes = pages[:, EXPONENT_BYTES:]
+    if format.bits == 4:
+        codes = np.stack([codes << 4, codes & 0xF0], axis=-1)
+    codes = codes.reshape(len(pages), EXPONENT_BYTES, FACE_SIDE)
+    shared = pages[:, :EXPONENT_BYTES, None].astype(np.int32)
+    with np.errstate(over="ignore"):
+        magnitudes = np.ldexp((codes & 0x7F).astype(np.float32), shared - (127 + 6))
+    magnitudes[codes == 0x80] = np.inf
+    return np.where(codes & 0x80, -magnitudes, magnitudes).reshape(len(pages), TILE_ELEMENTS)
