@@ -4,6 +4,7 @@ Only modules that `from_python` builds import this one. Routines take numbers an
 (of records too), and can neither allocate nor raise. Division by zero gives 0, and indices are not checked.
 """
 
+import operator
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -12,7 +13,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, models, register_model
 from numba.np.arrayobj import np_cfarray
 
 from accelc.native.library import split_signature
@@ -68,10 +69,23 @@ def extern(symbol: str, signature: str) -> Any:
     return types.ExternalFunction(symbol, _numba_signature(signature))
 
 
+class RecordPointer(types.CPointer):
+    """Indexing it refers to a record in place, which numba's own pointers cannot do."""
+
+
+register_model(RecordPointer)(models.PointerModel)
+
+
+@lower_builtin(operator.getitem, RecordPointer, types.Integer)
+def _record_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.gep(arguments[0], [arguments[1]])
+
+
 @intrinsic
 def pointer(typing: Any, address: Any, dtype: Any) -> Any:
     """`pointer(address, np.uint32)` can be indexed, or given a shape with `carray`. `dtype` may be a record's."""
-    result = types.CPointer(dtype.dtype if isinstance(dtype, types.DType) else dtype.instance_type)
+    target = dtype.dtype if isinstance(dtype, types.DType) else dtype.instance_type
+    result = RecordPointer(target) if isinstance(target, types.Record) else types.CPointer(target)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         convert = builder.inttoptr if isinstance(address, types.Integer) else builder.bitcast

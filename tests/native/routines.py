@@ -23,6 +23,7 @@ def tripled_sum(values, count):
 def weigh(pairs, count):
     for pair in carray(pointer(pairs, PAIR), count):
         pair.weight = pair.count / 2
+    pointer(pairs, PAIR)[1].count = 0
 
 
 @export("i64(i64, i32*)")

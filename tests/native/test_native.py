@@ -49,7 +49,7 @@ def test_python_routines_link_to_ir_and_load_without_numba(request):
     assert library.function("call_on_second", "i64(i64, i32*)")(base.symbols["triple"], values) == 6
     pairs = np.array([(3, 0), (8, 0)], np.dtype([("count", np.int32), ("weight", np.float64)], align=True))
     library.function("weigh", "void(void*, i64)")(pairs, 2)
-    assert pairs["weight"].tolist() == [1.5, 4]
+    assert pairs.tolist() == [(3, 1.5), (0, 4)]
 
     warm = "import sys; from accelc import native; native.from_python('tests.native.routines', imports=[{'triple': 1}])"
     subprocess.run(
