@@ -1,0 +1,1 @@
+"""The Tensix planner: from legalised IR to phases, and from phases to launches."""
