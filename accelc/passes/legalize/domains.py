@@ -1,0 +1,47 @@
+"""Where an elementwise op on numbers is invalid: the cases in which NumPy makes a NaN."""
+
+from collections.abc import Callable
+
+from accelc.passes.legalize.terms import Term
+
+
+def _difference(x: Term, y: Term) -> Term:
+    if x.range.finite or y.range.finite:
+        return _never(x)
+    return (x if x.value.size < y.value.size else y).is_infinite & x.equals(y)
+
+
+def _product(x: Term, y: Term) -> Term:
+    if x.value is y.value:
+        return _never(x)
+    return (x.equals(0) & y.is_infinite) | (y.equals(0) & x.is_infinite)
+
+
+def _power(x: Term, y: Term) -> Term:
+    return (x < 0) & ~x.is_infinite & y.differs(y.apply("floor"))
+
+
+def _never(x: Term, *others: Term) -> Term:
+    return Term(x.b, x.b.constant(False))
+
+
+_CONDITIONS: dict[str, Callable[..., Term]] = {
+    "add": lambda x, y: _difference(x, -y) if y.value.size < x.value.size else _difference(y, -x),
+    "sub": _difference,
+    "mul": _product,
+    "fma": lambda x, y, z: _product(x, y) | ((x.is_infinite | y.is_infinite) & _difference(x * y, -z)),
+    "div": lambda x, y: (x.equals(0) & y.equals(0)) | (x.is_infinite & y.is_infinite),
+    "floordiv": lambda x, y: (x.equals(0) & y.equals(0)) | (x.is_infinite & y.differs(0)),
+    "pow": _power,
+    "log1p": lambda x: x < -1,
+    "acosh": lambda x: x < 1,
+    **dict.fromkeys(("mod", "fmod"), lambda x, y: x.is_infinite | y.equals(0)),
+    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10"), lambda x: x < 0),
+    **dict.fromkeys(("asin", "acos", "atanh"), lambda x: abs(x) > 1),
+    **dict.fromkeys(("sin", "cos", "tan"), lambda x: x.is_infinite),
+}
+
+
+def invalid_where(kind: str, *operands: Term) -> Term:
+    """Says nothing useful of an element whose operand is NaN already."""
+    return _CONDITIONS.get(kind, _never)(*operands)

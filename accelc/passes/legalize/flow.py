@@ -1,0 +1,52 @@
+"""Which values a property reaches, against the flow of data."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from accelc.ir import Block, Op, Value, ops
+
+Sources = Callable[[Op], Iterable[Value]]
+"""The operands that have a property, given that the op's result has it."""
+
+
+def moved_operands(op: Op) -> Sequence[Value]:
+    """The operands whose elements the op only copies."""
+    if op.kind in ops.MOVEMENT or op.kind in ("all_gather", "shift"):
+        return op.operands[: {"concat": None, "update": 2}.get(op.kind, 1)]
+    return ()
+
+
+def surely_reached(block: Block, seeds: Iterable[Value], sources: Sources) -> set[Value]:
+    """A loop hands a value on only if the property holds for it both in the next iteration and after the last."""
+    found = set(seeds)
+    for op in reversed(block.ops):
+        if op.kind == "loop":
+            (body,) = op.regions
+            handed = [index for index, result in enumerate(op.results) if result in found]
+            while True:
+                inside = surely_reached(body, [*found, *(body.results[index] for index in handed)], sources)
+                before, handed = handed, [index for index in handed if body.parameters[index + 1] in inside]
+                if handed == before:
+                    break
+            found = inside | {
+                x for x, carried in zip(op.operands, body.parameters[1:], strict=True) if carried in inside
+            }
+        elif op.results and op.result in found:
+            found.update(sources(op))
+    return found
+
+
+def origins(block: Block, seeds: Iterable[Value]) -> set[Value]:
+    """The seeds, and every value of which one may hold a copied element."""
+    carried: dict[Value, tuple[Value, Value]] = {}
+    for loop in (op for op in block.walk() if op.kind == "loop"):
+        (body,) = loop.regions
+        for initial, parameter, yielded, result in zip(
+            loop.operands, body.parameters[1:], body.results, loop.results, strict=True
+        ):
+            carried[parameter] = carried[result] = initial, yielded
+    found, waiting = set(), list(seeds)
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += carried.get(value) or (moved_operands(value.op) if value.op else ())
+    return found

@@ -1,0 +1,300 @@
+"""NaN, for a chip that has none: no invalid operation may end as a plausible number.
+
+Most NaNs are *fatal*: they would certainly reach a result. Those are checked where they arise and cost nothing
+after that, and a parameter whose NaN would be fatal is refused by the runtime instead. The others (a side that may
+not be taken, an operand of `isnan`) carry a mask, which selects and comparisons obey, until it too becomes fatal. A
+NaN that is only copied stays in its own bits. And `inf - inf` needs no check at all if the infinity that the chip
+makes of it is certain to show in a result.
+
+Finding infinities in a matrix would cost a second pass over it, so a matrix product is kept from seeing any:
+parameters are promised finite and computed operands are checked. Once a parameter's declared range includes an
+infinity, products handle them exactly instead.
+"""
+
+import enum
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from accelc.ir import Block, Function, Op, Value, ops
+from accelc.ir.builder import Rewriter
+from accelc.ir.types import BOOL, FLOAT32, FLOATS, INT32
+from accelc.passes.intervals import FORMATS, FULL, Range
+from accelc.passes.legalize.domains import invalid_where
+from accelc.passes.legalize.expander import has_nan_bits
+from accelc.passes.legalize.flow import moved_operands, origins, surely_reached
+from accelc.passes.legalize.retype import respecified
+from accelc.passes.legalize.terms import Term, where
+from accelc.passes.ranges import Narrower, analyze, axes_of_peak, of_array, of_spec
+from accelc.passes.simplify import simplify
+
+INFINITE_FACTOR = (
+    "an infinity reaches a matrix product; to allow that, declare a parameter as Spec(..., range=(-np.inf, np.inf))"
+)
+_CAUSES = {
+    "add": "inf - inf",
+    "sub": "inf - inf",
+    "mul": "0 * inf",
+    "div": "0 / 0 or inf / inf",
+    **dict.fromkeys(("sqrt", "rsqrt"), "the root of a negative number"),
+    **dict.fromkeys(("log", "log2", "log10", "log1p"), "the logarithm of a negative number"),
+}
+
+
+class Nan(enum.IntEnum):
+    """How a value tells of its NaNs."""
+
+    NONE = 0
+    BITS = 1
+    MASK = 2
+
+
+def track_invalid(function: Function, chip_name: str, slack: float) -> tuple[Function, frozenset[str]]:
+    """The checked function, and the parameters that must hold no NaN."""
+    tracker = _Tracker(function, chip_name, slack)
+    pairs = list(zip(function.parameters, function.body.parameters, strict=True))
+    refusing = frozenset(parameter.name for parameter, value in pairs if value in tracker.refused)
+    parameters = [
+        replace(parameter, spec=respecified(parameter.spec, range=tracker.b.known[value][:2]))
+        if value in tracker.bounded and parameter.spec.range is None
+        else parameter
+        for parameter, value in pairs
+    ]
+    return replace(tracker.run(), parameters=parameters), refusing
+
+
+def _chosen(op: Op) -> Sequence[Value]:
+    return op.operands[1:] if op.kind == "select" else moved_operands(op)
+
+
+def _is_arithmetic(op: Op) -> bool:
+    """Whether the op computes floats from floats."""
+    is_float = bool(op.operands) and op.operands[0].dtype in FLOATS and not op.regions and op.result.dtype in FLOATS
+    return is_float and not _chosen(op) and op.kind != "bitcast"
+
+
+def _wholly_moved(op: Op) -> Sequence[Value]:
+    if op.kind == "update":
+        return op.operands[1:2]
+    return () if op.kind in ("slice", "take", "take_along") else moved_operands(op)
+
+
+def _passes_nan_from(op: Op) -> Iterable[Value]:
+    if op.kind == "hypot" or (op.kind == "pow" and not op.operands[1].splat):
+        return ()
+    return op.operands if _is_arithmetic(op) else _wholly_moved(op)
+
+
+def _shows_infinity_of(op: Op) -> Iterable[Value]:
+    """The operands whose infinities give an infinity or a failed check, given that the op's NaNs are fatal."""
+    if not _is_arithmetic(op):
+        return _wholly_moved(op)
+    if op.kind in ("add", "sub", "mul", "fma", "neg", "abs", "cast", "cumsum", "sqrt") or op.attrs.get("op") == "sum":
+        return op.operands
+    return op.operands[:1] if op.kind == "div" else ()
+
+
+def _union(masks: Iterable[Term | None]) -> Term | None:
+    present = [mask for mask in masks if mask is not None and mask.range.hi]
+    return reduce(operator.or_, present) if present else None
+
+
+class _Tracker:
+    def __init__(self, function: Function, chip_name: str, slack: float) -> None:
+        self.function, self.chip_name, body = function, chip_name, function.body
+        arithmetic = [op for op in body.walk() if _is_arithmetic(op)]
+        self.fatal = surely_reached(body, body.results, _passes_nan_from)
+        factors = origins(body, (x for op in arithmetic if op.kind == "matmul" for x in op.operands))
+        declared = [of_spec(parameter.spec) for parameter in function.parameters if parameter.spec.range]
+        constants = [of_array(value.attrs["value"]) for value in factors if value.kind == "constant"]
+        self.bounded = factors if all(found.finite for found in (*declared, *constants)) else set()
+        self.shown = surely_reached(body, [*body.results, *(self.bounded & self.fatal)], _shows_infinity_of)
+        consumed = (x for op in arithmetic if op.result in self.fatal for x in _passes_nan_from(op))
+        self.refused = (origins(body, consumed) | self.bounded).intersection(body.parameters)
+        limits = {value: Range(-math.inf, math.inf) for value in self.refused}
+        for value in self.bounded:
+            largest = FORMATS[value.dtype].largest
+            limits[value] = Range(-largest, largest, nan=value not in self.refused)
+        self.b = Narrower(analyze(function, slack, limits=limits))
+        self.nan = {value: Nan(self.b.known[value].nan) for value in body.parameters}
+        self._classify(body)
+        self.masks: dict[Value, Term | None] = {}
+
+    def _classify(self, block: Block) -> None:
+        nan = self.nan
+        for op in block.ops:
+            if op.kind == "loop":
+                (body,) = op.regions
+                before, carried = None, [nan[value] for value in op.operands]
+                while carried != before:
+                    nan.update(zip(body.parameters, [Nan.NONE, *carried], strict=True))
+                    self._classify(body)
+                    before, carried = (
+                        carried,
+                        [max(old, nan[new]) for old, new in zip(carried, body.results, strict=True)],
+                    )
+                nan.update(
+                    (result, self._settled(result, how)) for result, how in zip(op.results, carried, strict=True)
+                )
+            elif op.results:
+                how = Nan.MASK if _is_arithmetic(op) else max((nan[x] for x in _chosen(op)), default=Nan.BITS)
+                nan[op.result] = self._settled(op.result, how)
+
+    def _settled(self, value: Value, how: Nan) -> Nan:
+        return Nan.NONE if not self.b.known[value].nan or (how == Nan.MASK and value in self.fatal) else how
+
+    def run(self) -> Function:
+        function = self.b.rebuild(self.function, self._rule)
+        return simplify(function) if any(op.regions for op in function.body.ops) else function
+
+    def _mask(self, old: Value, new: Value) -> Term | None:
+        return has_nan_bits(Term(self.b, new)) if self.nan[old] == Nan.BITS else self.masks.get(old)
+
+    def _full_mask(self, old: Value, new: Value) -> Value:
+        mask = self._mask(old, new)
+        return self.b.full(old.shape, False, BOOL) if mask is None else mask.broadcast(old.shape).value
+
+    def _record(self, old: Value, mask: Term | None, kind: str = "") -> None:
+        if self.nan[old] == Nan.MASK:
+            self.masks[old] = mask
+        elif mask is not None and self.b.known[old].nan:
+            cause = f" ({_CAUSES[kind]})" if kind in _CAUSES else ""
+            message = f"an invalid operation{cause} gives NaN here, which {self.chip_name} cannot represent"
+            self.b.check(mask.value, message)
+
+    def _rule(self, rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | Sequence[Value] | None:
+        if op.kind == "loop":
+            return self._loop(rewriter, op, operands)
+        if not op.results or not any(value.dtype in FLOATS for value in (*op.operands, op.result)):
+            return None
+        result = Term(self.b, rewriter.copy(op, operands)[0])
+        if chosen := _chosen(op):
+            if any(self.nan[value] == Nan.MASK for value in chosen):
+                self._record(op.result, self._moved_mask(op, operands))
+        elif op.operands and op.operands[0].dtype in FLOATS and (op.kind != "bitcast" or op.operands[0] in self.masks):
+            terms = [Term(self.b, value) for value in operands]
+            masks = [self._mask(old, new) for old, new in zip(op.operands, operands, strict=True)]
+            if not _is_arithmetic(op):
+                return _observed(op, result, _union(masks)).value
+            if op.kind == "matmul":
+                result, mask = self._product(op, result, terms, masks)
+            else:
+                mask = self._computed_mask(op, terms, masks)
+            self._record(op.result, mask, op.kind)
+        if op.result in self.bounded and not moved_operands(op):
+            mask = self._mask(op.result, result.value)
+            self.b.check((result.is_infinite if mask is None else result.is_infinite & ~mask).value, INFINITE_FACTOR)
+        return result.value
+
+    def _loop(self, rewriter: Rewriter, loop: Op, initial: list[Value]) -> Sequence[Value]:
+        b, (body,), count = self.b, loop.regions, len(initial)
+        masked = [index for index in range(count) if self.nan[body.parameters[index + 1]] == Nan.MASK]
+
+        def with_masks(olds: Sequence[Value], news: list[Value]) -> list[Value]:
+            return [*news, *(self._full_mask(olds[index], news[index]) for index in masked)]
+
+        def bound(masks: Sequence[Value]) -> Iterable[tuple[int, Term]]:
+            b.ranges.update(dict.fromkeys(masks, FULL[BOOL]))
+            return zip(masked, (Term(b, mask) for mask in masks), strict=True)
+
+        def step(*parameters: Value) -> list[Value]:
+            values = parameters[: count + 1]
+            b.ranges.update(zip(values, (b.known[old] for old in body.parameters), strict=True))
+            self.masks.update((body.parameters[index + 1], mask) for index, mask in bound(parameters[count + 1 :]))
+            return with_masks(body.results, rewriter.inline(body, values))
+
+        results = b.loop(loop.attrs["count"], with_masks(loop.operands, initial), step)
+        for index, mask in bound(results[count:]):
+            self._record(loop.results[index], mask)
+        return results[:count]
+
+    def _moved_mask(self, op: Op, operands: list[Value]) -> Term | None:
+        b, chosen = self.b, _chosen(op)
+        if op.kind == "select":
+            condition = Term(b, operands[0])
+            then, otherwise = (self._mask(old, new) for old, new in zip(chosen, operands[1:], strict=True))
+            return _union(
+                [None if then is None else condition & then, None if otherwise is None else ~condition & otherwise]
+            )
+        if len(chosen) == 1 and op.kind not in ops.COLLECTIVES:
+            mask = self._mask(chosen[0], operands[0])
+            if mask is None or op.kind == "broadcast":
+                return mask
+            if mask.value.size == 1:
+                return Term(b, b.reshape(mask.value, ()))
+        masks = [self._full_mask(old, new) for old, new in zip(chosen, operands, strict=False)]
+        return Term(b, b.op(op.kind, *masks, *operands[len(chosen) :], **op.attrs))
+
+    def _computed_mask(self, op: Op, terms: list[Term], masks: list[Term | None]) -> Term | None:
+        if not self.b.known[op.result].nan:
+            return None
+        may_cancel = op.result not in self.shown
+        if op.kind not in ops.ELEMENTWISE:
+            return _accumulated_mask(op, terms[0], masks[0], may_cancel)
+        inherited = _union(masks)
+        if inherited is not None and op.kind in ("pow", "hypot"):
+            # An operand that decides the result alone does so even beside a NaN.
+            x, y = terms
+            deciding = (x.equals(1), y.equals(0)) if op.kind == "pow" else (x.is_infinite, y.is_infinite)
+            for decides, mask in zip(deciding, masks, strict=True):
+                inherited &= ~decides if mask is None else ~decides | mask
+        if op.kind in ("add", "sub") and not may_cancel:
+            return inherited
+        if axes_of_peak(op.result) and op.result in self.fatal:
+            return _union([inherited, terms[1].is_infinite])
+        return _union([inherited, invalid_where(op.kind, *terms)])
+
+    def _product(self, op: Op, result: Term, terms: list[Term], masks: list[Term | None]) -> tuple[Term, Term | None]:
+        rank = len(op.result.shape)
+        spoilt = [None if mask is None else _any(mask, rank, [rank - 1 - side]) for side, mask in enumerate(masks)]
+        if all(self.b.known[value].finite for value in op.operands):
+            return result, _union(spoilt)
+        x, y = (side.cast(FLOAT32) if side.width < 32 else side for side in terms)
+        # Each infinite factor votes with its term's sign. The sum is infinite if they all agree, else invalid.
+        x_sign, y_sign = (where(side > 0, 1, where(side < 0, -1, 0, like=side)) for side in (x, y))
+        voters = votes = x.like(0)
+        if not x.range.finite:
+            voters += x.is_infinite.cast(x.dtype).reduce("sum", [rank - 1])
+            votes += where(x.is_infinite, x_sign, 0).apply("matmul", y_sign)
+        if not y.range.finite:
+            voters += y.is_infinite.cast(y.dtype).reduce("sum", [rank - 2])
+            votes += x_sign.apply("matmul", where(y.is_infinite, y_sign, 0))
+        finite = where(terms[0].is_infinite, 0, terms[0]).apply("matmul", where(terms[1].is_infinite, 0, terms[1]))
+        result = where(voters > 0, where(votes > 0, math.inf, -math.inf, like=finite), finite)
+        return result, _union([*spoilt, abs(votes) < voters - 0.5])
+
+
+def _any(mask: Term, rank: int, axes: Sequence[int]) -> Term:
+    shape = (1,) * (rank - len(mask.value.shape)) + mask.value.shape
+    return Term(mask.b, mask.b.reshape(mask.value, shape)).reduce("max", axes)
+
+
+def _accumulated_mask(op: Op, x: Term, mask: Term | None, may_cancel: bool) -> Term | None:
+    def somewhere(flags: Term) -> Term:
+        """Whether a flag is set among the elements that make each result."""
+        if op.kind == "reduce":
+            return _any(flags, len(x.value.shape), op.attrs["axes"])
+        attrs = {**op.attrs, "op": "sum"} if "op" in op.attrs else op.attrs
+        return flags.broadcast(x.value.shape).cast(INT32).apply(op.kind, **attrs) > 0
+
+    combine, found = op.attrs.get("op", "sum"), [None if mask is None else somewhere(mask)]
+    if combine == "sum" and may_cancel and x.range.lo == -math.inf and x.range.hi == math.inf:
+        found.append(somewhere(x.equals(math.inf)) & somewhere(x.equals(-math.inf)))
+    if combine == "prod" and not x.range.finite and x.range.holds(0):
+        found.append(somewhere(x.equals(0)) & somewhere(x.is_infinite))
+    return _union(found)
+
+
+def _observed(op: Op, result: Term, mask: Term | None) -> Term:
+    """What NumPy makes of a NaN in an op that gives no float."""
+    if mask is None:
+        return result
+    if result.dtype == BOOL:
+        if op.kind == "ne" and op.operands[0] is op.operands[1]:
+            return mask.broadcast(op.result.shape)
+        return result | mask if op.kind in ("ne", "cast") else result & ~mask
+    if op.kind == "bitcast":
+        return where(mask, Term(result.b, result.b.constant(math.nan, op.operands[0].dtype)).view(result.dtype), result)
+    return where(mask, FULL[result.dtype].lo if result.width >= 32 else 0, result)

@@ -1,0 +1,97 @@
+"""On a chip without NaN, an invalid operation never ends as a plausible number, and a valid one never raises."""
+
+import numpy as np
+import pytest
+
+from accelc.errors import EmulationError, InputError
+from accelc.ir import Spec
+from accelc.ir.types import FLOAT32, INT32
+from tests.legalize.models import NO_NAN, build, legalized, run
+
+inf, nan = np.inf, np.nan
+
+
+def floats(*rows):
+    return [np.array(row, FLOAT32) for row in rows]
+
+
+def checks(body, *specs):
+    return sum(op.kind == "check" for op in legalized(build(body, *specs), NO_NAN).function.body.walk())
+
+
+def softmax(b, x):
+    e = b.exp(b.sub(x, b.reduce("max", x, [1])))
+    return b.div(e, b.reduce("sum", e, [1]))
+
+
+@pytest.mark.parametrize(
+    ("body", "arrays"),
+    [
+        (lambda b, x, y: b.mul(x, y), floats([1, 0], [1, inf])),
+        (lambda b, x, y: b.div(1, b.sub(x, y)), floats([inf], [inf])),
+        (lambda b, x, y: b.tanh(b.add(x, y)), floats([inf], [-inf])),
+        (lambda b, x: b.sqrt(x), floats([-1])),
+        (lambda b, x: b.div(x, x), floats([0])),
+        (lambda b, x: b.sin(x), floats([inf])),
+        (lambda b, x: b.atan(b.reduce("sum", x, [0])), floats([inf, 1, -inf])),
+        (lambda b, x: b.reduce("prod", x, [0]), floats([inf, 1, 0])),
+        (lambda b, x: b.select(b.lt(x, 0), b.log(x), 0), floats([1, -1])),
+        (lambda b, x: b.narrow(b.log(x), 0, 1, 1), floats([1, -1])),
+        (lambda b, x: b.loop(3, [x], lambda i, y: [b.select(b.lt(i, 2), b.log(y), y)]), floats([0.5])),
+        (lambda b, x, y: b.op("matmul", b.exp(x), y), floats([[100, 1]], [[0], [1]])),
+        (softmax, floats([[-inf, -inf]])),
+    ],
+)
+def test_invalid_operations_raise(body, arrays):
+    with pytest.raises(EmulationError):
+        run(NO_NAN, body, *arrays)
+
+
+@pytest.mark.parametrize(
+    ("body", "arrays", "expected"),
+    [
+        (lambda b, x: b.select(b.lt(0, x), b.log(x), 0), floats([1, -1, nan]), [0, 0, 0]),
+        (lambda b, x: b.narrow(b.log(x), 0, 0, 1), floats([1, -1]), [0]),
+        (lambda b, x: b.ne(x, x), floats([nan, inf, 1]), [True, False, False]),
+        (lambda b, x: b.ne(y := b.mul(b.sqrt(x), 0), y), floats([-1, inf, 1]), [True, True, False]),
+        (lambda b, x: b.lt(b.sqrt(x), 5), floats([-1, 1]), [False, True]),
+        (lambda b, x: b.ne(y := b.reduce("sum", x, [1]), y), floats([[inf, -inf], [inf, 1]]), [[True], [False]]),
+        (lambda b, x, y: b.select(b.lt(x, 5), x, y), floats([1, 2, 7], [inf, nan, nan]), [1, 2, nan]),
+        (lambda b, x, y: b.mul(x, y), floats([inf, 0], [-2, 3]), [-inf, 0]),
+        (lambda b, x: b.div(1, x), floats([inf, 0]), [0, inf]),
+        (lambda b, x, y: b.pow(b.sqrt(x), y), floats([-1], [0]), [1]),
+        (lambda b, x: b.cast(b.sqrt(x), INT32), floats([-1, 9]), [-(2**31), 3]),
+        (lambda b, x: b.loop(3, [x], lambda i, y: [b.select(b.lt(0, y), b.log(y), y)])[0], floats([1, -2]), [0, -2]),
+        (softmax, floats([[0, -inf]]), [[1, 0]]),
+    ],
+)
+def test_valid_results_are_numpys(body, arrays, expected):
+    np.testing.assert_array_equal(run(NO_NAN, body, *arrays), expected)
+
+
+def test_an_infinity_that_shows_needs_no_check():
+    assert checks(lambda b, x, y: b.reduce("sum", b.sub(x, y), [0]), Spec(4, FLOAT32), Spec(4, FLOAT32)) == 0
+    assert not np.isfinite(run(NO_NAN, lambda b, x, y: b.sub(x, y), *floats([inf], [inf])))
+
+
+def test_ranges_rule_checks_out():
+    assert checks(lambda b, x: b.mul(b.log(x), x), Spec(4, FLOAT32, (0.5, 9))) == 0
+    assert checks(softmax, Spec((4, 4), FLOAT32)) == 1
+
+
+def test_a_nan_that_arithmetic_would_see_is_refused():
+    with pytest.raises(InputError):
+        run(NO_NAN, lambda b, x: b.exp(b.neg(x)), *floats([nan]))
+
+
+def test_products_take_infinities_only_when_declared():
+    def product(b, x, y):
+        return b.op("matmul", x, y)
+
+    x, y = floats([[inf, 1], [2, 3]], [[-1, 2], [5, 1]])
+    assert checks(product, Spec((2, 2), FLOAT32), Spec((2, 2), FLOAT32)) == 0
+    with pytest.raises(InputError):
+        run(NO_NAN, product, x, y)
+    np.testing.assert_array_equal(run(NO_NAN, product, x, y, ranges=[(-inf, inf)]), [[-inf, inf], [13, 7]])
+    with pytest.raises(EmulationError):
+        run(NO_NAN, product, x, y + 1, ranges=[(-inf, inf)])
