@@ -41,6 +41,7 @@ def test_arrays_come_back(shape, order, dtype):
     "layout",
     [
         {"axes": [2, 0, 1]},
+        {"split": [5, 6, 7, 10], "axes": [3, 1, 0, 2], "shape": [60, 35]},
         {"shape": [30, 70], "padded": [64, 128], "pages": {"shape": [2, 2, 2], "axes": [1, 2, 0]}},
         {"order": "row_major", "shape": [3, 1024]},
         {"axes": [1, 0, 2], "shape": [2, 40, 40], "padded": [3, 64, 64], "words": 2, "fill": -1},
@@ -86,15 +87,15 @@ def test_only_inputs_share_the_hosts_memory_and_then_read_only():
 def test_block_floats_share_the_largest_exponent_and_round_to_even():
     row = np.zeros((1, 16), np.float32)
     row[0, :6] = [1.999, -1, 2.5 / 64, 3.5 / 64, -1e-4, 0.625]
-    image = laid_out(row, np.uint8, format="Bfp8_b")
+    image = laid_out(row, np.uint8, format="bfp8_b")
     assert len(image) == 1088 and image[0] == 127 and image[64:70].tolist() == [127, 0x80 | 64, 2, 4, 0, 40]
-    info = info_of(row, format="Bfp4_b")
+    info = info_of(row, format="bfp4_b")
     assert from_image(to_image(row, info), info)[0, :6].tolist() == [1.75, -1, 0, 0, 0, 0.5]
 
 
 @pytest.mark.parametrize(
     ("array", "layout"),
-    [(np.array([1 << 40]), {}), (np.array([np.inf], np.float32), {"format": "Bfp8_b"})],
+    [(np.array([1 << 40]), {}), (np.array([np.inf], np.float32), {"format": "bfp8_b"})],
 )
 def test_values_that_the_format_cannot_hold_are_refused(array, layout):
     with pytest.raises(InputError, match="does not fit|cannot hold"):
@@ -110,8 +111,8 @@ def test_values_that_the_format_cannot_hold_are_refused(array, layout):
         {"axes": [0, 0]},
         {"padded": [40, 32]},
         {"padded": [1 << 30, 1 << 30]},
-        {"format": "Int32"},
-        {"format": "Bfp8_b", "order": "row_major"},
+        {"format": "int32"},
+        {"format": "bfp8_b", "order": "row_major"},
         {"words": 2},
         {"fill": "zero"},
         {"pages": {"shape": [2], "axes": [0]}},

@@ -13,8 +13,8 @@ EXPONENT_BYTES = TILE_ELEMENTS // FACE_SIDE  # a block-float tile starts with on
 
 @dataclass(frozen=True)
 class Format:
-    name: str  # as in Metalium's DataFormat
-    code: int
+    name: str
+    code: int  # the kernel API's DataFormat
     bits: int  # of one element
     dtype: np.dtype  # holds every value of the format
     ttnn_name: str
@@ -32,14 +32,14 @@ class Format:
 FORMATS = {
     format.name: format
     for format in (
-        Format("Float32", 0, 32, np.dtype(np.float32), "float32"),
-        Format("Float16_b", 5, 16, np.dtype(ml_dtypes.bfloat16), "bfloat16"),
-        Format("Bfp8_b", 6, 8, np.dtype(np.float32), "bfloat8_b", is_block_float=True),
-        Format("Bfp4_b", 7, 4, np.dtype(np.float32), "bfloat4_b", is_block_float=True),
-        Format("Int32", 8, 32, np.dtype(np.int32), "int32"),
-        Format("UInt16", 9, 16, np.dtype(np.uint16), "uint16"),
-        Format("UInt32", 24, 32, np.dtype(np.uint32), "uint32"),
-        Format("UInt8", 30, 8, np.dtype(np.uint8), "uint8"),
+        Format("float32", 0, 32, np.dtype(np.float32), "float32"),
+        Format("bfloat16", 5, 16, np.dtype(ml_dtypes.bfloat16), "bfloat16"),
+        Format("bfp8_b", 6, 8, np.dtype(np.float32), "bfloat8_b", is_block_float=True),
+        Format("bfp4_b", 7, 4, np.dtype(np.float32), "bfloat4_b", is_block_float=True),
+        Format("int32", 8, 32, np.dtype(np.int32), "int32"),
+        Format("uint16", 9, 16, np.dtype(np.uint16), "uint16"),
+        Format("uint32", 24, 32, np.dtype(np.uint32), "uint32"),
+        Format("uint8", 30, 8, np.dtype(np.uint8), "uint8"),
     )
 }
 
@@ -47,8 +47,8 @@ FORMATS = {
 def default_format(dtype: np.dtype) -> Format:
     """The format that carries a host dtype when a layout names none."""
     if dtype == ml_dtypes.bfloat16:
-        return FORMATS["Float16_b"]
-    return FORMATS[{"f": "Float32", "u": "UInt32"}.get(dtype.kind, "Int32")]
+        return FORMATS["bfloat16"]
+    return FORMATS[{"f": "float32", "u": "uint32"}.get(dtype.kind, "int32")]
 
 
 def encode_block_float(tiles: np.ndarray, format: Format) -> np.ndarray:

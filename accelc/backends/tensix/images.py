@@ -4,6 +4,7 @@ An image is a contiguous uint8 array of [page, byte]. A layout is a dict whose k
 this order:
 
     view     {"shape", "strides", "offset"}, in elements of the C-ordered array; such a layout cannot be read back
+    split    a shape of the same size, to reshape to
     axes     a permutation of the axes
     shape    the folding [..., rows, columns], in C order; elements beyond the array's are `fill`
     padded   each axis of `shape`, filled at its end; by default just enough for whole tiles
@@ -13,7 +14,7 @@ this order:
     format   a name in `formats.FORMATS`; values are converted to it
     words    2 carries a 64-bit integer as all the pages of its low words, then all those of its high words
 
-The keys `memory` and `sharding` say where the pages go, and are read by `launch.Placement`.
+Other modules read the keys `memory` and `sharding` (where the pages go), `carrier` and `zero_padded`.
 """
 
 import math
@@ -36,7 +37,8 @@ from accelc.backends.tensix.formats import (
 )
 from accelc.errors import InputError
 
-LAYOUT_KEYS = ("view", "axes", "shape", "padded", "fill", "order", "pages", "format", "words", "memory", "sharding")
+LAYOUT_KEYS = ("view", "split", "axes", "shape", "padded", "fill", "order", "pages", "format", "words")
+OTHERS_KEYS = ("memory", "sharding", "carrier", "zero_padded")
 POISON_BYTE = 0xFF  # NaN in every float format
 MAX_IMAGE_BYTES = 1 << 35  # a Blackhole's DRAM
 _TILES_AT_ONCE = 256  # keeps the temporaries of a block-float conversion in cache
@@ -47,8 +49,10 @@ class Geometry:
     """A layout, checked and with its defaults filled in."""
 
     view: tuple[tuple[int, ...], tuple[int, ...], int] | None  # shape, strides, offset
+    viewed: tuple[int, ...]  # the array's shape after `view`,
+    split: tuple[int, ...]  # after `split`,
     axes: tuple[int, ...]
-    transposed: tuple[int, ...]  # the array's shape after `view` and `axes`
+    transposed: tuple[int, ...]  # and after `axes`
     folded: tuple[int, ...]
     padded: tuple[int, ...]
     fill: float
@@ -76,12 +80,14 @@ class Geometry:
 
 def geometry(shape: tuple[int, ...], dtype: np.dtype, layout: Mapping[str, Any]) -> Geometry:
     """How an array of this shape and dtype lies in memory. Raises InputError if the layout does not suit it."""
-    unknown = sorted(set(layout) - set(LAYOUT_KEYS))
+    unknown = sorted(set(layout) - {*LAYOUT_KEYS, *OTHERS_KEYS})
     _require(not unknown, f"it has the unknown keys {unknown}; the keys are {', '.join(LAYOUT_KEYS)}")
     view = _checked_view(layout["view"], math.prod(shape)) if "view" in layout else None
     viewed = view[0] if view else tuple(shape)
-    axes = _permutation(layout.get("axes", range(len(viewed))), len(viewed))
-    transposed = tuple(viewed[axis] for axis in axes)
+    split = _extents(layout.get("split", viewed), "split")
+    _require(math.prod(split) == math.prod(viewed), f"split {list(split)} has not the size of {list(viewed)}")
+    axes = _permutation(layout.get("axes", range(len(split))), len(split))
+    transposed = tuple(split[axis] for axis in axes)
 
     folded = _extents(layout.get("shape", transposed), "shape")
     _require(math.prod(folded) >= math.prod(transposed), f"shape {list(folded)} is too small for {list(transposed)}")
@@ -111,7 +117,9 @@ def geometry(shape: tuple[int, ...], dtype: np.dtype, layout: Mapping[str, Any])
         pages = math.prod(padded) // (TILE_ELEMENTS if order == "tiled" else max(padded[-1], 1))
         page_order = _checked_page_order(layout["pages"], pages)
     fill = float(fill) if is_special else fill
-    result = Geometry(view, axes, transposed, folded, padded, fill, order == "tiled", page_order, format, int(words))
+    result = Geometry(
+        view, viewed, split, axes, transposed, folded, padded, fill, order == "tiled", page_order, format, int(words)
+    )
     _require(result.size_in_bytes <= MAX_IMAGE_BYTES, f"it takes {result.size_in_bytes} bytes, more than a chip holds")
     return result
 
@@ -126,7 +134,7 @@ def to_image(array: np.ndarray, info: ArrayInfo, target: str = "") -> np.ndarray
     plan = geometry(info.shape, info.dtype, info.layout)
     source = np.asarray(array)
     values = _strided_view(source, *plan.view) if plan.view else source
-    values = values.transpose(plan.axes)
+    values = values.reshape(plan.split).transpose(plan.axes)
     if plan.words == 2:
         wide, fill = values.astype(np.int64, copy=False), int(plan.fill)
         halves = [((wide >> shift).astype(plan.format.dtype), fill >> shift) for shift in (0, 32)]
@@ -151,7 +159,7 @@ def from_image(image: np.ndarray, info: ArrayInfo, target: str = "") -> np.ndarr
         values = _gather(image, plan)
     values = np.asarray(values).transpose(np.argsort(plan.axes))
     with np.errstate(over="ignore", invalid="ignore"):
-        array = values.astype(info.dtype, order="C", copy=False)
+        array = values.astype(info.dtype, order="C", copy=False).reshape(plan.viewed)
     return array.copy() if info.role != "output" and np.may_share_memory(array, image) else array
 
 
