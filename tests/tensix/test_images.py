@@ -24,7 +24,7 @@ def test_a_tile_is_four_faces_and_tiles_are_numbered_row_by_row():
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (0, 5), (5, 0), (33, 1), (2, 3, 40, 70)])
-@pytest.mark.parametrize("order", ["tiled", "row_major"])
+@pytest.mark.parametrize("order", ["tiled", "row_major", "linear"])
 @pytest.mark.parametrize(
     "dtype", [bool, np.int8, np.uint16, np.int32, np.uint32, np.int64, np.float16, np.float32, ml_dtypes.bfloat16]
 )

@@ -7,9 +7,9 @@ this order:
     split    a shape of the same size, to reshape to
     axes     a permutation of the axes
     shape    the folding [..., rows, columns], in C order; elements beyond the array's are `fill`
-    padded   each axis of `shape`, filled at its end; by default just enough for whole tiles
+    padded   each axis of `shape`, filled at its end; by default just enough for whole pages
     fill     a number, "inf", "-inf" or "nan"; 0 by default
-    order    "tiled" (a page is a 32x32 tile of four faces) or "row_major" (a page is a row)
+    order    a page is a 32x32 tile of four faces ("tiled"), a row ("row_major") or 1024 elements of a row ("linear")
     pages    {"shape", "axes"}: the page numbers are reshaped and transposed
     format   a name in `formats.FORMATS`; values are converted to it
     words    2 carries a 64-bit integer as all the pages of its low words, then all those of its high words
@@ -41,6 +41,7 @@ LAYOUT_KEYS = ("view", "split", "axes", "shape", "padded", "fill", "order", "pag
 OTHERS_KEYS = ("memory", "sharding", "carrier", "zero_padded")
 POISON_BYTE = 0xFF  # NaN in every float format
 MAX_IMAGE_BYTES = 1 << 35  # a Blackhole's DRAM
+_PAGE_STEPS = {"tiled": (TILE_SIDE, TILE_SIDE), "row_major": (1, 1), "linear": (1, TILE_ELEMENTS)}  # rows, columns
 _TILES_AT_ONCE = 256  # keeps the temporaries of a block-float conversion in cache
 
 
@@ -56,18 +57,18 @@ class Geometry:
     folded: tuple[int, ...]
     padded: tuple[int, ...]
     fill: float
-    tiled: bool
+    order: str
     page_order: tuple[tuple[int, ...], tuple[int, ...]] | None  # shape, axes
     format: Format
     words: int
 
     @property
     def page_elements(self) -> int:
-        return TILE_ELEMENTS if self.tiled else self.padded[-1]
+        return self.padded[-1] if self.order == "row_major" else TILE_ELEMENTS
 
     @property
     def page_bytes(self) -> int:
-        return self.format.tile_bytes if self.tiled else self.page_elements * self.format.bits // 8
+        return self.padded[-1] * self.format.bits // 8 if self.order == "row_major" else self.format.tile_bytes
 
     @property
     def page_count(self) -> int:
@@ -93,17 +94,18 @@ def geometry(shape: tuple[int, ...], dtype: np.dtype, layout: Mapping[str, Any])
     _require(math.prod(folded) >= math.prod(transposed), f"shape {list(folded)} is too small for {list(transposed)}")
     folded = (1,) * (2 - len(folded)) + folded
     order = layout.get("order", "tiled")
-    _require(order in ("tiled", "row_major"), f'order is {order!r}, not "tiled" or "row_major"')
-    step = TILE_SIDE if order == "tiled" else 1
-    padded = _extents(layout.get("padded", (*folded[:-2], *(-(-n // step) * step for n in folded[-2:]))), "padded")
+    _require(order in tuple(_PAGE_STEPS), f"order is {order!r}, not one of {', '.join(_PAGE_STEPS)}")
+    steps = _PAGE_STEPS[order]
+    whole_pages = (*folded[:-2], *(-(-extent // step) * step for extent, step in zip(folded[-2:], steps, strict=True)))
+    padded = _extents(layout.get("padded", whole_pages), "padded")
     covers = len(padded) == len(folded) and all(outer >= inner for outer, inner in zip(padded, folded, strict=True))
     _require(covers, f"padded {list(padded)} does not cover shape {list(folded)}")
-    _require(padded[-1] % step == 0 and padded[-2] % step == 0, f"padded {list(padded)} is not in whole tiles")
+    _require(padded[-2] % steps[0] == padded[-1] % steps[1] == 0, f"padded {list(padded)} is not in whole pages")
 
     name = layout.get("format", default_format(np.dtype(dtype)).name)
     _require(isinstance(name, str) and name in FORMATS, f"format {name!r} is not one of {', '.join(FORMATS)}")
     format = FORMATS[name]
-    _require(order == "tiled" or not format.is_block_float, f"{name} exists only in tiles")
+    _require(order != "row_major" or not format.is_block_float, f"{name} exists only in tiles")
     _require(np.dtype(dtype).kind in "biu" or not format.is_integer, f"{name} cannot carry {dtype}")
     words = layout.get("words", 1)
     can_split = np.dtype(dtype).kind in "iu" and format.is_integer and format.bits == 32
@@ -114,11 +116,11 @@ def geometry(shape: tuple[int, ...], dtype: np.dtype, layout: Mapping[str, Any])
 
     page_order = None
     if "pages" in layout:
-        pages = math.prod(padded) // (TILE_ELEMENTS if order == "tiled" else max(padded[-1], 1))
+        pages = math.prod(padded) // (max(padded[-1], 1) if order == "row_major" else TILE_ELEMENTS)
         page_order = _checked_page_order(layout["pages"], pages)
     fill = float(fill) if is_special else fill
     result = Geometry(
-        view, viewed, split, axes, transposed, folded, padded, fill, order == "tiled", page_order, format, int(words)
+        view, viewed, split, axes, transposed, folded, padded, fill, order, page_order, format, int(words)
     )
     _require(result.size_in_bytes <= MAX_IMAGE_BYTES, f"it takes {result.size_in_bytes} bytes, more than a chip holds")
     return result
@@ -183,7 +185,7 @@ def _converted(values: np.ndarray, format: Format) -> np.ndarray:
 
 def _lay_out(values: np.ndarray, fill: float, plan: Geometry) -> np.ndarray:
     padded = np.ascontiguousarray(_padded(values, fill, plan))
-    if plan.tiled:
+    if plan.order == "tiled":
         padded = _swap_faces(padded, (-1, 2, FACE_SIDE, plan.padded[-1] // TILE_SIDE, 2), (0, 3, 1, 4, 2))
     pages = padded.reshape(plan.page_count // plan.words, plan.page_elements)
     if plan.page_order:
@@ -217,7 +219,7 @@ def _gather(pages: np.ndarray, plan: Geometry) -> np.ndarray:
         shape, axes = plan.page_order
         stored = pages.reshape(*(shape[axis] for axis in axes), plan.page_elements)
         pages = np.ascontiguousarray(stored.transpose(*np.argsort(axes), len(axes)))
-    if plan.tiled:
+    if plan.order == "tiled":
         pages = _swap_faces(pages, (-1, plan.padded[-1] // TILE_SIDE, 2, 2, FACE_SIDE), (0, 2, 4, 1, 3))
     values = pages.reshape(plan.padded)[tuple(slice(extent) for extent in plan.folded)]
     if values.size != math.prod(plan.transposed):

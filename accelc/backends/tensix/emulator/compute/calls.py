@@ -124,15 +124,17 @@ SFPU_CALLS = (
     *_integer("negative_tile_int32", "x", 6, init="negative_tile_init"),
     *_integer("eq_int_tile ne_int_tile", "aao", 7),
     *_integer("lt_int_tile gt_int_tile le_int_tile ge_int_tile lt_uint gt_uint le_uint ge_uint", "aao", 9),
-    *(call for test in ("eq", "ne", "lt", "gt", "le", "ge") for call in _integer(f"{test}z_tile_int32", "x", 7, f"{test}z_tile_init")),
+    *(_integer(f"{test}_tile_int32", "x", 7, f"{test}_tile_init")[0] for test in "eqz nez ltz gtz lez gez".split()),
     *_integer("unary_eq_tile_int32", "xs", 7, init="unary_eq_tile_init"),
     *_integer("unary_ne_tile_int32", "xs", 7, init="unary_ne_tile_init"),
     *_integer("binary_max_int32_tile binary_min_int32_tile binary_max_uint32_tile binary_min_uint32_tile", "aao", 5),
     *_integer("unary_max_int32_tile unary_min_int32_tile unary_max_uint32_tile unary_min_uint32_tile", "xs", 4),
-    *_integer("bitwise_and_binary_tile bitwise_or_binary_tile bitwise_xor_binary_tile", "aao", 5, "binary_bitwise_tile_init"),
+    *_integer("bitwise_and_binary_tile bitwise_or_binary_tile", "aao", 5, init="binary_bitwise_tile_init"),
+    *_integer("bitwise_xor_binary_tile", "aao", 5, init="binary_bitwise_tile_init"),
     *_integer("bitwise_and_tile bitwise_or_tile bitwise_xor_tile left_shift_tile", "xs", 4),
     *_integer("bitwise_not_tile", "x", 4),
-    *_integer("binary_left_shift_tile binary_logical_right_shift_tile binary_clamped_right_shift", "aao", 12, "binary_shift_tile_init"),
+    *_integer("binary_left_shift_tile binary_logical_right_shift_tile", "aao", 12, init="binary_shift_tile_init"),
+    *_integer("binary_clamped_right_shift", "aao", 12, init="binary_shift_tile_init"),
     *_integer("binary_right_shift_tile", "aao", 20, init="binary_shift_tile_init"),
     *_integer("right_shift_tile", "xs", 7),
     *_integer("logical_right_shift", "xs", 4, init="right_shift_tile_init"),
@@ -145,7 +147,7 @@ SFPU_CALLS = (
     *_integer("typecast_int32_to_float32 typecast_int32_to_bfloat16 typecast_uint32_to_bfloat16", "x", 4),
     *_integer("typecast_uint32_to_float32 typecast_uint16_to_uint32 typecast_uint16_to_float32", "x", 3),
     *_integer("typecast_float32_to_bfloat16 typecast_uint32_to_uint16", "x", 8),
-)  # fmt: skip
+)
 
 SFPU_INITS = tuple(dict.fromkeys(call.init for call in SFPU_CALLS))
 FIRST_SFPU_INIT = max(Op) + 1

@@ -78,7 +78,7 @@ class Sfpu:
         return value if self.blackhole else value + 0.0
 
     def _in_integers(self, x_value: Lanes, y_value: Lanes, z_value: Lanes) -> Lanes:
-        """x * y + z. The product keeps only three bits below the last place of z's format, the lowest of them sticky."""
+        """x * y + z. The product keeps only three bits more than a float32, the lowest of them sticky."""
         x, y, z = x_value.bits, y_value.bits, z_value.bits
         full = significand(x).to(I64, signed=False) * significand(y).to(I64, signed=False)
         product = (full >> 20).to(I32) | ((full.to(I32) & 0xFFFFF) != 0).to(I32)
