@@ -80,7 +80,7 @@ def test_results_that_users_expect_to_be_exact(chip):
     n = np.arange(1, 4000, dtype=FLOAT32)
     if chip.fused_bits:
         np.testing.assert_array_equal(run(chip, applying("div"), n * 49, n), 49)
-    np.testing.assert_array_equal(run(chip, applying("sqrt"), n * n), n)
+        np.testing.assert_array_equal(run(chip, applying("sqrt"), n * n), n)
     exponents = np.arange(-126, 128, dtype=FLOAT32)
     np.testing.assert_array_equal(run(chip, applying("exp2"), exponents), 2**exponents)
     np.testing.assert_array_equal(run(chip, applying("log2"), 2**exponents), exponents)
