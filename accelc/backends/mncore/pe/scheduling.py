@@ -1,0 +1,187 @@
+"""Chooses the order in which the packer sees a block's tasks."""
+
+import heapq
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+from accelc.backends.mncore.pe.block import Block
+from accelc.backends.mncore.pe.claims import SLOT
+from accelc.backends.mncore.pe.cleanup import clean_up
+from accelc.backends.mncore.pe.dependences import Graph
+from accelc.backends.mncore.pe.packing import OutOfStorage, Packer
+from accelc.backends.mncore.pe.template import Printer, Template
+from accelc.errors import CompileError
+
+_PLACEMENTS_PER_EFFORT = 5000
+_FAILED = (1 << 60, 0)
+
+
+def schedule(block: Block, effort: int = 0) -> Template:
+    """Packs a block in program order; each unit of `effort` spends a fixed amount of work on better orders."""
+    search = Search(block)
+    if effort:
+        search.improve(effort * _PLACEMENTS_PER_EFFORT)
+    return search.template()
+
+
+@dataclass
+class _Plan:
+    """For each task: its rank (low goes first), the steps that it holds back, and its choice of banks."""
+
+    ranks: list[float]
+    waits: list[int]
+    preferences: list[int]
+
+
+class Search:
+    """Hill climbing over plans. It is seeded and counts placements, so a block always gives the same code."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._graph = Graph(clean_up(block.expressions), block.rules)
+        self.size = len(self._graph.tasks)
+        self._best: _Plan | None = None  # program order
+        self._best_cost = _FAILED
+        self._successors: list[dict[int, int]] = []
+        self._random = random.Random(0)
+        self._moves = sum(task.expression.unit == "mv" for task in self._graph.tasks)
+        self._bound: int | None = None
+
+    @property
+    def length(self) -> int:
+        """The lines of the best plan found."""
+        return self._best_cost[0] + self._moves
+
+    @property
+    def bound(self) -> int:
+        """Lines that no plan can go below: each unit's load, between what must precede and what must follow."""
+        if self._bound is None:
+            self._link()
+            tasks = self._graph.tasks
+            steps = max((head + tail for head, tail in zip(self._heads, self._tails, strict=True)), default=0)
+            slots = [SLOT.get(task.expression.unit) for task in tasks]
+            for slot in set(slots) - {None}:
+                members = [index for index, each in enumerate(slots) if each == slot]
+                for early, late in ((self._heads, self._tails), (self._tails, self._heads)):
+                    least = 1 << 30
+                    for count, index in enumerate(sorted(members, key=early.__getitem__, reverse=True)):
+                        least = min(least, late[index])
+                        steps = max(steps, early[index] + count + least)
+            self._bound = steps + self._moves
+        return self._bound
+
+    def _link(self) -> None:
+        tasks = self._graph.tasks
+        self._successors = [{} for _ in tasks]
+        self._heads = [0] * self.size
+        for index, task in enumerate(tasks):
+            for access, distance in task.predecessors():
+                earlier = tasks[access.position]
+                distance += earlier.delay if access in earlier.writes else 0
+                successors = self._successors[access.position]
+                successors[index] = max(distance, successors.get(index, distance))
+                self._heads[index] = max(self._heads[index], self._heads[access.position] + distance)
+        self._tails = [task.delay + (task.expression.unit != "mv") for task in tasks]
+        for index in reversed(range(self.size)):
+            for later, distance in self._successors[index].items():
+                self._tails[index] = max(self._tails[index], distance + self._tails[later])
+        counts = Counter(later for successors in self._successors for later in successors)
+        self._blockers = [counts[index] for index in range(self.size)]
+
+    def improve(self, placements: int) -> None:
+        """Continues the search for about so many placements of a task."""
+        bound = self.bound
+        if self._best_cost == _FAILED:
+            for plan in self._first_plans():
+                if self.length > bound:
+                    self._consider(plan)
+                    placements -= self.size
+        while placements > 0 and self.length > bound and self._best is not None:
+            self._consider(self._mutated(self._best))
+            placements -= self.size
+
+    def _first_plans(self) -> list[_Plan]:
+        nothing = [0] * self.size
+        indices = range(self.size)
+        orders = [
+            [float(index) for index in indices],
+            [index / self.size - self._tails[index] for index in indices],
+            [self._heads[index] - self._tails[index] + index / 4 for index in indices],
+        ]
+        return [_Plan(ranks, nothing, nothing) for ranks in orders]
+
+    def _consider(self, plan: _Plan) -> None:
+        order = self._order(plan.ranks)
+        try:
+            packer = self._pack(plan, order)
+        except OutOfStorage:
+            return
+        tasks = self._graph.tasks
+        # Among plans of one length, the better is the one with fewer tasks that hold up the end.
+        late = sum(tasks[index].time + self._tails[index] >= packer.steps for index in order)
+        cost = (packer.steps, late if self._random.random() < 0.7 else self._best_cost[1])
+        if cost <= self._best_cost:
+            for rank, index in enumerate(order):
+                plan.ranks[index] = rank
+            self._best, self._best_cost = plan, (packer.steps, late)
+
+    def _mutated(self, plan: _Plan) -> _Plan:
+        chance = self._random
+        ranks, waits, preferences = list(plan.ranks), list(plan.waits), list(plan.preferences)
+        for _ in range(chance.choice((1, 1, 2, 3))):
+            index, kind = chance.randrange(self.size), chance.random()
+            if kind < 0.25:
+                ranks[index] += chance.uniform(0, self.size / 2)
+            elif kind < 0.6:
+                self._advance(ranks, index, ranks[index] - chance.uniform(0, self.size / 2))
+            elif kind < 0.75:
+                waits[index] = 0 if waits[index] else chance.choice((1, 1, 2, 3))
+            elif kind < 0.8:
+                waits = [wait if chance.random() < 0.5 else 0 for wait in waits]
+            else:
+                preferences[index] = chance.randrange(8)
+        return _Plan(ranks, waits, preferences)
+
+    def _advance(self, ranks: list[float], task: int, rank: float) -> None:
+        """Brings a task forward, together with all that it waits for."""
+        moved = {task}
+        ranks[task] = rank
+        for index in reversed(range(task)):
+            if ranks[index] > rank and not moved.isdisjoint(self._successors[index]):
+                moved.add(index)
+                ranks[index] = rank - (task - index) * 1e-6
+
+    def _order(self, ranks: list[float]) -> list[int]:
+        blockers = list(self._blockers)
+        ready = [(ranks[index], index) for index, count in enumerate(blockers) if count == 0]
+        heapq.heapify(ready)
+        order = []
+        while ready:
+            _, index = heapq.heappop(ready)
+            order.append(index)
+            for later in self._successors[index]:
+                blockers[later] -= 1
+                if blockers[later] == 0:
+                    heapq.heappush(ready, (ranks[later], later))
+        return order
+
+    def _pack(self, plan: _Plan, order: list[int]) -> Packer:
+        packer = Packer(self._graph, self._block.scratch)
+        for index in order:
+            packer.place(self._graph.tasks[index], plan.waits[index], plan.preferences[index])
+        return packer
+
+    def template(self) -> Template:
+        try:
+            if self._best is None:
+                packer = self._pack(_Plan([], [0] * self.size, [0] * self.size), list(range(self.size)))
+            else:
+                packer = self._pack(self._best, self._order(self._best.ranks))
+        except OutOfStorage:
+            raise CompileError(
+                "this kernel keeps more values live at once than a PE's memories hold",
+                self._block.location,
+                "Split it into kernels with fewer intermediate arrays.",
+            ) from None
+        return Printer(packer, self._block.rules).template()
