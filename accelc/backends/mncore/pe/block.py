@@ -32,9 +32,14 @@ class Block:
     """A sequence of expressions. Producers return the operand that they wrote: `to`, or else a fresh vector."""
 
     def __init__(
-        self, rules: str = "hardware", scratch: Mapping[str, range] | None = None, pool: ConstantPool | None = None
+        self,
+        rules: str = "hardware",
+        scratch: Mapping[str, range] | None = None,
+        pool: ConstantPool | None = None,
+        flat: bool = False,
     ) -> None:
         self.rules, self.pool = rules, pool
+        self.flat = flat or rules == "contest"  # whether each cycle may have its own address
         self.scratch = {**DEFAULT_SCRATCH, **(scratch or {})}
         if pool is not None:
             for bank in "rs":
@@ -268,7 +273,7 @@ class Block:
         return to
 
     def _is_spellable(self, ref: Ref) -> bool:
-        return self.rules == "contest" or ref.stride is not None
+        return self.flat or ref.stride is not None
 
     def _note_write(self, written: Ref) -> None:
         buffer = written.buffer
