@@ -1,0 +1,44 @@
+"""Matrix products: which unit computes each, and the phases that do it. docs/tensix-performance.md explains them."""
+
+from collections.abc import Sequence
+
+from accelc.backends.interface import Options
+from accelc.backends.tensix.chips import chip_named
+from accelc.backends.tensix.matmul.blocked import claim_blocked
+from accelc.backends.tensix.matmul.dots import claim_dots
+from accelc.backends.tensix.matmul.lowering import lower_product
+from accelc.backends.tensix.matmul.product import uses_fpu
+from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS, check_schedule
+from accelc.backends.tensix.plan.claims import Claim, Context
+from accelc.ir import Function, Op, Value, rewrite
+from accelc.ir.builder import Rewriter
+from accelc.passes.ranges import analyze
+from accelc.passes.simplify import simplify
+
+__all__ = ["SCHEDULE_KEYS", "claims", "lower"]
+
+
+def lower(function: Function, options: Options) -> Function:
+    """Makes every remaining product one that a planner computes well, and within the contract."""
+    chip = chip_named(options.target)
+    check_schedule(options, chip)
+    if not any(op.kind == "matmul" for op in function.body.walk()):
+        return function
+    ranges = analyze(function)
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
+        if op.kind != "matmul":
+            return None
+        return lower_product(rewriter.b, op, operands[0], operands[1], ranges, chip, options)
+
+    return simplify(rewrite(function, rule))
+
+
+def claims(ops: Sequence[Op], context: Context) -> list[Claim]:
+    return [_claim(op, context) for op in ops if op.kind == "matmul"]
+
+
+def _claim(op: Op, context: Context) -> Claim:
+    left, right = op.operands
+    claim = claim_blocked if uses_fpu(left, right, context.chip, context.options) else claim_dots
+    return claim(op, left, right, context)

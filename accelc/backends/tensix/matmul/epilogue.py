@@ -1,0 +1,82 @@
+"""The elementwise work that follows a product, done while its tiles are still in DST."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from accelc.backends.tensix.matmul.blocking import Blocking
+from accelc.backends.tensix.plan import dst, expression
+from accelc.backends.tensix.plan.claims import Context, Need, Operand, Spread
+from accelc.backends.tensix.plan.layout import Layout, Tensor, default_format
+from accelc.ir import Value
+
+MAX_INPUTS = 6  # each takes a circular buffer
+
+
+@dataclass(frozen=True)
+class Side:
+    """An array that is read beside the result, tile for tile."""
+
+    name: str
+    tensor: Tensor
+    page: str  # C++, in terms of `slab`, `row` and `column`
+    by_row: bool = True  # whether the page depends on the row
+    by_column: bool = True
+    spread: Spread | None = None
+
+    def pages(self, plan: Blocking) -> int:
+        """For one block of the result."""
+        return (plan.block_m if self.by_row else 1) * (plan.block_n if self.by_column else 1)
+
+    def place(self, plan: Blocking, row: str, column: str) -> str:
+        """C++ for which of those pages a tile of the block meets."""
+        rows = f"{row} * {plan.block_n}" if self.by_column else row
+        return " + ".join([rows] * self.by_row + [column] * self.by_column) or "0"
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """The ops from `product` to `result`, which also read `others`."""
+
+    product: Value
+    result: Value
+    others: Sequence[Value] = ()
+
+    @staticmethod
+    def after(product: Value, context: Context) -> "Epilogue":
+        def fits(result: Value, others: list[Value]) -> bool:
+            tiles = [expression.tile("cb", 0, default_format(x.dtype), x.dtype, "row") for x in others]
+            node = Epilogue(product, result, others).graph(tiles)
+            return len(others) <= MAX_INPUTS and dst.slots_needed(node) < dst.HALF_SLOTS
+
+        return Epilogue(product, *expression.elementwise_tail(product, context, fits))
+
+    def needs(self, layout: Layout) -> list[Need]:
+        return [Need(other, layout, shape=self.product.shape) for other in self.others]
+
+    @staticmethod
+    def sides(operands: Sequence[Operand]) -> list[Side]:
+        return [
+            Side(
+                f"input{number}",
+                operand.tensor,
+                operand.page("slab", "row", "column"),
+                "tile_row" in operand.page_index.variables,
+                "tile_column" in operand.page_index.variables,
+                operand.spread,
+            )
+            for number, operand in enumerate(operands)
+        ]
+
+    def graph(self, tiles: Sequence[expression.Node]) -> expression.Node:
+        start = expression.in_slot("slot", self.product.dtype)
+        return expression.from_values(self.result, {self.product: start, **dict(zip(self.others, tiles, strict=True))})
+
+    def section(self, sides: Sequence[Side], place: Callable[[Side], str], first_free: int) -> dst.Section:
+        """Turns the product in the DST slot `slot` into the result, with the slots from `first_free` on to spare."""
+        if self.result is self.product:
+            return dst.Section()
+        tiles = [
+            expression.tile(f"cb_{side.name}", place(side), side.tensor.format, other.dtype, side.spread)
+            for side, other in zip(sides, self.others, strict=True)
+        ]
+        return dst.evaluate(self.graph(tiles), range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")

@@ -1,0 +1,38 @@
+"""Groups of cores, and the relays by which one core feeds a rectangle of them."""
+
+from collections.abc import Mapping, Sequence
+
+from accelc.backends.tensix.chips import Chip, Core
+from accelc.backends.tensix.plan.phase import Phase
+
+
+def largest_grid(cores: Sequence[Core]) -> tuple[int, int]:
+    """Columns and rows of the largest rectangle of `cores` that has its corner at (0, 0)."""
+    usable, best = set(cores), (1, 1)
+    columns, rows = len(usable), 0
+    while columns := next((x for x in range(columns) if (x, rows) not in usable), columns):
+        rows += 1
+        best = max(best, (columns, rows), key=lambda shape: shape[0] * shape[1])
+    return best
+
+
+def group_origins(grid: tuple[int, int], group: tuple[int, int], count: int) -> list[Core]:
+    """The first corners of `count` groups that tile the grid."""
+    across = grid[0] // group[0]
+    return [(number % across * group[0], number // across * group[1]) for number in range(count)]
+
+
+def add_relay(phase: Phase, chip: Chip, name: str, audiences: Mapping[Core, Sequence[Core]]) -> None:
+    """The arguments and semaphores of the C++ `Relay` called `name`. Each sender lies in its audience, a rectangle."""
+
+    def packed(core: Core) -> int:
+        x, y = chip.translated(core)
+        return x << 8 | y
+
+    sender_of = {core: sender for sender, audience in audiences.items() for core in audience}
+    corners = {sender: packed(min(audience)) << 16 | packed(max(audience)) for sender, audience in audiences.items()}
+    phase.argument(f"{name}_sender", {core: packed(sender) for core, sender in sender_of.items()})
+    phase.argument(f"{name}_audience", {core: corners.get(core, 0) for core in sender_of})
+    for semaphore in ("relay_one", f"{name}_ready", f"{name}_arrived"):
+        if semaphore not in phase.semaphores:
+            phase.semaphore(semaphore)

@@ -1,0 +1,62 @@
+"""The small phases around a product that work a page at a time: adding up the parts of a split K, and magnitudes."""
+
+from collections.abc import Sequence
+
+from accelc.backends.tensix.matmul.code import code, compute_headers
+from accelc.backends.tensix.matmul.epilogue import Side
+from accelc.backends.tensix.plan import dst
+from accelc.backends.tensix.plan.claims import Context
+from accelc.backends.tensix.plan.layout import Layout, Tensor
+from accelc.backends.tensix.plan.phase import Phase
+from accelc.errors import Location
+
+BATCH = 4  # pages that are read together
+
+SUM_FORMATS = {"int32": "Int32", "uint32": "UInt32"}
+
+
+def parts_tensor(context: Context, name: str, layout: Layout, splits: int, like: Tensor, format: str) -> Tensor:
+    """An array with the slabs of `layout` once for each part of K."""
+    slabs, rows, columns = layout.fold
+    fold = (splits * slabs, rows, columns)
+    return context.scratch(name, fold, like.dtype, Layout(fold, linear=layout.linear), format)
+
+
+def add_pagewise(
+    context: Context,
+    name: str,
+    location: Location | None,
+    source: Side,
+    parts: int,
+    out: Tensor,
+    finish: dst.Section,
+    sides: Sequence[Side] = (),
+) -> None:
+    """Each page of `out` is the sum over `part` of the source's pages, after `finish` has worked on it in `slot`."""
+    cores = context.cores[: out.layout.page_count]
+    phase = Phase(name, cores, [location])
+    phase.argument("first_page", {core: number for number, core in enumerate(cores)})
+    phase.reads(source.name, source.tensor)
+    phase.buffer(f"cb_{source.name}", source.tensor.format, 2 * BATCH, BATCH, to_dest=True)
+    for side in sides:
+        phase.reads(side.name, side.tensor)
+        phase.buffer(f"cb_{side.name}", side.tensor.format, 2, 1, to_dest=True)
+    phase.writes("out", out)
+    phase.buffer("cb_out", out.format, 2, 1, "compute", "writer")
+    values: dict[str, object] = {
+        "grid": out.layout.grid,
+        "pages": out.layout.page_count,
+        "cores": len(cores),
+        "source": source,
+        "parts": parts,
+        "batch": BATCH,
+        "sides": sides,
+        "finish": finish.lines,
+        "integer_format": SUM_FORMATS.get(source.tensor.format),
+        "out_page": out.page("slab", "row", "column"),
+    }
+    adding = "add_int_sfpu" if source.tensor.format in SUM_FORMATS else "eltwise_binary_sfpu"
+    phase.reader = code("pagewise_reader", values)
+    phase.compute = code("pagewise_compute", values, [*compute_headers(adding), *finish.includes])
+    phase.writer = code("pagewise_writer", values)
+    context.add(phase)

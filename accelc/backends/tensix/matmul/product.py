@@ -1,0 +1,79 @@
+"""A matrix product as the planners see it, and the choice of the unit that computes it."""
+
+from dataclasses import dataclass
+from math import prod
+
+from accelc.backends.interface import Options
+from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS
+from accelc.backends.tensix.plan.index import Index, flatten, unflatten, variable
+from accelc.backends.tensix.plan.layout import PAGE, TILE, ceil_div
+from accelc.ir import Value
+from accelc.ir.types import BFLOAT16, FLOAT32, Shape
+
+DOT_CYCLES = 350  # for the SFPU to multiply one row into one tile
+INTERLEAVED_SHARE = 0.7  # of DRAM's bandwidth, that cores reach when they read from every bank
+GUARD_PASSES = 3  # over its operands, that a strict product on the FPU makes in all
+GUARD_CYCLES = 12_000  # for the phases of those passes to start and end
+
+
+@dataclass(frozen=True)
+class Product:
+    """[m, k] @ [k, n] in each slab of `batch`, to which both operands' own batches broadcast."""
+
+    m: int
+    k: int
+    n: int
+    left_batch: Shape = ()
+    right_batch: Shape = ()
+
+    @staticmethod
+    def of(left: Shape, right: Shape) -> "Product":
+        """Slabs that share one right operand are just more rows."""
+        if prod(right[:-2]) == 1:
+            return Product(prod(left[:-1]), right[-2], right[-1])
+        return Product(left[-2], right[-2], right[-1], left[:-2], right[:-2])
+
+    @property
+    def batch(self) -> Shape:
+        return tuple(map(max, self.left_batch, self.right_batch))
+
+    @property
+    def slabs(self) -> int:
+        return prod(self.batch)
+
+    @property
+    def tiles(self) -> tuple[int, int, int]:
+        return ceil_div(self.m, TILE), ceil_div(self.k, TILE), ceil_div(self.n, TILE)
+
+    @property
+    def dots(self) -> int:
+        """How many times the SFPU would multiply a row into a tile, counting a row's last sum as one."""
+        _, k, n = self.tiles
+        return self.slabs * self.m * (k + 1) * n
+
+
+def slab_in(own: Shape, batch: Shape) -> str:
+    """C++ for the slab of an operand with the batch `own` that meets the result's slab `slab`."""
+    position = unflatten(variable("slab", prod(batch)), batch)
+    return str(flatten([index if size > 1 else Index() for index, size in zip(position, own, strict=True)], own))
+
+
+def swap_last(shape: Shape) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2])
+
+
+def uses_fpu(left: Value, right: Value, chip: Chip, options: Options) -> bool:
+    """Whether the matrix unit may compute this product, and would finish before the SFPU."""
+    fast = options.precision == "fast"
+    if left.dtype != BFLOAT16 and not (fast and left.dtype == FLOAT32):
+        return False
+    if any(key in options.schedule for key in SCHEDULE_KEYS):
+        return True
+    product = Product.of(left.shape, right.shape)
+    dots = min(product.dots, Product.of(swap_last(right.shape), swap_last(left.shape)).dots)
+    m, k, n = product.tiles
+    moved = product.slabs * (m * k + k * n + m * n) * PAGE * left.dtype.itemsize
+    streaming = moved * chip.clock_hz / (INTERLEAVED_SHARE * chip.dram_measured_bytes_per_second)
+    fpu_cycles = streaming if fast else GUARD_PASSES * streaming + GUARD_CYCLES
+    return fpu_cycles < dots * DOT_CYCLES / len(chip.cores)
