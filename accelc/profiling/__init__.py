@@ -1,0 +1,1 @@
+"""Where the time and the memory go: profiles, their pages, and the capacity planner."""

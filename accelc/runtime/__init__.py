@@ -1,0 +1,1 @@
+"""Compiled programs, and the arrays and machines that they run on."""
