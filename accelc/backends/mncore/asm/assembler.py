@@ -64,7 +64,7 @@ def _scan(source: Source) -> tuple[np.ndarray, np.ndarray, list[str]]:
         line = int(state["line"])
         message = {
             records.TOO_LONG: f"an expression may have at most {records.MAX_EXPRESSION_BYTES} characters",
-            records.TOO_MANY_SHAPES: f"a program may have at most {MAX_NAMES} distinct literals and kinds of expression",
+            records.TOO_MANY_SHAPES: f"a program may have at most {MAX_NAMES} distinct literals and expressions",
         }[fault]
         raise AssemblyError(message, source.location(line), excerpt=source.excerpt(line))
     names = arrays["names"][: state["names_size"]].tobytes().decode("ascii", "replace").split("\n")[:-1]

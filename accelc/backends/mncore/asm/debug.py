@@ -1,4 +1,4 @@
-"""Parsing the statements that only an emulator runs: `d set`, `d get` and the test cases' `r` lines."""
+"""Parsing the statements that only an emulator runs: `d set`, `d get`, and the data lines `r` and `c`."""
 
 import re
 from functools import lru_cache
@@ -20,7 +20,15 @@ _DEPTH = {"dram": 1, "pdm": 1, "l2bm": 2, "l1bm": 3}
 _HEX = "[0-9a-fA-F]"
 _BARE_PAYLOAD = re.compile(f"(?:{_HEX}{{16}})+")
 _PAYLOAD_LONG = re.compile(rf"l{_HEX}{{1,16}}|s{_HEX}{{1,8}}_{_HEX}{{1,8}}|h{_HEX}{{1,4}}(?:_{_HEX}{{1,4}}){{3}}")
-_DRAM_LINE = re.compile(rf"([0-3]) ({_HEX}{{9}}) ({_HEX}{{1,8}}) ({_HEX}+)")
+_DATA = f"(?P<group>[0-3]) (?P<address>{_HEX}{{9}}) (?P<count>{_HEX}{{1,8}}) (?P<data>{_HEX}+)"
+_DATA_LINES = {
+    "r": ("dram", re.compile(_DATA), "r GROUP ADDRESS COUNT DATA"),
+    "c": (
+        "pdm",
+        re.compile(f"[0-9] [0-9] i(?P<tag>[0-3]{_HEX}) i{_HEX}{{2}} {_DATA}"),
+        "c 0 0 TAG i00 0 ADDRESS COUNT DATA",
+    ),
+}
 
 
 class Place(NamedTuple):
@@ -45,6 +53,7 @@ class Get(NamedTuple):
 class Set(NamedTuple):
     place: Place
     longs: list[int]
+    tag: int = 0
 
 
 @lru_cache(maxsize=1 << 12)
@@ -94,20 +103,23 @@ def _payload(text: str) -> list[int]:
     return [int("".join(part.zfill(16 // len(long)) for part in long), 16) for long in parts]
 
 
-def _dram_line(words: list[str]) -> Set:
-    match = _DRAM_LINE.fullmatch(" ".join(words))
-    if not match or len(match[4]) != 16 * int(match[3], 16):
-        hint = "It has a group, 9 hex digits of address, a hex count, and 16 hex digits for each long word."
-        raise Malformed("cannot read this `r` line", 0, hint)
-    if int(match[2], 16) >= _size("dram"):
-        raise Malformed("the address is past the end of DRAM", 2)
-    return Set(Place("dram", 2, int(match[2], 16), (int(match[1]),)), _bare_longs(match[4]))
+def _data_line(words: list[str]) -> Set:
+    """An `r` line writes a group's DRAM. A `c` line is the host sending data to PDM 0, and raising a tag."""
+    memory, pattern, usage = _DATA_LINES[words[0]]
+    match = pattern.fullmatch(" ".join(words[1:]))
+    if not match or len(match["data"]) != 16 * int(match["count"], 16):
+        hint = f"Write `{usage}`: the address has 9 hex digits, and the data 16 for each long word."
+        raise Malformed(f"cannot read this `{words[0]}` line", 0, hint)
+    address, longs = int(match["address"], 16), _bare_longs(match["data"])
+    if address + len(longs) > _size(memory):
+        raise Malformed(f"this runs past the end of {MEMORIES[memory].label}", len(words) - 3)
+    return Set(Place(memory, 2, address, (int(match["group"]),)), longs, int(match.groupdict().get("tag", "0"), 16))
 
 
 def parse_debug_statement(line: str) -> Get | Set:
     words = line.partition("#")[0].split()
-    if words[0] == "r":
-        return _dram_line(words[1:])
+    if words[0] in _DATA_LINES:
+        return _data_line(words)
     command = words[1] if len(words) > 1 else ""
     if command not in ("set", "get", "getd", "getf", "geth"):
         raise Malformed("expected set, get, getd, getf or geth", min(len(words) - 1, 1))

@@ -13,7 +13,7 @@ def record(wide: str = "", **nested: object) -> np.dtype:
 
 # One for each expression of the text. Those of one step have the same `line`.
 USE = record(line=np.int32, shape=np.int32, numbers=np.int32)
-DEBUG_STATEMENT = -1  # as a shape: `d set`, `d get` or `r`. Its numbers are where it starts and ends in the text.
+DEBUG_STATEMENT = -1  # as a shape: `d set`, `d get`, `r` or `c`. Its numbers are where it starts and ends in the text.
 
 SCAN = record("text size uses use_count numbers number_count names names_size starts name_count slots slot_count line")
 

@@ -245,7 +245,7 @@ def requirements(expression: Expression, mode: str, is_cautious: bool) -> Requir
         slot == "mv",
         slot == "wait",
         slot in hazards.MAU_SLOTS,
-        slot in ("nop", "noforward", "mv", "mask"),
+        expression.keeps_forwards,
         1 << FORWARDS.index(forward) if forward else 0,
         _needed_forwards(expression, is_cautious),
         _turnaround_kind(expression, expression.destinations[0]) if slot == "l1bm" and expression.goes_up else 0,

@@ -19,7 +19,7 @@ from accelc.backends.mncore.asm.records import (
 from accelc.native.python import export, pointer, routine
 
 NEWLINE, SPACE, QUOTE, HASH, DOLLAR, COMMA, SEMICOLON, OPEN, CLOSE, ZERO = b'\n "#$,;[]0'
-A, B, D, M, R, S, Z = b"abdmrsz"
+A, B, M, R, S, Z = b"abmrsz"
 QUIT = int.from_bytes(b"quit")
 
 
@@ -31,6 +31,7 @@ DIGITS = _table({ord(digit): int(digit, 16) for digit in "0123456789abcdefABCDEF
 RADIXES = _table({ord("x"): 16, ord("o"): 8, ord("b"): 2}, 10)
 IS_BLANK = _table(dict.fromkeys(b" \t\r\f\v", 1), 0)
 ENDS_EXPRESSION = _table(dict.fromkeys(b"\n#;", 1), 0)
+STARTS_DEBUG_STATEMENT = _table(dict.fromkeys(b"drc", 1), 0)
 PRECEDES_ADDRESS = _table(dict.fromkeys(b"rsmntbcdpixyv", 1), 0)
 
 
@@ -153,7 +154,7 @@ def scan_text(state: Any) -> int:
             break
         start, use = at, uses[scan.use_count]
         use.line, use.numbers = scan.line, scan.number_count
-        if byte == HASH or (starts_line and (byte == D or byte == R) and IS_BLANK[text[at + 1]]):
+        if byte == HASH or (starts_line and STARTS_DEBUG_STATEMENT[byte] and IS_BLANK[text[at + 1]]):
             while text[at] != NEWLINE:
                 at += 1
             if byte == HASH:

@@ -12,7 +12,7 @@ from accelc.backends.mncore.isa.hazards import FORWARD_OF_SLOT
 from accelc.backends.mncore.isa.moves import MoveForm
 from accelc.backends.mncore.isa.opcodes import Opcode
 from accelc.backends.mncore.isa.transfers import ALL_L1BS, Reduction
-from accelc.errors import AccelcError, InputError, Location
+from accelc.errors import AccelcError, EmulationError, InputError, Location
 
 EVERY_CYCLE = (1 << CYCLES) - 1
 READABLE = (*PE_MEMORIES.values(), *FORWARDS)
@@ -29,6 +29,10 @@ class ErrorWithExcerpt(AccelcError):
     def __str__(self) -> str:
         heading = f"{self.location}: {self.message}" if self.location else self.message
         return "\n".join(part for part in (heading, self.excerpt, self.hint) if part)
+
+
+class ProgramFault(ErrorWithExcerpt, EmulationError):
+    """A valid program would hang, or give an undefined result, on the chip."""
 
 
 class AssemblyError(ErrorWithExcerpt, InputError):
@@ -105,6 +109,11 @@ class Expression(NamedTuple):
     def forward(self) -> str | None:
         """The forward that it feeds."""
         return None if self.goes_up else FORWARD_OF_SLOT.get(self.slot)
+
+    @property
+    def keeps_forwards(self) -> bool:
+        """Whether the forwards and the turnaround register outlast its line."""
+        return self.slot in ("nop", "noforward", "mv", "mask")
 
     @property
     def steps(self) -> int:

@@ -1,0 +1,53 @@
+"""Keeping track of MVs that no `wait` has yet shown to be over. Their data moves at once; this finds who came too soon."""
+
+from typing import Any
+
+from accelc.backends.mncore.emulator.engine.planes import copy_bytes
+from accelc.backends.mncore.emulator.state import FLIGHT, MAX_FLIGHTS, NO_SIGNAL, RACE, TWO_SIGNALS
+from accelc.native.python import address_of, pointer, routine
+
+FLIGHT_BYTES = FLIGHT.itemsize
+
+
+@routine
+def claim(machine: Any, action: Any, side: Any, units: int, start: int, length: int, writes: int) -> int:
+    """Checks an access against the MVs in flight, and notes it if it is an MV's own."""
+    flights, wrap = pointer(machine.flights, FLIGHT), side.size - 1
+    for index in range(machine.flight_count):
+        flight = flights[index]
+        if flight.memory == side.memory and flight.queue != action.queue and flight.units & units:
+            overlaps = start - flight.start & wrap < flight.length or flight.start - start & wrap < length
+            if overlaps and writes | flight.writes:
+                machine.other_statement, machine.detail = flight.statement, 4 * side.memory + 2 * flight.writes + writes
+                return RACE
+    if action.queue and machine.is_tracking and machine.flight_count < MAX_FLIGHTS:
+        flight = flights[machine.flight_count]
+        machine.flight_count += 1
+        flight.memory, flight.units, flight.start, flight.length = side.memory, units, start, length
+        flight.writes, flight.queue = writes, action.queue
+        flight.serial, flight.statement = machine.serial, machine.statement
+    return 0
+
+
+@routine
+def signal(machine: Any, action: Any) -> None:
+    tag = action.signals
+    machine.tag_counts[tag] += 1
+    machine.tag_queues[tag], machine.tag_serials[tag] = action.queue, machine.serial
+    machine.tag_statements[tag] = machine.statement
+
+
+@routine
+def wait(machine: Any, tag: int) -> int:
+    """Ends the tagged MV's flight, and those of earlier MVs in its queue, which finish in order."""
+    if machine.tag_counts[tag] != 1:
+        machine.other_statement, machine.detail = machine.tag_statements[tag], tag
+        return TWO_SIGNALS if machine.tag_counts[tag] else NO_SIGNAL
+    machine.tag_counts[tag] = 0
+    flights, kept = pointer(machine.flights, FLIGHT), 0
+    for index in range(machine.flight_count):
+        if flights[index].queue != machine.tag_queues[tag] or flights[index].serial > machine.tag_serials[tag]:
+            copy_bytes(address_of(flights[kept]), address_of(flights[index]), FLIGHT_BYTES * (kept < index))
+            kept += 1
+    machine.flight_count = kept
+    return 0
