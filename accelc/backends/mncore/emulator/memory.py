@@ -28,7 +28,7 @@ def engine() -> dict[str, Callable[..., int]]:
 
 @cache
 def _poison() -> np.ndarray:
-    """Scattered bits that every float format reads as large, of either sign, but not so large that a square overflows."""
+    """Scattered bits that every float format reads as large, of either sign, yet whose squares do not overflow."""
     noise = np.arange(1, 2 * PES + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     noise = (noise ^ noise >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
     return ((noise ^ noise >> np.uint64(32)).view(np.uint16) & 0x87FF | 0x5000).view(np.uint64)

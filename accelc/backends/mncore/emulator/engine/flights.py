@@ -1,4 +1,4 @@
-"""Keeping track of MVs that no `wait` has yet shown to be over. Their data moves at once; this finds who came too soon."""
+"""MVs that no `wait` has yet shown to be over. Their data moves at once; this finds whoever came too soon."""
 
 from typing import Any
 

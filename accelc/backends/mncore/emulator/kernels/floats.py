@@ -1,4 +1,4 @@
-"""The chip's floating-point formats, and its adder. Chip floats are integer lanes; *reals* are the host's IEEE values."""
+"""The chip's float formats, and its adder. Its floats are integer lanes here; *reals* are the host's IEEE values."""
 
 from accelc.backends.mncore.emulator.kernels.vector import MAB, Vector, where
 from accelc.backends.mncore.isa.chip import DOUBLE, HALF, SINGLE, FloatFormat

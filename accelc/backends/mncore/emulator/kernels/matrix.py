@@ -203,7 +203,7 @@ class _MatrixUnit:
 
 
 def product(kernel: Kernel, opcode: Opcode) -> None:
-    """Operands, four cycles of each: the result's one or two longs, the vector, and the addend's two longs. Then the rows.
+    """Operands: four cycles each of the result's one or two longs, the vector and the addend's two; then the rows.
 
     It reports factors that are not valid blocks.
     """
