@@ -5,7 +5,9 @@ A core has three names. Programs place kernels by dense *logical* coordinates, k
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from accelc.backends.tensix.formats import FORMATS as FORMATS
 from accelc.errors import InputError
 
 Core = tuple[int, int]  # (x, y)
@@ -14,24 +16,6 @@ L1_ALIGNMENT = 16
 MAX_SEMAPHORES = 16
 MAX_RUNTIME_ARGS = 341  # per kernel and core, common ones included
 KERNEL_CONFIG_BYTES = 69 * 1024  # a core's five binaries, arguments and tables together
-
-
-@dataclass(frozen=True)
-class Format:
-    code: int  # the kernel API's DataFormat
-    tile_bytes: int
-
-
-FORMATS = {
-    "float32": Format(0, 4096),
-    "bfloat16": Format(5, 2048),
-    "bfp8_b": Format(6, 1088),
-    "bfp4_b": Format(7, 576),
-    "int32": Format(8, 4096),
-    "uint16": Format(9, 2048),
-    "uint32": Format(24, 4096),
-    "uint8": Format(30, 1024),
-}
 
 
 @dataclass(frozen=True)
@@ -65,7 +49,7 @@ class Chip:
         """Columns and rows of the cores that are left to kernels."""
         return len(self.worker_columns), len(self.worker_rows)
 
-    @property
+    @cached_property
     def cores(self) -> tuple[Core, ...]:
         """Row by row, which is also the order of an interleaved L1 array's banks."""
         return rectangle(0, 0, self.grid[0] - 1, self.grid[1] - 1)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 from accelc.backends.tensix.chips import FORMATS, Core, rectangle
 from accelc.backends.tensix.schema import Field
 
+FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
 MAX_NESTING = 8
 MAX_REPEATS = 1 << 24
 
@@ -98,6 +99,10 @@ class ComputeConfig:
     bfp8_pack_precise: bool = False
     unpack_to_dest: Sequence[int] = ()  # the circular buffers whose mode is UnpackToDestFp32
 
+    @property
+    def phases(self) -> int:
+        return FIDELITIES.index(self.math_fidelity) + 1
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -113,6 +118,10 @@ class Kernel:
     runtime_args: Sequence[Sequence[Argument]] = ()  # one list for each of `cores`, or none at all
     config: ComputeConfig = ComputeConfig()
     noc: int | None = None  # overrides the kind's NoC
+
+    @property
+    def noc_index(self) -> int:
+        return int(self.kind == "writer") if self.noc is None else self.noc
 
 
 @dataclass(frozen=True)
@@ -314,7 +323,7 @@ def _define(node: Field) -> str:
 def _config(node: Field) -> ComputeConfig:
     return node.build(
         ComputeConfig,
-        math_fidelity=lambda fidelity: fidelity.choice("LoFi", "HiFi2", "HiFi3", "HiFi4"),
+        math_fidelity=lambda fidelity: fidelity.choice(*FIDELITIES),
         fp32_dest_acc_en=Field.flag,
         dst_full_sync_en=Field.flag,
         math_approx_mode=Field.flag,

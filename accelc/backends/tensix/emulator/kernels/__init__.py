@@ -1,0 +1,1 @@
+"""Turns a kernel's C++ into instructions for the machine. `include` holds the data-movement headers."""

@@ -1,0 +1,263 @@
+"""Times packets on the two NoCs and in the DRAM banks.
+
+A packet waits in its source's port. When its turn comes it claims each link of its route for as long as it takes to
+pass. If its head must wait, its tail holds the links behind, as in any wormhole-routed network.
+"""
+
+from accelc.backends.tensix.emulator.isa import TAG_SHIFT, Flag
+from accelc.backends.tensix.emulator.machine.events import PORT_ORDER, SIGNAL_ORDER, allocate, resume, schedule
+from accelc.backends.tensix.emulator.machine.state import TAGS, Chip, Core, Interface, Link, Packet, Port, Wait
+from accelc.backends.tensix.emulator.subset.language import address_of, array, at, inline, memmove, memset, size_of
+
+
+def new_packet(chip: Chip) -> Packet:
+    packet = chip.free_packets
+    if packet:
+        chip.free_packets = packet.next
+    else:
+        packet = at(Packet, allocate(chip, size_of(Packet), False))
+    memset(address_of(packet), 0, size_of(Packet))
+    return packet
+
+
+def recycle(chip: Chip, packet: Packet) -> None:
+    packet.next, chip.free_packets = chip.free_packets, packet
+
+
+def enqueue(chip: Chip, port: Port, packet: Packet) -> None:
+    if port.first:
+        port.last.next = packet
+    else:
+        port.first = packet
+        schedule(chip, max(packet.ready, port.free), PORT_ORDER + port.order, address_of(port))
+    port.last = packet
+
+
+@inline
+def steps(start: int, end: int, size: int, noc: int) -> int:
+    """Round one ring. NoC1 runs backwards."""
+    count = start - end if noc else end - start
+    return count + size if count < 0 else count
+
+
+def hops(chip: Chip, noc: int, source: int, target: int) -> int:
+    across = steps(source & 63, target & 63, chip.geometry.width, noc)
+    return across + steps(source >> 6, target >> 6, chip.geometry.height, noc)
+
+
+def latency(chip: Chip, noc: int, source: int, target: int) -> float:
+    """Of a single flit, such as a request or an acknowledgement, which has a virtual channel of its own."""
+    return hops(chip, noc, source, target) * chip.costs.hop + chip.costs.interface
+
+
+def flits(chip: Chip, size: int) -> int:
+    return (size + chip.geometry.flit_bytes - 1) // chip.geometry.flit_bytes
+
+
+@inline
+def link_at(chip: Chip, noc: int, axis: int, position: int) -> Link:
+    geometry = chip.geometry
+    return chip.links[((noc * 2 + axis) * geometry.height + (position >> 6)) * geometry.width + (position & 63)]
+
+
+@inline
+def neighbour(chip: Chip, noc: int, axis: int, position: int) -> int:
+    size, unit = chip.geometry.height if axis else chip.geometry.width, 64 if axis else 1
+    coordinate = position >> 6 if axis else position & 63
+    if noc:
+        return position - unit if coordinate else position + (size - 1) * unit
+    return position + unit if coordinate < size - 1 else position - coordinate * unit
+
+
+@inline
+def claim(link: Link, head: float, duration: float, now: float) -> float:
+    """When a packet that reaches the link at `head` enters it."""
+    link.busy += duration
+    if head >= link.free:
+        if head - link.free > link.gap_end - max(link.gap_start, now):
+            link.gap_start, link.gap_end = link.free, head
+        link.free = head + duration
+        return head
+    early = max(head, link.gap_start)
+    if early + duration <= link.gap_end:
+        link.gap_start = early + duration
+        return early
+    head = link.free
+    link.free = head + duration
+    return head
+
+
+def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float, accepted: float) -> float:
+    """Sends a packet from a port, and gives the time at which its head arrives. That is `accepted` or later."""
+    machine, noc, hop = chip.machine, port.noc, chip.costs.hop
+    position, head, count = port.position, start, 0
+    for turn in range(2):
+        axis = turn ^ noc
+        mask = 63 << 6 if axis else 63
+        while (position ^ target) & mask:
+            link = link_at(chip, noc, axis, position)
+            head = claim(link, head, duration, start)
+            machine.path[count], machine.heads[count] = address_of(link), head
+            position, head, count = neighbour(chip, noc, axis, position), head + hop, count + 1
+    head = claim(sink, max(head, accepted), duration, start)
+    tail = head + duration
+    if head > start + count * hop + chip.costs.router_buffer:
+        while count:
+            count -= 1
+            link, passed = at(Link, machine.path[count]), machine.heads[count] + duration
+            tail = max(passed, tail - hop - chip.costs.router_buffer)
+            if link.free == passed:
+                link.free = tail
+        port.free = max(start + duration, tail - chip.costs.router_buffer)
+    else:
+        port.free = start + duration
+    return head
+
+
+def write_to_bank(chip: Chip, port: Port, number: int, size: int, start: float) -> float:
+    """Gives the time at which the bank has taken the data."""
+    bank, costs = chip.banks[number], chip.costs
+    duration = flits(chip, size) * costs.flit + costs.packet_gap
+    target, sink = bank.ports[port.noc].position, bank.inbound[port.noc]
+    head = travel(chip, port, target, sink, start, duration, bank.free - costs.dram_buffer)
+    service = max(size / costs.dram_write_rate, costs.dram_short_write if size < costs.dram_burst else 0.0)
+    service = max(service, costs.dram_request)
+    bank.free = max(bank.free, head) + service
+    bank.busy += service
+    chip.dram_bytes += size
+    return max(bank.free, head + duration) + costs.dram_write_latency
+
+
+def write_to_core(chip: Chip, port: Port, core: Core, size: int, start: float) -> float:
+    duration = flits(chip, size) * chip.costs.flit + chip.costs.packet_gap
+    sink = core.interfaces[port.noc].inbound[0]
+    return travel(chip, port, core.position, sink, start, duration, 0.0) + duration + chip.costs.interface
+
+
+def serve(chip: Chip, port: Port) -> None:
+    """Sends the port's first packet. That settles all of its times."""
+    packet = port.first
+    assert packet
+    issuer, start = packet.issuer, max(packet.ready, port.free)
+    chip.noc_bytes += packet.size
+    if packet.reading:
+        answer(chip, port, packet, start)
+    else:
+        if packet.flags & Flag.MULTICAST:
+            acknowledged = broadcast(chip, port, packet, start)
+        else:
+            acknowledged = unicast(chip, port, packet, start)
+        issuer.sent_at = port.free
+        if not packet.flags & Flag.POSTED:
+            issuer.acknowledged_at = max(issuer.acknowledged_at, acknowledged)
+        issuer.queued_writes[0] -= 1
+    issuer.queued -= 1
+    wake_issuer(issuer)
+    port.first = packet.next
+    if packet.next:
+        schedule(chip, max(packet.next.ready, port.free), PORT_ORDER + port.order, address_of(port))
+    recycle(chip, packet)
+
+
+def wake_issuer(interface: Interface) -> None:
+    """A thread that waits for transfers watches one of the interface's counts."""
+    thread = interface.user
+    if thread and thread.waiting == Wait.TRANSFERS and array(int, thread.subject)[0] <= thread.amount:
+        resume(thread, thread.clock)
+
+
+def answer(chip: Chip, port: Port, packet: Packet, start: float) -> None:
+    issuer, costs, count = packet.issuer, chip.costs, flits(chip, packet.size)
+    if port.bank >= 0:
+        bank = chip.banks[port.bank]
+        service = max(packet.size / costs.dram_read_rate, costs.dram_request)
+        duration = count * costs.flit + costs.packet_gap
+        slower = max(0.0, service - duration)
+        start = max(start, bank.free)
+        bank.free = start + service
+        bank.busy += service
+        chip.dram_bytes += packet.size
+        duration += slower * costs.dram_streaming
+        late = slower * (1 - costs.dram_streaming)
+    else:
+        duration, late = count * costs.served_flit + costs.packet_gap, 0.0
+    head = travel(chip, port, issuer.core.position, issuer.inbound[0], start, duration, 0.0)
+    if port.bank >= 0:
+        port.free = max(port.free, chip.banks[port.bank].free)
+    tag = packet.flags >> TAG_SHIFT & TAGS - 1
+    issuer.read_at[tag] = max(issuer.read_at[tag], head + duration + late + costs.interface)
+    issuer.queued_reads[tag] -= 1
+    issuer.read_at[TAGS] = max(issuer.read_at[TAGS], issuer.read_at[tag])
+    issuer.queued_reads[TAGS] -= 1
+
+
+def unicast(chip: Chip, port: Port, packet: Packet, start: float) -> float:
+    core = packet.core
+    if not core:
+        landed = write_to_bank(chip, port, packet.bank, packet.size, start) + chip.costs.interface
+        return landed + latency(chip, port.noc, chip.banks[packet.bank].ports[port.noc].position, port.position)
+    if packet.signal:
+        port.free = start + 1 + chip.costs.packet_gap
+        landed = port.free + latency(chip, port.noc, port.position, core.position)
+    else:
+        landed = write_to_core(chip, port, core, packet.size, start)
+    return arrive(chip, packet, core, landed) + latency(chip, port.noc, core.position, port.position)
+
+
+def arrive(chip: Chip, packet: Packet, core: Core, time: float) -> float:
+    """Packets from one interface reach a core in order."""
+    time = max(time, packet.issuer.arrival[core.number] + 1)
+    packet.issuer.arrival[core.number] = time
+    if packet.signal:
+        copy = new_packet(chip)
+        memmove(address_of(copy), address_of(packet), size_of(Packet))
+        schedule_signal(chip, copy, core, time)
+    return time
+
+
+def schedule_signal(chip: Chip, packet: Packet, core: Core, time: float) -> None:
+    packet.core, packet.ready = core, time
+    chip.signals += 1
+    schedule(chip, time, SIGNAL_ORDER + chip.signals % SIGNAL_ORDER, address_of(packet))
+
+
+def broadcast(chip: Chip, port: Port, packet: Packet, start: float) -> float:
+    """A multicast runs along its first axis and branches along the other. It has its own virtual channel."""
+    costs, geometry, noc, issuer = chip.costs, chip.geometry, port.noc, packet.issuer
+    low, high = packet.corners >> 12, packet.corners & 0xFFF
+    across = reach(port.position & 63, low & 63, high & 63, geometry.width, noc)
+    down = reach(port.position >> 6, low >> 6, high >> 6, geometry.height, noc)
+    if not issuer.path_held:
+        start += (across + down) * costs.multicast_reserve_hop
+    issuer.path_held = packet.flags & Flag.LINKED != 0
+    duration = flits(chip, packet.size) * costs.flit + costs.packet_gap
+    spine, spine_head, acknowledged, delay = port.position, start, 0.0, 0.0
+    for along in range((down if noc else across) + 1):
+        position, head = spine, spine_head
+        on_spine = low >> 6 <= spine >> 6 <= high >> 6 if noc else low & 63 <= spine & 63 <= high & 63
+        for out in range((across if noc else down) + 1 if on_spine else 0):
+            if out:
+                head = cross(chip, link_at(chip, noc, 1 - noc, position), packet, head, duration)
+                position = neighbour(chip, noc, 1 - noc, position)
+            number = geometry.core_on[position]
+            inside = low & 63 <= position & 63 <= high & 63 and low >> 6 <= position >> 6 <= high >> 6
+            if number >= 0 and inside and (position != port.position or packet.flags & Flag.LOOPBACK):
+                landed = arrive(chip, packet, chip.cores[number], head + duration + costs.interface)
+                acknowledged = max(acknowledged, landed + latency(chip, noc, position, port.position))
+                delay = max(delay, head - start - (along + out) * costs.hop)
+        if along < (down if noc else across):
+            spine_head = cross(chip, link_at(chip, noc, noc, spine), packet, spine_head, duration)
+            spine = neighbour(chip, noc, noc, spine)
+    acknowledging = packet.receivers * costs.multicast_acknowledge if issuer.path_held else 0.0
+    port.free = start + duration + max(acknowledging, delay - costs.router_buffer * (across + down))
+    return acknowledged
+
+
+def cross(chip: Chip, link: Link, packet: Packet, head: float, duration: float) -> float:
+    return (head if packet.signal else claim(link, head, duration, chip.now)) + chip.costs.hop
+
+
+def reach(start: int, low: int, high: int, size: int, noc: int) -> int:
+    """The hops round one ring that pass every coordinate from low to high."""
+    entry, last = high if noc else low, low if noc else high
+    return size - 1 if low <= start <= high and start != entry else steps(start, last, size, noc)

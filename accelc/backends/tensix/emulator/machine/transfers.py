@@ -1,0 +1,318 @@
+"""A kernel's reads, writes, atomics and barriers: their checks, their data, and the packets that time them."""
+
+from accelc.backends.tensix.chips import L1_ALIGNMENT
+from accelc.backends.tensix.emulator.isa import DRAM_ROW, TAG_SHIFT, Barrier, Flag
+from accelc.backends.tensix.emulator.machine.events import block, has_turn
+from accelc.backends.tensix.emulator.machine.memory import copy_l1, load_word, prepared, read_dram, write_dram
+from accelc.backends.tensix.emulator.machine.network import enqueue, latency, new_packet
+from accelc.backends.tensix.emulator.machine.plan import Kind
+from accelc.backends.tensix.emulator.machine.semaphores import check_signal_target
+from accelc.backends.tensix.emulator.machine.state import (
+    KNOWN_OFFSET,
+    TAGS,
+    Chip,
+    Core,
+    Interface,
+    Origin,
+    Packet,
+    Thread,
+    Wait,
+)
+from accelc.backends.tensix.emulator.machine.watcher import (
+    TO_L1,
+    WRITE,
+    check_read,
+    check_write,
+    forget_tagged,
+    release,
+    track,
+)
+from accelc.backends.tensix.emulator.subset.language import U8, Fault, address_of, array, inline
+
+MAX_QUEUED = 256  # packets of one interface; the kernel stalls beyond that
+MAX_TRANSFER = 1 << 21
+
+
+def interface_of(thread: Thread, noc: int) -> Interface:
+    interface = thread.core.interfaces[noc]
+    if interface.user is not thread:
+        if thread.kind == Kind.COMPUTE:
+            raise Fault(thread, "uses the NoC, which only data-movement kernels can")
+        if interface.user:
+            raise Fault(
+                thread,
+                f"uses NoC{noc}, as {interface.user:thread} does too",
+                "They would share its command slots and counters. Keep each data-movement kernel on its own NoC.",
+            )
+        interface.user = interface.origin[0].thread = thread
+    return interface
+
+
+@inline
+def count_is_zero(thread: Thread, count: int) -> bool:
+    """Blocks the thread until the count at this address is."""
+    return not array(int, count)[0] or block(thread, Wait.TRANSFERS, count, 0)
+
+
+def can_issue(thread: Thread, interface: Interface) -> bool:
+    if interface.queued >= MAX_QUEUED:
+        return block(thread, Wait.TRANSFERS, address_of(interface), MAX_QUEUED // 2)
+    return has_turn(thread)
+
+
+def check_command(thread: Thread, interface: Interface, size: int, flags: int, rectangle: int) -> None:
+    if not size or size > MAX_TRANSFER:
+        raise Fault(thread, f"issues a transfer of {size} bytes", "One of no bytes hangs the NoC; none can exceed L1.")
+    if flags & Flag.ONE_PACKET and size > thread.chip.geometry.packet_bytes:
+        raise Fault(thread, f"sends {size} bytes as one packet, which holds {thread.chip.geometry.packet_bytes}")
+    if interface.chain and interface.chain != rectangle:
+        raise Fault(
+            thread,
+            "issues a transfer elsewhere while its chain of linked multicasts is open",
+            "End the chain with an unlinked multicast to the same rectangle first.",
+        )
+
+
+def check_congruent(thread: Thread | None, source: int, target: int, alignment: int) -> None:
+    if (source ^ target) & alignment - 1:
+        raise Fault(
+            thread,
+            f"transfers from {source:#x} to {target:#x}, which are not equal modulo {alignment}",
+            "The NoC cannot shift data within a flit, and would move the wrong bytes.",
+        )
+
+
+@inline
+def bank_of(chip: Chip, high: int) -> int:
+    """The DRAM bank that the upper word of a NoC address names, or -1."""
+    bank = high >> 4 & 63
+    return bank if high >> 10 == DRAM_ROW and bank < chip.geometry.banks and not high & 15 else -1
+
+
+def core_number(chip: Chip, thread: Thread | None, coordinates: int) -> int:
+    number = chip.geometry.core_at[coordinates]
+    if number < 0:
+        raise Fault(
+            thread,
+            f"addresses ({coordinates & 63}, {coordinates >> 6}) on the NoC, where there is no worker core",
+            f"The NoC takes translated coordinates, not logical ones: core (0, 0) is at "
+            f"({chip.geometry.translated[0] & 63}, {chip.geometry.translated[0] >> 6}).",
+        )
+    return number
+
+
+def core_of(chip: Chip, thread: Thread | None, high: int) -> Core:
+    if high >> 16 or high & 15:
+        raise Fault(thread, f"uses a NoC address whose upper word is {high:#x}, which names no single core or bank")
+    return prepared(chip, core_number(chip, thread, high >> 4))
+
+
+def read(thread: Thread, address: int, high: int, to: int, size: int, flags: int) -> bool:
+    chip, core, noc = thread.chip, thread.core, flags & Flag.NOC1
+    interface = interface_of(thread, noc)
+    if not can_issue(thread, interface):
+        return False
+    check_command(thread, interface, size, flags, 0)
+    check_write(thread, core, to, size, "reads into")
+    bank = bank_of(chip, high)
+    if bank >= 0:
+        check_congruent(thread, address, to, chip.geometry.dram_alignment)
+        read_dram(thread, bank, address, to, size)
+        port, delay = chip.banks[bank].ports[noc], chip.costs.dram_read_latency
+    else:
+        source = core_of(chip, thread, high)
+        check_congruent(thread, address, to, L1_ALIGNMENT)
+        check_read(thread, source, address, size, "reads")
+        copy_l1(core, to, source, address, size)
+        port, delay = source.interfaces[noc].port[0], 0.0
+    tag = flags >> TAG_SHIFT & TAGS - 1
+    track(chip, interface.reads[0], to, size, tag << TAG_SHIFT, interface.origin[0])
+    delay += latency(chip, noc, core.position, port.position)
+    while size:
+        packet = issue(thread, interface, size, flags, chip.costs.read_issue)
+        packet.reading, packet.ready = True, thread.clock + delay
+        interface.queued_reads[tag] += 1
+        interface.queued_reads[TAGS] += 1
+        size -= packet.size
+        enqueue(chip, port, packet)
+    return True
+
+
+def issue(thread: Thread, interface: Interface, size: int, flags: int, cycles: float) -> Packet:
+    """The next packet of a transfer that has `size` bytes to go."""
+    chip = thread.chip
+    thread.clock += cycles * chip.costs.stateful_share if flags & Flag.STATEFUL else cycles
+    packet = new_packet(chip)
+    packet.issuer, packet.flags, packet.ready = interface, flags, thread.clock
+    packet.size = min(size, chip.geometry.packet_bytes)
+    interface.queued += 1
+    return packet
+
+
+def write(thread: Thread, source: int, address: int, high: int, size: int, flags: int, receivers: int) -> bool:
+    """A write of one word to L1 is a signal: it takes effect when it arrives."""
+    chip, core = thread.chip, thread.core
+    interface = interface_of(thread, flags & Flag.NOC1)
+    if not can_issue(thread, interface):
+        return False
+    check_command(thread, interface, size, flags, high if flags & Flag.MULTICAST else 0)
+    check_read(thread, core, source, size, "sends")
+    check_congruent(thread, source, address, L1_ALIGNMENT)
+    to_l1 = flags & Flag.MULTICAST or bank_of(chip, high) < 0
+    track(chip, interface.sources[0], source, size, flags | (TO_L1 if to_l1 else 0), interface.origin[0])
+    known = not chip.machine.blind or array(U8, core.memory + KNOWN_OFFSET + source)[0]
+    if to_l1 and size == 4 and not source & 3 and known:
+        send(thread, interface, -1, address, high, load_word(core, source), flags, receivers)
+    else:
+        send(thread, interface, source, address, high, size, flags, receivers)
+    return True
+
+
+def signal(thread: Thread, address: int, high: int, value: int, flags: int, receivers: int) -> bool:
+    """An atomic increment, or a write of an immediate word."""
+    chip = thread.chip
+    interface = interface_of(thread, flags & Flag.NOC1)
+    if not can_issue(thread, interface):
+        return False
+    check_command(thread, interface, 4, flags, high if flags & Flag.MULTICAST else 0)
+    if not flags & Flag.MULTICAST and bank_of(chip, high) >= 0:
+        raise Fault(thread, "sends an atomic or an inline write to DRAM, but only L1 takes those")
+    send(thread, interface, -1, address, high, value, flags, receivers)
+    return True
+
+
+def send(
+    thread: Thread, interface: Interface, source: int, address: int, high: int, amount: int, flags: int, receivers: int
+) -> None:
+    """Sends `amount` bytes from `source` or, if that is -1, the word `amount`."""
+    chip, origin = thread.chip, interface.origin[0]
+    target, bank, corners = thread.core, -1, 0
+    thread.matched = 0
+    origin.issued += 1
+    if flags & Flag.MULTICAST:
+        corners = multicast(thread, interface, source, address, high, amount, flags, receivers)
+    else:
+        bank = bank_of(chip, high)
+        if bank >= 0:
+            write_dram(chip, origin, bank, address, thread.core.memory + source, amount)
+        else:
+            target = core_of(chip, thread, high)
+            deposit(thread, origin, target, source, address, amount, flags)
+    if source < 0:
+        release(thread)
+        origin.fence = origin.issued
+    if not flags & Flag.POSTED:
+        if flags & Flag.INCREMENT:
+            interface.atomic_pc = thread.pc
+        else:
+            interface.write_pc = thread.pc
+    size = amount if source >= 0 else 4
+    while size:
+        packet = issue(thread, interface, size, flags, chip.costs.write_issue)
+        packet.core = target if bank < 0 else None
+        packet.bank, packet.corners, packet.receivers = bank, corners, receivers
+        packet.signal, packet.address, packet.value = source < 0, address, amount
+        packet.origin, packet.number = origin, origin.issued
+        interface.queued_writes[0] += 1
+        size -= packet.size
+        enqueue(chip, interface.port[0], packet)
+
+
+def deposit(thread: Thread, origin: Origin, target: Core, source: int, address: int, size: int, flags: int) -> None:
+    if source < 0:
+        check_signal_target(thread, target, address)
+        return
+    region = check_write(thread, target, address, size, "writes")
+    copy_l1(target, address, thread.core, source, size)
+    track(thread.chip, target.incoming[0], address, size, flags | WRITE, origin)
+    if flags & Flag.MULTICAST and region.buffer >= 0 and not target.buffers[region.buffer].received:
+        target.buffers[region.buffer].received = address
+
+
+def multicast(
+    thread: Thread, interface: Interface, source: int, address: int, high: int, size: int, flags: int, receivers: int
+) -> int:
+    """Gives the rectangle's physical corners."""
+    chip, columns, noc = thread.chip, thread.chip.geometry.columns, flags & Flag.NOC1
+    start, end = core_number(chip, thread, high >> 16 & 0xFFF), core_number(chip, thread, high >> 4 & 0xFFF)
+    first, last = end if noc else start, start if noc else end
+    if first % columns > last % columns or first // columns > last // columns:
+        raise Fault(
+            thread,
+            f"multicasts on NoC{noc} from {chip.cores[start]:core} to {chip.cores[end]:core}, against its direction",
+            "The start corner is the top left on NoC0, and the bottom right on NoC1.",
+        )
+    count, inside = 0, False
+    for y in range(first // columns, last // columns + 1):
+        for number in range(y * columns + first % columns, y * columns + last % columns + 1):
+            inside = inside or number == thread.core.number
+            count += number != thread.core.number or flags & Flag.LOOPBACK != 0
+    if flags & Flag.LOOPBACK and not inside:
+        raise Fault(thread, "sends a loopback multicast to a rectangle that it is not in")
+    if inside and first == last:
+        raise Fault(thread, "multicasts to itself alone, which can hang the NoC", "Use a plain write.")
+    if receivers != count:
+        raise Fault(
+            thread,
+            f"gives num_dests = {receivers} to a multicast that {count} cores receive, so its barrier would hang",
+            "The sender counts only in the loopback form.",
+        )
+    for y in range(first // columns, last // columns + 1):
+        for number in range(y * columns + first % columns, y * columns + last % columns + 1):
+            if number != thread.core.number or (flags & Flag.LOOPBACK and source != address):
+                deposit(thread, interface.origin[0], prepared(chip, number), source, address, size, flags)
+    interface.chain, interface.chain_pc = high if flags & Flag.LINKED else 0, thread.pc
+    return chip.cores[first].position << 12 | chip.cores[last].position
+
+
+def barrier(thread: Thread, kind: int, noc: int, tag: int) -> bool:
+    """A tag of TAGS or more stands for all of them."""
+    chip, interface = thread.chip, thread.core.interfaces[noc & 1]
+    if interface.user is not thread:
+        thread.clock += chip.costs.barrier
+        return True
+    if kind == Barrier.READS:
+        if not count_is_zero(thread, address_of(interface.queued_reads) + 8 * min(tag, TAGS)):
+            return False
+        thread.clock = max(thread.clock, interface.read_at[min(tag, TAGS)]) + chip.costs.barrier
+        forget_tagged(chip, interface.reads[0], tag)
+        return True
+    if not count_is_zero(thread, address_of(interface.queued_writes)):
+        return False
+    thread.clock = max(thread.clock, interface.sent_at if kind == Barrier.FLUSH else interface.acknowledged_at)
+    if kind != Barrier.FLUSH and not has_turn(thread):  # its own signals must have taken effect
+        return False
+    thread.clock += chip.costs.barrier
+    if kind == Barrier.ATOMICS:
+        interface.atomic_pc = 0
+        return True
+    forget_tagged(chip, interface.sources[0], tag)
+    if kind == Barrier.WRITES:
+        origin = interface.origin[0]
+        origin.landed = origin.fence = origin.issued
+        if tag >= TAGS or not interface.sources[0].first:
+            interface.write_pc = 0
+    return True
+
+
+def check_nothing_in_flight(thread: Thread) -> None:
+    for noc in range(2):
+        interface = thread.core.interfaces[noc]
+        if interface.user is not thread:
+            continue
+        read, source = interface.reads[0].first, interface.sources[0].first
+        if read:
+            returns_early(thread, read.pc, "this read in flight", "Call noc_async_read_barrier() before returning.")
+        if interface.chain:
+            returns_early(thread, interface.chain_pc, "this chain open", "End it with an unlinked multicast.")
+        if interface.write_pc or source:
+            pc = source.pc if source else interface.write_pc
+            returns_early(thread, pc, "this write in flight", "Call noc_async_write_barrier() before returning.")
+        if interface.atomic_pc:
+            hint = "Call noc_async_atomic_barrier() before returning."
+            returns_early(thread, interface.atomic_pc, "this atomic in flight", hint)
+
+
+def returns_early(thread: Thread, pc: int, what: str, hint: str) -> None:
+    thread.pc = pc
+    raise Fault(thread, f"returns with {what:s}", f"{hint:s}")

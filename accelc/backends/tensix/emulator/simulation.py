@@ -1,0 +1,195 @@
+"""One run of a loaded program on all the chips of its mesh, or on some of them.
+
+To spread a mesh over processes, give each a `Simulation` of its own chips. Then, until no process has a next event:
+`advance` each to the earliest next event of any plus `lookahead`, and pass what `take_packets` gives to the
+`deliver` of the process that has that chip. Results and cycles are those of a single process.
+"""
+
+import ctypes
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from accelc import native
+from accelc.backends.tensix.allocation import ABSENT, Stored
+from accelc.backends.tensix.emulator import hardware
+from accelc.backends.tensix.emulator.costs import COSTS, Costs
+from accelc.backends.tensix.emulator.hardware import Hardware
+from accelc.backends.tensix.emulator.loader import LoadedProgram
+from accelc.backends.tensix.emulator.machine import state
+from accelc.backends.tensix.emulator.messages import Log, Wait, deadlock
+from accelc.backends.tensix.emulator.records import Records, record_at
+from accelc.backends.tensix.emulator.subset.language import layout
+from accelc.backends.tensix.images import to_image
+from accelc.errors import InputError
+
+WORK_BETWEEN_RETURNS = 1 << 18  # some tens of milliseconds, after which Python can take a Ctrl-C
+MAX_SKEW = 30_000  # cycles between the chips' starts
+MAX_SPANS = 100_000
+
+Images = Mapping[str, np.ndarray]
+
+
+class Simulation:
+    """`images` has an entry for each chip to run, by its number: its images, or None to run without data."""
+
+    def __init__(
+        self,
+        program: LoadedProgram,
+        images: Mapping[int, Images | None],
+        skewed: bool = False,
+        detail: bool = False,
+        costs: Costs | None = None,
+    ) -> None:
+        self.program, self.images = program, images
+        self.costs = costs or COSTS[program.chip.name]
+        self.lookahead = self.costs.ethernet_latency if program.fabric_axes else float("inf")
+        self.blind = any(own is None for own in images.values())
+        self._code, self._records = hardware.machine_code(), Records()
+        self._address = self._records.one(state.Machine, program=program.address, blind=self.blind)
+        self.machine = record_at(state.Machine, self._address)
+        self._log = Log(program, self._code.log, self.machine)
+        self.chips = {number: Hardware.take(program.chip) for number in images}
+
+        costs_address = self._records.rows(Costs, [dataclasses.astuple(self.costs)])
+        constants = self._constant_images() if self.blind else {}
+        addresses = {}
+        for number, chip in self.chips.items():
+            data, stamps = self._map_dram(images[number] or constants)
+            started = (number * 0.6180339887 % 1) * MAX_SKEW // 1 if skewed else 0
+            addresses[number] = chip.reset(
+                number=number, machine=self._address, costs=costs_address, images=data, stamps=stamps, started=started
+            )
+        self.machine["chips"] = self._records.words([addresses.get(chip, 0) for chip in range(program.chip_count)])
+        self.machine["local"], self.machine["local_count"] = self._records.words([*addresses.values()]), len(addresses)
+        if detail:
+            self.profile = np.zeros(program.instruction_count + 1)
+            self.occupancy = np.zeros((len(program.stages) + 1, 64), np.int64)
+            self.stage_cycles = np.zeros((len(program.stages) + 1, 2))
+            self.spans = np.empty(MAX_SPANS, layout(state.Span))
+            for name in ("profile", "occupancy", "stage_cycles", "spans"):
+                self.machine[name] = getattr(self, name).ctypes.data
+            self.machine["span_limit"] = MAX_SPANS
+        self._call(self._code.start)
+        for number, chip in self.chips.items():
+            for array in program.allocation.in_l1:
+                if array.role != "scratch":
+                    self._upload(chip, array, (images[number] or constants).get(array.name))
+
+    def _constant_images(self) -> dict[str, np.ndarray]:
+        return {name: to_image(value, self.program.infos[name]) for name, value in self.program.constants.items()}
+
+    def _checked(self, array: Stored, image: np.ndarray | None) -> np.ndarray:
+        if image is None or image.nbytes != array.pages * array.page_bytes or not image.flags.c_contiguous:
+            raise InputError(
+                f"the image of {array.name!r} must be {array.pages} contiguous pages of {array.page_bytes} bytes"
+            )
+        if array.role not in ("input", "constant") and not image.flags.writeable:
+            raise InputError(f"the image of {array.name!r} is read-only, but the program writes to it")
+        return image
+
+    def _map_dram(self, images: Images) -> tuple[int, int]:
+        """The addresses of a chip's tables of images and of page stamps."""
+        data, stamps = [], []
+        for array in self.program.dram_arrays:
+            if array.role == "scratch" and not self.blind:
+                data.append(self._records.keep(np.empty(array.pages * array.page_bytes + 1, np.uint8)))
+            elif self.blind and array.name not in images:
+                data.append(0)
+            else:
+                data.append(self._records.keep(self._checked(array, images.get(array.name))))
+            written = array.role not in ("input", "constant")
+            zeros = native.lazy_zeros if array.pages > 1 << 14 else np.zeros
+            stamps.append(self._records.keep(zeros(array.pages, layout(state.PageStamp))) if written else 0)
+        return self._records.words(data), self._records.words(stamps)
+
+    def _slots(self, chip: Hardware, array: Stored, offset: int = 0) -> np.ndarray:
+        """An L1 array's memory, by core, slot and byte."""
+        start = offset + array.start
+        return chip.memory[:, start : start + array.size].reshape(len(chip.memory), array.slots, array.stride)
+
+    def _upload(self, chip: Hardware, array: Stored, image: np.ndarray | None) -> None:
+        if self.blind and image is None:
+            return
+        table, slots = array.page_in_slot, self._slots(chip, array)
+        assert table is not None
+        pages = self._checked(array, image).view(np.uint8).reshape(array.pages, array.page_bytes)
+        slots[table != ABSENT] = state.POISON
+        slots[table >= 0, : array.page_bytes] = pages[table[table >= 0]]
+        if self.blind:
+            self._slots(chip, array, state.KNOWN_OFFSET)[table >= 0] = 1
+            chip.cores["known_start"], chip.cores["known_end"] = (
+                self.program.chip.l1_first_free,
+                self.program.chip.l1_bytes,
+            )
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with hardware.lock:
+            self._code.log[:2] = 0
+            result = function(self._address, *arguments)
+            self._log.drain()
+        return result
+
+    def advance(self, until: float = float("inf")) -> float | None:
+        """Runs every event before a time, in cycles. Gives the time of the next, if there is one."""
+        while True:
+            self.machine["work"] = WORK_BETWEEN_RETURNS
+            upcoming = self._call(self._code.run, until if until < float("inf") else -1.0)
+            if upcoming < 0 or self.machine["work"] > 0:
+                return upcoming if upcoming >= 0 else None
+
+    def take_packets(self) -> list[tuple[int, float, bytes]]:
+        """What has been sent to chips that are not here: each packet's chip, its time of arrival, and its bytes."""
+        packets, address = [], self.machine["outbox"]
+        while address:
+            frame = record_at(state.Frame, address)
+            packets.append(
+                (int(frame["chip"]), float(frame["time"]), ctypes.string_at(int(address), int(frame["size"])))
+            )
+            address = frame["next"]
+        self._call(self._code.drop_outbox)
+        return packets
+
+    def deliver(self, packets: Sequence[bytes]) -> None:
+        for packet in packets:
+            self._call(self._code.send_in, packet)
+
+    def waits(self) -> list[Wait]:
+        """Once no event is left anywhere: the threads that never returned. `messages.deadlock` words them."""
+        self._log.waits = []
+        self._call(self._code.describe_waits)
+        return self._log.waits
+
+    def run(self) -> None:
+        """All of it, where no other process takes part."""
+        self.advance()
+        if waits := self.waits():
+            raise deadlock(waits)
+        self.download()
+
+    def download(self) -> None:
+        """Copies the results that lie in L1 to their images. Those in DRAM were written in place."""
+        for number, chip in self.chips.items():
+            for array in self.program.allocation.in_l1:
+                if (images := self.images[number]) and array.role not in ("input", "constant", "scratch"):
+                    table = array.page_in_slot
+                    assert table is not None
+                    pages = images[array.name].view(np.uint8).reshape(array.pages, array.page_bytes)
+                    pages[table[table >= 0]] = self._slots(chip, array)[table >= 0, : array.page_bytes]
+
+    @property
+    def cycles(self) -> float:
+        """When the last of these chips finished."""
+        return max(float(chip.record["ended"][0]) for chip in self.chips.values())
+
+    def __enter__(self) -> "Simulation":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._log.flush()
+        self._call(self._code.stop)
+        for chip in self.chips.values():
+            chip.give_back()
+        self.chips = {}
