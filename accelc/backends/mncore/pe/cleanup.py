@@ -156,8 +156,9 @@ def _with_destination(writer: Expression | None, source: Ref, target: Ref) -> Ex
     if mask is not None and len(set(target.offsets)) < 4:
         return None
     banks = target.buffer.banks
-    if len(banks) == 1 and any(ref.buffer.banks == banks for ref, _ in writer.destinations):
-        return None
+    for other, _ in writer.destinations:
+        if other.buffer is target.buffer or (len(banks) == 1 and other.buffer.banks == banks):
+            return None
     if (banks == ("m",) and writer.is_immediate) or any(ports_clash(ref, target, True) for ref in writer.reads()):
         return None
     return replace(writer, destinations=[*writer.destinations, Destination(target, mask)], foldable=False)
