@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from accelc.runtime.device_array import DeviceArray, to_device
 from accelc.runtime.host_arrays import BrokenPromise, enforce
 from accelc.runtime.mesh import Mesh, Target, as_target, chip_of
 from accelc.runtime.program import Program, require_target
+
+if TYPE_CHECKING:
+    from accelc.profiling.profile import Profile
 
 PROGRAMS_KEPT = 64  # in memory, for each kernel
 
@@ -115,6 +118,13 @@ class Kernel:
         function, returns = self.trace(arguments, out)
         made = self._build(function, returns, arguments, replace(self._options(rules), observe=observe))
         return Program(replace(made, returns=returns), self.target)
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """The profile of a call with these arguments. Device arrays are left as they are."""
+        arguments = Arguments(self.signature, args, kwargs, from_annotations=True)
+        program = self._program(*self.trace(arguments), arguments)
+        arrays = [argument.array for argument in arguments.arrays]
+        return program.profile(*([] if any(array is None for array in arrays) else arrays))
 
     def trace(self, arguments: Arguments, out: Any = None) -> tuple[Function, Any]:
         """The IR, and what a call returns with each array replaced by its number among the IR's results."""

@@ -87,6 +87,8 @@ def decided_select(b: Builder, op: Op) -> Value | None:
         return b.select(condition, x.operands[1], y)
     if y.kind == "select" and y.operands[0] is condition:
         return b.select(condition, x, y.operands[2])
+    if y.kind == "select" and y.operands[1] is x and y.operands[0].shape == condition.shape:
+        return b.select(b.or_(condition, y.operands[0]), x, y.operands[2])
     return x if x is y else None
 
 

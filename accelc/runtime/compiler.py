@@ -14,9 +14,8 @@ from accelc.errors import Location
 from accelc.ir import Function, Spec
 from accelc.ir.printer import digest
 from accelc.native.cache import fingerprint
-from accelc.passes.partition.shards import Shard
 from accelc.runtime.manifest import Build
-from accelc.runtime.splits import Split
+from accelc.runtime.splits import Shard, Split
 
 _PACKAGE = Path(__file__).parent.parent
 

@@ -12,10 +12,9 @@ from accelc import backends
 from accelc.backends.interface import ArrayInfo, Image
 from accelc.errors import InputError
 from accelc.ir.types import Shape, Spec
-from accelc.passes.partition.shards import Shard
 from accelc.runtime.host_arrays import as_host_array
 from accelc.runtime.mesh import Mesh, Target, as_target, chip_of
-from accelc.runtime.splits import Split, as_shard
+from accelc.runtime.splits import Shard, Split, as_shard, share, window
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class Placement:
         images: list[Image] = []
         made: dict[Any, Image] = {}
         for part in self.split.parts(self.target.shape):
-            key = len(images) if private else tuple(cut.start for cut in part)
+            key = len(images) if private else part
             if key not in made:
-                made[key] = to_image(self.split.share(array, part, self.target.shape), info, chip)
+                made[key] = to_image(share(array, part, info.shape), info, chip)
             images.append(made[key])
         return images
 
@@ -58,13 +57,8 @@ class Placement:
         if not (self.split and isinstance(self.target, Mesh)):
             return from_image(images[0], self.info, chip)
         whole = np.empty(self.split.shape, self.info.dtype)
-        parts = {
-            tuple(cut.start for cut in part): (part, image)
-            for part, image in zip(self.split.parts(self.target.shape), images, strict=True)
-        }
-        for part, image in parts.values():
-            window = whole[(*part, ...)]
-            window[...] = from_image(image, self.info, chip)[tuple(map(slice, window.shape))]
+        for part, image in dict(zip(self.split.parts(self.target.shape), images, strict=True)).items():
+            whole[window(part)] = from_image(image, self.info, chip)[window(tuple(range(len(axis)) for axis in part))]
         return whole
 
 

@@ -8,32 +8,44 @@ import numpy as np
 
 from accelc.errors import InputError
 from accelc.ir.types import Shape
-from accelc.passes.partition.shards import Shard, local_shape, part_number
+
+Shard = tuple[int | None, int | None]
+"""For each mesh axis, the array axis that it splits; None where every chip along it holds the same."""
+
+Part = tuple[range, ...]
 
 
 class Split(NamedTuple):
     shape: Shape  # of the whole array
     shard: Shard
 
-    def parts(self, mesh: tuple[int, int]) -> Iterator[tuple[slice, ...]]:
-        """Each chip's part of the whole, in row-major order. The last ones may be short or empty."""
-        sizes = local_shape(self.shape, self.shard, mesh)
+    def parts(self, mesh: tuple[int, int]) -> Iterator[Part]:
+        """The indices that each chip holds, in row-major order. The last parts of an axis may be short or empty."""
         for chip in itertools.product(*map(range, mesh)):
-            starts = (part_number(axis, self.shard, mesh, chip) * size for axis, size in enumerate(sizes))
-            yield tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
+            part, sizes = [range(size) for size in self.shape], list(self.shape)
+            for axis, count, position in zip(self.shard, mesh, chip, strict=True):
+                if axis is not None:
+                    sizes[axis] = -(-sizes[axis] // count)
+                    part[axis] = part[axis][position * sizes[axis] : (position + 1) * sizes[axis]]
+            yield tuple(part)
 
-    def share(self, array: np.ndarray, part: tuple[slice, ...], mesh: tuple[int, int]) -> np.ndarray:
-        """A part at its full size. It is padded with the array's last elements, which keep the array's promises."""
-        for axis, (cut, size) in enumerate(zip(part, local_shape(self.shape, self.shard, mesh), strict=True)):
-            if cut.stop <= self.shape[axis]:
-                array = array[(slice(None),) * axis + (cut,)]
-            else:
-                array = array.take(np.arange(cut.start, cut.start + size), axis, mode="clip")
-        return array
+
+def window(part: Part) -> tuple[Any, ...]:
+    return *(slice(indices.start, indices.stop) for indices in part), ...
+
+
+def share(array: np.ndarray, part: Part, shape: Shape) -> np.ndarray:
+    """A part at a chip's full size. The elements after it pad it, or the last one, which keeps the array's promises."""
+    for axis, (indices, size) in enumerate(zip(part, shape, strict=True)):
+        if indices.start + size <= array.shape[axis]:
+            array = array[(slice(None),) * axis + (slice(indices.start, indices.start + size),)]
+        else:
+            array = array.take(np.arange(indices.start, indices.start + size), axis, mode="clip")
+    return array
 
 
 def as_shard(shard: Any, rank: int) -> Shard:
-    """`shard=` as a user gives it: for each mesh axis, the array axis that it splits, or None."""
+    """`shard=` as a user gives it."""
     axes = [*shard] if isinstance(shard, tuple | list) else [shard]
     while len(axes) > 2 and axes[-1] is None:
         axes.pop()
