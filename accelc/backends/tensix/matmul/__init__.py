@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
+from accelc.backends.tensix.matmul.attention import claim_attention
 from accelc.backends.tensix.matmul.blocked import claim_blocked
 from accelc.backends.tensix.matmul.dots import claim_dots
 from accelc.backends.tensix.matmul.lowering import lower_product
 from accelc.backends.tensix.matmul.product import uses_fpu
 from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS, check_schedule
+from accelc.backends.tensix.matmul.softmax_pattern import find_attention
 from accelc.backends.tensix.plan.claims import Claim, Context
 from accelc.ir import Function, Op, Value, rewrite
 from accelc.ir.builder import Rewriter
@@ -35,7 +37,13 @@ def lower(function: Function, options: Options) -> Function:
 
 
 def claims(ops: Sequence[Op], context: Context) -> list[Claim]:
-    return [_claim(op, context) for op in ops if op.kind == "matmul"]
+    fused: dict[Op, Claim] = {}
+    for found in map(find_attention, ops) if context.options.precision == "fast" else ():
+        # A product that is normalised afterwards must have no other reader, or it would be computed twice.
+        if found and (found.result.op is found.weighting or len(context.users(found.weighting.result)) == 1):
+            if claim := claim_attention(found, context):
+                fused[found.weighting] = claim
+    return [fused.get(op) or _claim(op, context) for op in ops if op.kind == "matmul"]
 
 
 def _claim(op: Op, context: Context) -> Claim:

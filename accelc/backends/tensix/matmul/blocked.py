@@ -3,21 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
 
-from accelc.backends.tensix.chips import FORMATS, rectangle
+from accelc.backends.tensix.chips import rectangle
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.blocking import DEPTH, Blocking, Job, ranked_blockings
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Epilogue, Side
-from accelc.backends.tensix.matmul.multicast import add_relay, group_origins, largest_grid
+from accelc.backends.tensix.matmul.multicast import add_feeds, add_relay, group_origins, largest_grid
 from accelc.backends.tensix.matmul.pagewise import add_pagewise, parts_tensor
 from accelc.backends.tensix.matmul.product import Product, slab_in
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.expression import apply, in_slot, tile
 from accelc.backends.tensix.plan.index import variable
-from accelc.backends.tensix.plan.layout import TILE, Layout, Tensor, ceil_div, default_format
+from accelc.backends.tensix.plan.layout import TILE, Layout, Tensor, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.errors import Location
 from accelc.ir import Op, Value
@@ -27,15 +26,6 @@ TUNED_BLOCKINGS = 12  # offered to `accelc tune`
 
 Finish = Callable[[Blocking, int], dst.Section]
 """Gives the code that finishes the tile in `slot`, from a plan and the first free slot."""
-
-
-class Feed(NamedTuple):
-    """One operand's way into the cores."""
-
-    name: str
-    cores: int  # that share a block
-    pages: int
-    bytes: int
 
 
 def claim_blocked(op: Op, left: Value, right: Value, context: Context) -> Claim:
@@ -141,16 +131,9 @@ class _Multiplication:
         phase.reads("left", self.left.tensor)
         phase.reads("right", self.right.tensor)
         phase.writes("out", out)
-        feeds = []
-        for operand, side, cores in (("left", plan.block_m, plan.group[0]), ("right", plan.block_n, plan.group[1])):
-            tensor, pages = phase.inputs[operand], side * plan.block_k
-            # A multicast needs every core's write pointer in one place, which another phase would not keep.
-            pool = f"{operand} of {out.name}" if cores > 1 else ""
-            phase.buffer(f"cb_{operand}", tensor.format, DEPTH * pages, pages, pool=pool)
-            feeds.append(Feed(operand, cores, pages, pages * tensor.tile_bytes))
-        if staging_bytes := plan.staging_bytes(job):
-            pages = ceil_div(2 * staging_bytes, FORMATS["float32"].tile_bytes)
-            phase.buffer("cb_staging", "float32", pages, 0, "reader", None)
+        sides_of = {"left": (plan.block_m, plan.group[0]), "right": (plan.block_n, plan.group[1])}
+        blocks = {name: (side * plan.block_k, cores) for name, (side, cores) in sides_of.items()}
+        feeds = add_feeds(phase, blocks, DEPTH, out.name)
         block, steps, last_pages = plan.block_m * plan.block_n, plan.steps(job), prod(plan.last_sub_block)
         if steps > 1 or offsets:
             phase.buffer("cb_partial", "float32", block, block, "compute", "compute", to_dest=True)
@@ -174,7 +157,6 @@ class _Multiplication:
             "down": down,
             "across": across,
             "feeds": feeds,
-            "staging_bytes": staging_bytes,
             "sides": sides,
             "offset": offset,
             "finish": [line for section in sections for line in section.lines],

@@ -1,9 +1,20 @@
 """Groups of cores, and the relays by which one core feeds a rectangle of them."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from accelc.backends.tensix.chips import Chip, Core
+from accelc.backends.tensix.chips import FORMATS, Chip, Core
+from accelc.backends.tensix.plan.layout import ceil_div
 from accelc.backends.tensix.plan.phase import Phase
+
+
+class Feed(NamedTuple):
+    """An operand's way into the cores, a block at a time."""
+
+    name: str
+    cores: int  # that share a block
+    pages: int
+    bytes: int
 
 
 def largest_grid(cores: Sequence[Core]) -> tuple[int, int]:
@@ -36,3 +47,16 @@ def add_relay(phase: Phase, chip: Chip, name: str, audiences: Mapping[Core, Sequ
     for semaphore in ("relay_one", f"{name}_ready", f"{name}_arrived"):
         if semaphore not in phase.semaphores:
             phase.semaphore(semaphore)
+
+
+def add_feeds(phase: Phase, blocks: Mapping[str, tuple[int, int]], depth: int, owner: str) -> list[Feed]:
+    """Buffers for the phase's inputs, from the pages of each one's block and the number of cores that share it."""
+    feeds = []
+    for name, (pages, cores) in blocks.items():
+        tensor = phase.inputs[name]
+        # A multicast needs every core's write pointer in one place, which another phase would not keep.
+        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, pool=f"{name} of {owner}" if cores > 1 else "")
+        feeds.append(Feed(name, cores, pages, pages * tensor.tile_bytes))
+    if largest := max((feed.bytes for feed in feeds if feed.cores > 1), default=0):
+        phase.buffer("cb_staging", "float32", ceil_div(2 * largest, FORMATS["float32"].tile_bytes), 0, "reader", None)
+    return feeds
