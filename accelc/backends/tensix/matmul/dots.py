@@ -84,6 +84,8 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
         product, vectors, matrix, axes, matrix_axes = swapped, right, left, transposing, None
     else:
         vectors, matrix, axes, matrix_axes = left, right, None, transposing
+    if product.m == prod(product.left_batch) == 1:  # one vector meets every slab, as if they were one matrix
+        product = Product(1, product.k, product.slabs * product.n)
 
     fixed, matrix_format = context.peek(matrix)
     _, k, n = product.tiles
