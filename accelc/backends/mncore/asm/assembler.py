@@ -17,7 +17,7 @@ from accelc.backends.mncore.asm.program import Program, Source
 from accelc.backends.mncore.asm.requirements import CHANNELS, requirements
 from accelc.backends.mncore.asm.syntax import EVERY_CYCLE, AssemblyError, Expression, Malformed
 from accelc.backends.mncore.isa.chip import STEPS_PER_MOVE
-from accelc.backends.mncore.isa.hazards import CAUTIOUS_HAZARDS, HAZARDS
+from accelc.backends.mncore.isa.hazards import HAZARDS
 from accelc.errors import InputError, Location
 
 MAX_SOURCE_BYTES = 1 << 31
@@ -127,6 +127,21 @@ def _apply_mask_statements(program: Program) -> None:
     used[governed] = count + which
 
 
+def _chain_address_loads(program: Program) -> None:
+    """An `l2bmdars` in the step after another keeps that one's L2B and pointers, whatever it states."""
+    stages = [shape.name == "l2bmdars" for shape in program.shapes]
+    if not any(stages):
+        return
+    uses, used = np.flatnonzero(program.for_each_use(stages)), program.uses["shape"]
+    steps = np.cumsum(program.steps_by_line)[np.searchsorted(program.line_starts, uses, side="right") - 1]
+    continuations = {}
+    for number in np.flatnonzero(stages).tolist():
+        continuations[number] = continuations[len(program.shapes)] = len(program.shapes)
+        program.shapes.append(program.shapes[number]._replace(continues=True))
+    for index in np.flatnonzero(np.diff(steps) == 1).tolist():
+        used[uses[index + 1]] = continuations[used[uses[index]]]
+
+
 def _flat_operand(shape: Expression) -> int | None:
     return next((each.word for each in shape.sources + shape.destinations if each.addressing == "flat"), None)
 
@@ -166,7 +181,7 @@ def _check(program: Program, is_cautious: bool) -> None:
     _point_at(state, arrays)
     state["use_count"], state["is_cautious"], state["mask_cycles"] = len(program.uses), is_cautious, EVERY_CYCLE
     state["field_use"] = state["other_use"] = state["forwards_use"] = state["turnaround_use"] = -1
-    for hazard in HAZARDS + (CAUTIOUS_HAZARDS if is_cautious else ()):
+    for hazard in HAZARDS:
         for reader in hazard.readers:
             pair = CHANNELS.index((hazard.memory, hazard.writer)), CHANNELS.index((hazard.memory, reader))
             state["hazard_steps"][pair], state["hazard_cycles"][pair] = hazard.steps, hazard.cycles
@@ -199,6 +214,7 @@ def assemble(text: str, name: str = "kernel.vsm", mode: str | None = None, rules
     _parse_shapes(program, names)
     _parse_debug_statements(program)
     _apply_mask_statements(program)
+    _chain_address_loads(program)
     program.mode = _choose_mode(program, mode, rules)
     _check(program, is_cautious=rules == "hardware")
     return program

@@ -62,6 +62,15 @@ def cycles_too_early(check: Any, write: Any, read: Any, numbers: Any) -> int:
 
 
 @routine
+def is_clear_of_move(check: Any, write: Any, address: int) -> bool:
+    """An MV after another is at least a bundle later, which is far enough.
+
+    Published contest answers show that the vendor's assembler also overlooks a write that starts where the MV does.
+    """
+    return write.use < check.move_use or (not check.is_cautious and write.addresses[0] == address)
+
+
+@routine
 def check_distances(check: Any, shape: Any, numbers: Any) -> int:
     """Checks an expression's reads against the writes of earlier steps, and notes its own writes."""
     recent = pointer(check.recent, RECENT_WRITE)
@@ -80,17 +89,15 @@ def check_distances(check: Any, shape: Any, numbers: Any) -> int:
             write = recent[(check.written - age) % RECENT_WRITES]
             if age > check.written or check.step - write.step >= LONGEST_HAZARD:
                 break
-            if (
-                write.step < check.step
-                and write.units & access.units
-                and not (shape.is_move and write.use < check.move_use)
-            ):
+            if shape.is_move and is_clear_of_move(check, write, numbers[access.address.number]):
+                continue
+            if write.step < check.step and write.units & access.units:
                 check.shortfall = cycles_too_early(check, write, access, numbers)
                 if check.shortfall > 0:
                     check.other_use, check.detail = write.use, write.channel * records.CHANNEL_COUNT + access.channel
                     return records.HAZARD
     if shape.is_move:
-        check.move_use = check.use  # the next MV is at least a bundle later, which is far enough
+        check.move_use = check.use
     return 0
 
 

@@ -7,7 +7,7 @@ from accelc.backends.mncore.asm.program import Program
 from accelc.backends.mncore.asm.requirements import CHANNELS, FIELDS, Limit
 from accelc.backends.mncore.asm.syntax import AssemblyError
 from accelc.backends.mncore.isa.chip import CYCLES, FORWARDS, MEMORIES
-from accelc.backends.mncore.isa.hazards import CAUTIOUS_HAZARDS, HAZARDS
+from accelc.backends.mncore.isa.hazards import HAZARDS
 
 _PRODUCERS = {"aluf": "ALU expression", "mauf": "MAU calculation", "lbf": "transfer from L1BM", "mreadf": "mread"}
 _FIXED_TEXTS = {
@@ -40,11 +40,7 @@ def _bad_number(program: Program, use: int, position: int, limit: Limit) -> Asse
 
 def _hazard(program: Program, check: Any) -> tuple[str, str]:
     (memory, writer), (_, reader) = (CHANNELS[channel] for channel in divmod(check["detail"], records.CHANNEL_COUNT))
-    rule = next(
-        each
-        for each in HAZARDS + CAUTIOUS_HAZARDS
-        if (each.memory, each.writer) == (memory, writer) and reader in each.readers
-    )
+    rule = next(each for each in HAZARDS if (each.memory, each.writer) == (memory, writer) and reader in each.readers)
     label, line = MEMORIES[memory].label, program.uses["line"][check["other_use"]]
     if rule.steps:
         message = f"port conflict: {label} cannot be read until {rule.steps} steps after line {line} writes it"

@@ -184,8 +184,6 @@ def _path(expression: Expression) -> str:
     """The name that the table of hazards has for a transfer."""
     if expression.slot == "mv" or expression.name == "l2bmi":
         return "mv" if expression.slot == "mv" else "l2bmi"
-    if expression.slot == "l2bm" and expression.reduction:
-        return "l2bm reduction"
     return f"{expression.slot} {'up' if expression.goes_up else 'down'}"
 
 

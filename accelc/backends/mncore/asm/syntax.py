@@ -95,6 +95,7 @@ class Expression(NamedTuple):
     tag: int = 0
     reduction: Reduction | None = None
     narrows: bool = False  # the `r` of an L1BM reduction
+    continues: bool = False  # an `l2bmdars` that only refills the buffer
     l1bs: tuple[int, ...] = ALL_L1BS
     move: Move | None = None
     masked: tuple[str, ...] = ()  # the memories that a `mask` statement governs

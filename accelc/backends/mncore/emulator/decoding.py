@@ -12,7 +12,7 @@ from accelc.backends.mncore.emulator import state
 from accelc.backends.mncore.emulator.kernels import kernel
 from accelc.backends.mncore.emulator.lowering import lower
 from accelc.backends.mncore.isa.chip import CYCLES, FORWARDS, L2BS, MEMORIES
-from accelc.backends.mncore.isa.moves import REDUCTION_STAGES
+from accelc.backends.mncore.isa.moves import MAX_MOVE, REDUCTION_STAGES
 
 
 class Side(NamedTuple):
@@ -44,7 +44,7 @@ def _side(shape: Expression, operands: tuple[Operand, ...], writes: bool) -> Sid
 
 def _move_fields(shape: Expression, routes: list[Any]) -> tuple[int, ...]:
     if not (move := shape.move):
-        return (0,) * 6
+        return (0,) * 7
     first = len(routes)
     routes += [
         (_bits(route.sources), *route[1:]) for route in move.form.routes(move.source_units, move.destination_units)
@@ -54,8 +54,8 @@ def _move_fields(shape: Expression, routes: list[Any]) -> tuple[int, ...]:
         stages = REDUCTION_STAGES[shape.name]
         reducer = kernel("transfers.reduce_memories", shape.reduction, stages, math.prod(stages))
     source_group = shape.sources[0].group
-    queue = move.form.number * 8 + (7 if source_group is None else source_group)  # its MVs finish in order
-    return first, len(routes), move.size, move.chunks_per_entry, reducer, queue
+    queue = move.form.number * 8 + (7 if source_group is None else source_group)
+    return first, len(routes), move.size, move.chunks_per_entry, reducer, queue, move.form.number * MAX_MOVE + move.size
 
 
 def decode(program: Program, based: frozenset[str], is_strict: bool) -> dict[str, np.ndarray]:

@@ -315,7 +315,7 @@ class _Lowering:
         expression = self.expression
         source = self.memory(expression.sources[0])
         if expression.name == "l2bmdars":
-            routine = kernel("transfers.stage_addresses", expression.sources[0].l2b)
+            routine = kernel("transfers.stage_addresses", expression.sources[0].l2b, expression.continues)
             entry, per_cycle = _number(Address(expression.destinations[0].number)), DAR_BUFFER // CYCLES
             for offset in range(0, per_cycle, CHUNK):
                 position = _number(Address(stride=per_cycle, offset=offset))

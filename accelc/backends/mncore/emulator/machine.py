@@ -75,7 +75,7 @@ class Machine:
     def signal(self, tag: int) -> None:
         """Raises a tag, as the host does when it has sent data."""
         self.memories.record["tag_counts"][tag] += 1
-        self.memories.record["tag_queues"][tag] = 0
+        self.memories.record["tag_serials"][tag] = 0
 
     def run(self, program: Program) -> str:
         """Runs a program, and gives the text of its `d get` statements."""

@@ -76,12 +76,12 @@ SIDE = record("memory size number is_indirect units length")  # what an MV or an
 ROUTE = record("sources destination source_offset destination_offset period source_stride destination_stride")
 ACTION = record(  # a decoded shape
     "operations operations_end feeds keeps_forwards l1bm_writers waits_for signals "
-    "routes routes_end size chunks_per_entry reducer queue",
+    "routes routes_end size chunks_per_entry reducer queue kind",
     source=SIDE,
     destination=SIDE,
 )
 
-FLIGHT = record("memory units start length writes queue serial statement")  # what an unfinished MV covers
+FLIGHT = record("memory units start length writes queue kind serial statement")  # what an unfinished MV covers
 MAX_FLIGHTS = 4096
 SPAN = record("index cell data twin length is_writable")  # a piece of an MV's operand
 MAX_SOURCES = L2BS
@@ -100,6 +100,7 @@ MACHINE = record(
     targets=(np.int64, MAX_OPERANDS),
     tag_counts=(np.int64, TAGS),
     tag_queues=(np.int64, TAGS),
+    tag_kinds=(np.int64, TAGS),
     tag_serials=(np.int64, TAGS),
     tag_statements=(np.int64, TAGS),
 )

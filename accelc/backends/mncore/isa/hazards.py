@@ -27,12 +27,11 @@ class Hazard(NamedTuple):
 HAZARDS = (
     Hazard("3.6.3.1", "l2bm", "l2bm up", ("mv",), cycles=5),
     Hazard("3.6.3.2", "l2bm", "l2bm up", ("l2bm down",), steps=4),
-    Hazard("3.6.3.2", "l2bm", "l2bm reduction", ("l2bm down",), steps=4),
-    Hazard("3.6.3.3", "l1bm", "l2bm down", ("l2bm up", "l2bm reduction", "l2bmi"), steps=3),
-    Hazard("3.6.3.4", "l1bm", "l2bmi", ("l2bm up", "l2bm reduction", "l2bmi"), steps=4),
+    Hazard("3.6.3.3", "l1bm", "l2bm down", ("l2bm up", "l2bmi"), steps=3),
+    Hazard("3.6.3.4", "l1bm", "l2bmi", ("l2bm up", "l2bmi"), steps=4),
     Hazard("3.6.3.5", "l1bm", "l2bmi", ("l1bm down",), cycles=11),
     Hazard("3.6.3.6", "l1bm", "l2bm down", ("l1bm down",), cycles=7),
-    Hazard("3.6.3.7", "l1bm", "l1bm up", ("l2bm up", "l2bm reduction", "l2bmi"), cycles=11),
+    Hazard("3.6.3.7", "l1bm", "l1bm up", ("l2bm up", "l2bmi"), cycles=11),
     Hazard("3.6.3.8", "l1bm", "l1bm up", ("l1bm down",), steps=3),
     Hazard("3.6.3.9", "lm0", "pe", ("pe",), steps=3),
     Hazard("3.6.3.9", "lm1", "pe", ("pe",), steps=3),
@@ -41,8 +40,5 @@ HAZARDS = (
     Hazard("3.6.3.9", "t", "pe", ("pe",), cycles=7),
 )
 """An MV reads in cycle 0 of the step that follows it, so 5 cycles ask for one PE step between the two."""
-
-CAUTIOUS_HAZARDS = (Hazard("3.6.3.1", "l2bm", "l2bm reduction", ("mv",), cycles=5),)
-"""Kept on hardware, although published contest answers show that the vendor's assembler lets them pass."""
 
 LONGEST_HAZARD = 4  # steps after which any write may be read

@@ -24,7 +24,7 @@ def claim(machine: Any, action: Any, side: Any, units: int, start: int, length: 
         flight = flights[machine.flight_count]
         machine.flight_count += 1
         flight.memory, flight.units, flight.start, flight.length = side.memory, units, start, length
-        flight.writes, flight.queue = writes, action.queue
+        flight.writes, flight.queue, flight.kind = writes, action.queue, action.kind
         flight.serial, flight.statement = machine.serial, machine.statement
     return 0
 
@@ -33,21 +33,26 @@ def claim(machine: Any, action: Any, side: Any, units: int, start: int, length: 
 def signal(machine: Any, action: Any) -> None:
     tag = action.signals
     machine.tag_counts[tag] += 1
-    machine.tag_queues[tag], machine.tag_serials[tag] = action.queue, machine.serial
-    machine.tag_statements[tag] = machine.statement
+    machine.tag_queues[tag], machine.tag_kinds[tag] = action.queue, action.kind
+    machine.tag_serials[tag], machine.tag_statements[tag] = machine.serial, machine.statement
 
 
 @routine
 def wait(machine: Any, tag: int) -> int:
-    """Ends the tagged MV's flight, and those of earlier MVs in its queue, which finish in order."""
+    """Ends the tagged MV's flight, and those of the earlier MVs that cannot outlast it.
+
+    These are of its form, and either come from the same group (its *queue*) or are just as large (its *kind*).
+    """
     if machine.tag_counts[tag] != 1:
         machine.other_statement, machine.detail = machine.tag_statements[tag], tag
         return TWO_SIGNALS if machine.tag_counts[tag] else NO_SIGNAL
     machine.tag_counts[tag] = 0
     flights, kept = pointer(machine.flights, FLIGHT), 0
     for index in range(machine.flight_count):
-        if flights[index].queue != machine.tag_queues[tag] or flights[index].serial > machine.tag_serials[tag]:
-            copy_bytes(address_of(flights[kept]), address_of(flights[index]), FLIGHT_BYTES * (kept < index))
+        flight = flights[index]
+        is_ordered = flight.queue == machine.tag_queues[tag] or flight.kind == machine.tag_kinds[tag]
+        if not is_ordered or flight.serial > machine.tag_serials[tag]:
+            copy_bytes(address_of(flights[kept]), address_of(flight), FLIGHT_BYTES * (kept < index))
             kept += 1
     machine.flight_count = kept
     return 0

@@ -140,13 +140,14 @@ def reduce_memories(kernel: Kernel, reduction: Reduction, stages: tuple[int, ...
         output[at] = _tree([source[at] for source in sources], reduction, stages)
 
 
-def stage_addresses(kernel: Kernel, l2b: int) -> None:
+def stage_addresses(kernel: Kernel, l2b: int, keeps_pointers: bool) -> None:
     """A chunk of `l2bmdars`. Operands: the DAR's plane, a row of L2BM, the chunk's place in the buffer, the entry."""
     dar, source, position, entry = kernel.operands(4)
     for group in range(GROUPS):
         words = source.load(source.offset + (2 * group + l2b) * L2_ROW, CHUNK).view(32)
         dar[position.offset + DAR_STAGING + group * DAR_BUFFER] = words.shuffle(lane ^ 1 for lane in range(words.lanes))
-    dar[DAR_POINTERS], dar[DAR_POINTERS + 1] = kernel.zero, entry.offset
+    if not keeps_pointers:
+        dar[DAR_POINTERS], dar[DAR_POINTERS + 1] = kernel.zero, entry.offset
 
 
 def write_address(kernel: Kernel) -> None:
