@@ -7,17 +7,18 @@ from accelc.ir import Block, Op, ops
 _UNCOUNTED = frozenset({"select", "cast", "bitcast"})
 
 
-def count_work(block: Block) -> dict[str, int]:
-    """Flops by kind: "matmul float32", "vector int32" and so on.
+def count_work(block: Block, fast: bool = False) -> dict[str, int]:
+    """Flops by kind: "matmul float32", "vector int32" and so on; with `fast`, products are "matmul fast".
 
     An arithmetic op counts one an element, a reduction one a term, and a matrix product two a term.
     """
     work: Counter[str] = Counter()
     for op in block.ops:
         if flops := _flops(op):
-            work[f"{'matmul' if op.kind == 'matmul' else 'vector'} {op.operands[0].dtype}"] += flops
+            dtype = op.operands[0].dtype
+            work[f"matmul {'fast' if fast else dtype}" if op.kind == "matmul" else f"vector {dtype}"] += flops
         for region in op.regions:
-            work.update({kind: flops * op.attrs.get("count", 1) for kind, flops in count_work(region).items()})
+            work.update({kind: flops * op.attrs.get("count", 1) for kind, flops in count_work(region, fast).items()})
     return dict(sorted(work.items()))
 
 

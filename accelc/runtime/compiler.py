@@ -44,7 +44,7 @@ def build(function: Function, returns: Any, options: Options, shards: list[Shard
             f"{os.path.basename(place.file)}:{place.line}": text for place, text in _source_lines(function).items()
         }
         function = run_passes(function, {"if_convert": if_convert, "simplify": simplify}, options.observe)
-        work = count_work(function.body)
+        work = count_work(function.body, options.precision == "fast")
         if options.mesh is None:
             made = Build(backends.compiler(options.target).compile(function, options), returns)
         else:

@@ -51,7 +51,7 @@ class Mesh:
                 f"a mesh of {target!r} needs a shape", hint=f"Give one, or name one of {', '.join(PRESETS)}."
             )
         chip, whole, usual_topology, most_links = preset or (backends.chip_name(target), None, "mesh", None)
-        sizes = _as_shape(whole if shape is None else shape)
+        sizes = as_shape(whole if shape is None else shape)
         if (topology := topology or (usual_topology if shape is None else "mesh")) not in TOPOLOGIES:
             raise InputError(f"unknown topology {topology!r}", hint=f"Choose from {', '.join(TOPOLOGIES)}.")
         if topology in ("line", "ring") and 1 not in sizes:
@@ -79,7 +79,7 @@ class Mesh:
 
     def submesh(self, shape: Sequence[int], origin: Sequence[int] = (0, 0)) -> Mesh:
         """A rectangle of these chips. It keeps a ring only along an axis that it spans whole."""
-        sizes, (row, column) = _as_shape(shape), origin
+        sizes, (row, column) = as_shape(shape), origin
         if min(row, column) < 0 or row + sizes[0] > self.shape[0] or column + sizes[1] > self.shape[1]:
             raise InputError(f"a sub-mesh of {sizes} at {(row, column)} does not fit in {self.shape}")
         rows_wrap, columns_wrap = (self.wraps[axis] and sizes[axis] == self.shape[axis] for axis in (0, 1))
@@ -114,7 +114,7 @@ def chip_of(target: Target) -> str:
     return target.target if isinstance(target, Mesh) else target
 
 
-def _as_shape(shape: Any) -> tuple[int, int]:
+def as_shape(shape: Any) -> tuple[int, int]:
     if isinstance(shape, str) and re.fullmatch(r"\d+([x,]\d+)?", shape):
         shape = [int(size) for size in re.split("[x,]", shape)]
     sizes = [*shape] if isinstance(shape, tuple | list) else [shape]

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from accelc import backends
-from accelc.backends.interface import Executable, Image, Timing
+from accelc.backends.interface import Executable, Image
 from accelc.errors import EmulationError, InputError
 from accelc.frontend import trees
 from accelc.ir.types import Spec, Type
+from accelc.native import building
 from accelc.runtime import manifest, storage
 from accelc.runtime.device_array import DeviceArray, Placement
 from accelc.runtime.host_arrays import as_host_array, enforce, promises
@@ -87,15 +88,12 @@ class Program:
         """Modelled time and traffic. With no arrays it times without computing."""
         from accelc.profiling.profile import Profile
 
-        if not arrays and not named:
-            return Profile(self, self._executable().time(None, True))
-        given = self._in_order(arrays, named)
-        resident = {name for name, x in zip(self.parameters, given, strict=True) if isinstance(x, DeviceArray)}
-        return Profile(self, self._time(given), resident)
-
-    def _time(self, arrays: Sequence[Any]) -> Timing:
-        images = self._images(arrays, may_update=False)
-        return self._executable().time(self._by_chip(images), True)
+        given = self._in_order(arrays, named) if arrays or named else []
+        images = self._by_chip(self._images(given, may_update=False)) if given else None
+        resident = {name for name, x in zip(self.parameters, given, strict=False) if isinstance(x, DeviceArray)}
+        executable = self._executable()
+        with building(f"Timing {self.name}"):
+            return Profile(self, executable.time(images, True), resident)
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}: {spec.type}" for name, spec in self.parameters.items())
