@@ -130,8 +130,9 @@ class Launcher:
 
     def descriptor(self, stage: dict[str, Any], chip: Core, indices: dict[str, int]) -> Any:
         ttnn = self.ttnn
-        used = sorted({core for kernel in stage["kernels"] for core in cores_of(kernel["cores"])})
-        everywhere = self.core_set([list(core) for core in used]).merge_ranges()
+        everywhere = self.core_set([])
+        for kernel in stage["kernels"]:
+            everywhere = everywhere.merge(self.core_set(kernel["cores"]))
 
         def cores(item: dict[str, Any]) -> Any:
             return self.core_set(item["cores"]) if item.get("cores") else everywhere
