@@ -1,0 +1,194 @@
+"""Elementwise bodies: each is scheduled once for a few vectors, and stamped over any blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from accelc.backends.mncore import pe
+from accelc.backends.mncore.chip.layout import parts_of
+from accelc.backends.mncore.chip.memory import Block
+from accelc.backends.mncore.chip.operands import CYCLES, spelled
+from accelc.backends.mncore.chip.timeline import Timeline
+from accelc.ir.types import INT32
+
+UNROLLED_NODES = 320  # a template holds several vectors, to fill latencies, up to about this size
+MOST_VECTORS = 8
+
+
+class Node(NamedTuple):
+    """A primitive elementwise op on earlier nodes, or one of these, which `detail` completes:
+
+    input       its number
+    constant    its bytes
+    position    a fixed value such as "$peid", or "lane", which is 1 in the high word
+    alu         an ALU opcode that acts on whole longs
+    turnaround  an upward L1BM opcode
+    swap        the other lane's element
+    """
+
+    kind: str
+    operands: tuple[int, ...]
+    dtype: np.dtype
+    detail: Any = None
+
+
+@dataclass(frozen=True)
+class Body:
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+    status: int | None = None  # the node whose greatest value is kept in the status block
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.nodes, self.outputs, self.status))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def inputs(self) -> list[np.dtype]:
+        return [node.dtype for node in self.nodes if node.kind == "input"]
+
+    @cached_property
+    def results(self) -> list[np.dtype]:
+        return [self.nodes[output].dtype for output in self.outputs]
+
+
+class BodyBuilder:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._inputs = 0
+
+    def add(self, kind: str, *operands: int, dtype: np.dtype | None = None, detail: Any = None) -> int:
+        """By default a node has the dtype of its last operand."""
+        self.nodes.append(Node(kind, operands, self.nodes[operands[-1]].dtype if dtype is None else dtype, detail))
+        return len(self.nodes) - 1
+
+    def input(self, dtype: np.dtype) -> int:
+        self._inputs += 1
+        return self.add("input", dtype=dtype, detail=self._inputs - 1)
+
+    def constant(self, value: Any, dtype: np.dtype = INT32) -> int:
+        return self.add("constant", dtype=dtype, detail=np.asarray(value, dtype).tobytes())
+
+    def body(self, *outputs: int, status: int | None = None) -> Body:
+        return Body(tuple(self.nodes), outputs, status)
+
+
+@lru_cache(maxsize=256)
+def combining(kind: str, dtype: np.dtype, count: int = 2, result: np.dtype | None = None) -> Body:
+    """Folds `count` inputs with one op; of a single input, it is a copy."""
+    b = BodyBuilder()
+    total = b.input(dtype)
+    for _ in range(count - 1):
+        total = b.add(kind, total, b.input(dtype), dtype=result)
+    return b.body(total)
+
+
+class _Field(NamedTuple):
+    operand: int
+    longs: tuple[int, ...]  # for each cycle, counted from the first long that the template takes of the operand
+    words: tuple[int, ...]
+    width: int
+
+
+class _Stamp(NamedTuple):
+    text: str
+    fields: list[_Field]
+    reads: dict[str, int]
+    writes: dict[str, int]
+
+
+def stamp(timeline: Timeline, body: Body, operands: Sequence[Block], status: Block | None = None) -> None:
+    """Runs a body at every local index. `operands` are the inputs and then the outputs, and broadcast together.
+
+    An output may be the same block as an input only if it is the only output.
+    """
+    shape = np.broadcast_shapes(*(block.shape for block in operands))
+    addresses = []
+    for block in operands:
+        flat = np.broadcast_to(block.addresses, (*shape, block.parts)).ravel().tolist()
+        addresses.append(flat + flat[-block.parts :] * (-(len(flat) // block.parts) % CYCLES))
+    strides = [CYCLES * block.parts for block in operands]
+    banks = "".join(block.bank for block in operands)
+    total = len(addresses[0]) // strides[0]
+    if status is not None:
+        addresses, strides, banks = [*addresses, status.addresses.ravel().tolist()], [*strides, 0], banks + status.bank
+    most = max(1, min(MOST_VECTORS, UNROLLED_NODES // len(body.nodes)))
+    unrolled = -(-total // -(-total // most))
+    for done in range(0, total, unrolled):
+        text, fields, reads, writes = _scheduled(body, banks, min(unrolled, total - done))
+        filled = []
+        for operand, (a, b, c, d), (i, j, k, m), width in fields:
+            longs, at = addresses[operand], done * strides[operand]
+            filled.append(spelled(longs[at + a] + i, longs[at + b] + j, longs[at + c] + k, longs[at + d] + m, width))
+        if text:
+            timeline.append(text.format(*filled).split("\n"), reads, writes)
+
+
+@lru_cache(maxsize=4096)
+def _scheduled(body: Body, banks: str, count: int) -> _Stamp:
+    block = pe.Block(flat=True)
+    selector = pe.Selector(block)
+    dtypes = [*body.inputs, *body.results, INT32]
+    regions: dict[pe.Region, tuple[int, int]] = {}
+
+    def region(operand: int, vector: int) -> pe.Region:
+        longs = CYCLES * parts_of(dtypes[operand])
+        made = pe.Region(banks[operand], 0, 2 * longs)
+        regions[made] = (operand, vector * longs)
+        return made
+
+    statuses = []
+    for vector in range(count):
+        values: list[pe.Vector] = []
+        for node in body.nodes:
+            if node.kind == "input":
+                values.append(selector.load(node.dtype, region(node.detail, vector)))
+            else:
+                values.append(_select(selector, node, [values[operand] for operand in node.operands]))
+        for operand, output in enumerate(body.outputs, len(body.inputs)):
+            selector.store(values[output], region(operand, vector))
+        if body.status is not None:
+            statuses.append(values[body.status])
+    if statuses:
+        status = region(len(dtypes) - 1, 0)
+        worst = selector.load(INT32, status)
+        for codes in statuses:
+            worst = selector.apply("max", [worst, codes], INT32)
+        selector.store(worst, status)
+    template = pe.schedule(block)
+    fields = []
+    for made, width, offsets in template.fields:
+        operand, first = regions[made]
+        longs, words = zip(*((first + offset // 2, offset % 2) for offset in offsets), strict=True)
+        fields.append(_Field(operand, longs, words, width))
+    reads, writes = (
+        {port: step for port, step in steps.items() if port in "mn"}
+        for steps in (template.first_reads, template.last_writes)
+    )
+    if any(node.kind == "turnaround" for node in body.nodes):
+        reads["down"], writes["up"] = 0, template.steps - 2
+    return _Stamp("\n".join(template.pattern), fields, reads, writes)
+
+
+def _select(selector: pe.Selector, node: Node, operands: list[pe.Vector]) -> pe.Vector:
+    block = selector.block
+    match node.kind:
+        case "constant":
+            return selector.constant(np.frombuffer(node.detail, node.dtype)[0], node.dtype)
+        case "position" if node.detail == "lane":
+            return selector.wrap(node.dtype, block.constant(1 << 32, 64))
+        case "position":
+            return selector.wrap(node.dtype, block.alu("ipassa", node.detail))
+        case "swap":
+            return selector.wrap(node.dtype, block.alu("lbsl", *selector.refs(operands[0]), block.constant(32)))
+        case "alu":
+            return selector.wrap(node.dtype, *(block.alu(node.detail, ref) for ref in selector.refs(operands[0])))
+        case "turnaround":
+            refs = selector.refs(operands[0])
+            return selector.wrap(node.dtype, *(block.turnaround(node.detail, ref) for ref in refs))
+    return selector.apply(node.kind, operands, node.dtype)

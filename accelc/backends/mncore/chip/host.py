@@ -1,0 +1,180 @@
+"""The arrays that the host sees: how arguments are laid out for their readers, and where results are left."""
+
+import math
+
+import numpy as np
+
+from accelc.backends.interface import ArrayInfo, Role
+from accelc.backends.mncore.chip.layout import Layout, parts_of
+from accelc.backends.mncore.chip.machine import Chip
+from accelc.backends.mncore.chip.memory import Array, at_host
+from accelc.backends.mncore.chip.pieces import Piece, describe, pieces_of
+from accelc.backends.mncore.chip.sources import OnChip
+from accelc.backends.mncore.chip.steps import Step, Steps, joined, keeps_everything, undo_steps
+from accelc.backends.mncore.chip.storage import Tiling
+from accelc.backends.mncore.chip.sweep import copy_into, plain_tiling
+from accelc.backends.mncore.chip.views import Source, View
+from accelc.errors import CompileError
+from accelc.ir import Parameter, Value
+from accelc.ir.ops import with_size
+from accelc.ir.types import Shape
+
+MOST_COPIES = 32  # how many times its own size the host lays out of one array, before the chip rearranges it instead
+
+
+class Argument(Source):
+    """The host lays out each view that the program reads, as a piece of the argument's image.
+
+    An array that stays on the device has a single piece, which holds all of it: its `home`.
+    """
+
+    def __init__(self, chip: Chip, parameter: Parameter, value: Value, is_updated: bool, keep_local: Shape) -> None:
+        self.chip, self.name, self.shape, self.dtype = chip, parameter.name, value.shape, value.dtype
+        self.is_updated, self.stays, self.keep_local = is_updated, parameter.resident or is_updated, keep_local
+        self.pieces: list[Piece] = []
+        self.home: OnChip | None = None
+        self._arrays: dict[tuple[Steps, Layout], Array] = {}
+        self._address = self._used = self._allowed = 0
+        if parameter.layout is not None and value.size:
+            if parameter.layout.get("kind") != "spread":
+                raise CompileError(
+                    f"the device array {self.name} was placed by a Spec, which this kernel does not give",
+                    hint="Give the same Spec here, or bring the array back with np.asarray.",
+                )
+            self._settle(*pieces_of(parameter.layout, self.dtype))
+
+    def is_free(self) -> bool:
+        return self.home is None
+
+    def settled(self, steps: Steps) -> Array | None:
+        return self.home and self.home.settled(self._from_home(steps))
+
+    def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
+        if self.home is None:
+            piece, pick = Piece(steps, tiling, parts_of(self.dtype)), ()
+            if (self.stays or len(self.pieces) > 1) and (stack := self._stacked(steps)):
+                stacked, pick = stack
+                layout = Layout(stacked[-1].shape, ((), *tiling.layout.units))
+                order = (0, *(axis + 1 for axis in tiling.order))
+                piece = Piece(stacked, Tiling(layout, (1, *tiling.tile), order), piece.parts)
+            if not self.stays and (array := self._laid_out(piece)):
+                return array.furthest(pick)[0]
+            self.settle(piece if self.stays and keeps_everything(piece.steps) else None)
+        assert self.home
+        return self.home.provide(chip, self._from_home(steps), tiling)
+
+    def settle(self, piece: Piece | None = None) -> None:
+        """Gives the array a home, if it has none."""
+        if self.home is None and math.prod(self.shape):
+            self._settle(piece or self._plain_piece())
+
+    def whole(self) -> Array | None:
+        """The home, with the array's own axes."""
+        self.settle()
+        return self.settled(())
+
+    def info(self) -> ArrayInfo:
+        if self.stays:
+            self.settle()
+        role: Role = "inout" if self.is_updated else "input"
+        return ArrayInfo(role, self.shape, self.dtype, describe(self.pieces), {"address": self._address})
+
+    def _plain_piece(self) -> Piece:
+        return Piece((), plain_tiling(View.of(self), self.keep_local), parts_of(self.dtype))
+
+    def _settle(self, piece: Piece) -> None:
+        if not self.pieces:
+            self._address = self.chip.dram.reserve(piece.longs)
+        self.home = OnChip(self._append(piece))
+
+    def _append(self, piece: Piece) -> Array:
+        array = Array(piece.tiling.layout, self.dtype, stored=at_host(piece, self._address + self._used))
+        self.pieces.append(piece)
+        self._used += piece.longs
+        return array
+
+    def _laid_out(self, piece: Piece) -> Array | None:
+        key = (piece.steps, piece.tiling.layout)
+        if key not in self._arrays:
+            if not self.pieces:
+                longs = math.prod(self.shape) * piece.parts // 8
+                self._allowed = piece.longs + self.chip.dram.spare(MOST_COPIES * longs + 2**20)
+                self._address = self.chip.dram.reserve(self._allowed + self._plain_piece().longs)
+            if self._used + piece.longs > self._allowed:
+                return None
+            self._arrays[key] = self._append(piece)
+        return self._arrays[key]
+
+    def _from_home(self, steps: Steps) -> Steps:
+        own = self.pieces[-1].steps
+        if steps == own:
+            return ()
+        if (stack := self._stacked(steps)) and stack[0] == own:
+            return stack[1]
+        return joined(undo_steps(own, self.shape), steps)
+
+    def _stacked(self, steps: Steps) -> tuple[Steps, Steps] | None:
+        """For a view of one index of an axis: the steps to that view of every index, and those that pick this one."""
+        if not steps or (first := steps[0]).kind != "slice":
+            return None
+        axes = range(len(self.shape))
+        axis = next((axis for axis in axes if first.shape[axis] == 1 < self.shape[axis]), None)
+        if axis is None:
+            return None
+        count, order = self.shape[axis], (axis, *(other for other in axes if other != axis))
+        stacked = View.of(self).transpose(order).reshape((count, *with_size(self.shape, axis, 1)))
+        for step in (first._replace(starts=with_size(first.starts, axis, 0)), *steps[1:]):
+            stacked = stacked.then(step.stacked(count))
+        rank = len(stacked.shape)
+        pick = Step("slice", (1, *steps[-1].shape), (first.starts[axis], *(0,) * (rank - 1)), (1,) * rank)
+        return stacked.steps, (pick, Step("reshape", steps[-1].shape))
+
+
+def leave_for_host(chip: Chip, view: View, role: Role = "output") -> ArrayInfo:
+    """Puts a result in DRAM, unless it is there already."""
+    if view.size == 0:
+        return ArrayInfo(role, view.shape, view.dtype, describe([]), {"address": 0})
+    if not _is_readable(chip, view):
+        tiling = plain_tiling(view)
+        source = view.provide(chip, tiling)
+        view = View.of(OnChip(copy_into(chip, source, chip.allocate(tiling, view.dtype, in_dram=True), tiling)))
+    assert isinstance(view.source, OnChip)
+    stored = chip.spill(view.source.array)
+    assert stored.piece
+    stored.buffer.host = True
+    piece = Piece(undo_steps(view.steps, view.source.shape), stored.piece.tiling, stored.piece.parts)
+    return ArrayInfo(role, view.shape, view.dtype, describe([piece]), {"address": stored.buffer.address})
+
+
+def _is_readable(chip: Chip, view: View) -> bool:
+    """Whether the host can find the view in its source, which holds little else."""
+    if not isinstance(view.source, OnChip) or view.thin != view.shape:
+        return False
+    stored = view.source.array.stored
+    is_own = stored is None or (stored.piece is not None and not stored.buffer.host)
+    is_compact = math.prod(view.source.shape) <= 2 * view.size + 8192
+    return is_own and is_compact and all(step.kind in ("reshape", "transpose", "slice") for step in view.steps)
+
+
+def write_back(chip: Chip, updates: list[tuple[Argument, View]]) -> None:
+    """Overwrites arguments with their final values, none of which may be read from an argument meanwhile."""
+    staged = []
+    for argument, view in updates:
+        argument.settle()
+        if argument.home is None:
+            continue
+        home, piece = argument.home.array, argument.pieces[-1]
+        assert home.stored
+        for step in piece.steps:
+            view = view.apply(step)
+        tiling = piece.tiling
+        source = view.provide(chip, tiling)
+        if source.stored and source.stored.buffer is home.stored.buffer:
+            if np.array_equal(source.stored.slots, home.stored.slots):
+                continue
+        if source.block is None and source.stored and source.stored.buffer.host:
+            thin = tiling.restricted(source.layout.shape)
+            source = copy_into(chip, source, chip.allocate(thin, source.dtype), thin)
+        staged.append((source, home, tiling))
+    for source, home, tiling in staged:
+        copy_into(chip, source, home, tiling)

@@ -1,0 +1,194 @@
+"""The state of the chip as the program is planned, and the small operations that every kind of stage uses."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from accelc.backends.interface import ArrayInfo, Check
+from accelc.backends.mncore.chip.bodies import Body, BodyBuilder, combining, stamp
+from accelc.backends.mncore.chip.layout import Layout, Unit, Units, parts_of, ways
+from accelc.backends.mncore.chip.memory import Array, Block, Dram, LocalMemory, Stored, at_host, other_bank
+from accelc.backends.mncore.chip.operands import CYCLES, vectors
+from accelc.backends.mncore.chip.pieces import Piece, as_unsigned, describe
+from accelc.backends.mncore.chip.schedule import Schedule
+from accelc.backends.mncore.chip.storage import Box, Tiling, part_of
+from accelc.backends.mncore.chip.timeline import Timeline
+from accelc.backends.mncore.chip.transfers import Transfers
+from accelc.ir.types import BOOL, INT32, INT64
+
+CACHED_LONGS = 128  # of local memory, for small tables that stage after stage needs
+SMALL_TABLE = 16
+TILE_BUDGET = 768  # longs of local memory, in both banks together, that a stage can count on for its tiles
+FIRST_CHECK = 1 << 30  # the status block counts down from here, so that the earliest failure is the greatest
+
+# Each unit's coordinate: a fixed value, how far to shift it right, and whether higher bits must be dropped.
+_COORDINATES = {
+    Unit.LANE: ("lane", 0, False),
+    Unit.PE: ("$subpeid", 0, False),
+    Unit.MAB_LOW: ("$mabid", 0, True),
+    Unit.MAB_HIGH: ("$mabid", 2, False),
+    Unit.L1B: ("$l1bid", 0, False),
+    Unit.L2B: ("$l2bid", 0, True),
+    Unit.GROUP: ("$l2bid", 1, False),
+}
+
+
+class Chip:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.timeline, self.local, self.dram = Timeline(), LocalMemory(), Dram()
+        self.transfers = Transfers(self.timeline, self.local)
+        self.constants: dict[str, tuple[ArrayInfo, np.ndarray]] = {}
+        self.checks: dict[Check, int] = {}
+        self.status: Block | None = None
+        self._tables: dict[Hashable, Stored] = {}
+        self._cache: OrderedDict[Hashable, Block] = OrderedDict()
+
+    def compute(self, body: Body, inputs: Sequence[Block], outputs: Sequence[Block | None] = ()) -> list[Block]:
+        """Runs a body on blocks that broadcast together. Outputs that are not given are new blocks."""
+        shape = np.broadcast_shapes(*(block.shape for block in (*inputs, *outputs) if block))
+        bank = other_bank(max(inputs, key=lambda block: block.addresses.size).bank) if inputs else None
+        given = outputs or [None] * len(body.results)
+        results = [
+            block or self.local.take(shape, parts_of(dtype), bank)
+            for block, dtype in zip(given, body.results, strict=True)
+        ]
+        if body.status is not None and self.status is None:
+            self.status = self.local.take((CYCLES,), 1)
+            self.timeline.append(
+                [f"zero $l{self.status.bank}{vectors(self.status.addresses.ravel().tolist())[0]}"],
+                {},
+                {self.status.bank: 0},
+            )
+        stamp(self.timeline, body, [*inputs, *results], None if body.status is None else self.status)
+        return results
+
+    def copy(self, block: Block, to: Block | None = None) -> Block:
+        return self.compute(combining("add", INT32 if block.parts == 1 else INT64, 1), [block], [to])[0]
+
+    def check_code(self, check: Check) -> int:
+        return FIRST_CHECK - self.checks.setdefault(check, len(self.checks) + 1)
+
+    def fill(self, values: np.ndarray) -> Block:
+        """A slot for each value, which has it at every position."""
+        distinct, inverse = np.unique(as_unsigned(values), return_inverse=True)
+        # A literal takes the place of LM0's operand.
+        block = self.local.take(distinct.shape, parts_of(values.dtype), "n", insist=True)
+        lines = []
+        for bits, longs in zip(distinct.tolist(), block.addresses.tolist(), strict=True):
+            if len(longs) == 1:
+                lines.append(f'imm ui"{bits:#x}" $ln{longs[0]}')
+                continue
+            for word, half in enumerate(divmod(bits, 1 << 32)):
+                lines.append(f'imm ui"{half:#x}" $n{vectors([long + word for long in longs], 1)[0]}')
+        self.timeline.append(lines, {}, {"n": len(lines) - 1})
+        return block[inverse.reshape(values.shape)]
+
+    def cached(self, key: Hashable, make: Callable[[], Block]) -> Block:
+        if key not in self._cache:
+            self._cache[key] = make()
+            while sum(block.addresses.size for block in self._cache.values()) > CACHED_LONGS:
+                self._cache.popitem(last=False)
+        self._cache.move_to_end(key)
+        return self._cache[key]
+
+    def position(self, units: Units) -> Block:
+        """A 0-d block with the low digits of an index that is spread over these units."""
+        return self.cached(units, lambda: self.compute(_position(units), [], [self.local.take((), 1)])[0])
+
+    def index(self, layout: Layout, axis: int, cut: slice, start: int = 0) -> Block:
+        """Each element's index along an axis, plus `start`."""
+        offsets = start + np.arange(cut.start, cut.stop) * layout.ways[axis]
+        block = self.fill(offsets.astype(INT32))
+        if layout.units[axis]:
+            (block,) = self.compute(combining("add", INT32), [self.position(layout.units[axis]), block])
+        return along(block, axis, len(layout.shape))
+
+    def valid(self, layout: Layout, axis: int, cut: slice) -> Block:
+        """True at the elements that are not padding along an axis."""
+        units, spread = layout.units[axis], layout.ways[axis]
+        limits = (spread, layout.shape[axis] % spread)
+        less = combining("lt", INT32, 2, BOOL)
+        masks = self.cached(
+            (units, limits), lambda: self.compute(less, [self.position(units), self.fill(np.array(limits, INT32))])[0]
+        )
+        is_last = np.arange(cut.start, cut.stop) == layout.local[axis] - 1
+        return along(masks[is_last.astype(int)], axis, len(layout.shape))
+
+    def constant(self, array: np.ndarray, tiling: Tiling) -> Array:
+        layout = tiling.layout
+        if array.size == 1:
+            return Array(layout, array.dtype, self.fill(array))
+        array = np.ascontiguousarray(array)
+        key = (hashlib.sha256(array.reshape(-1).view(np.uint8)).digest(), array.dtype, layout)
+        if key not in self._tables:
+            piece = Piece((), tiling, parts_of(array.dtype))
+            place = {"address": self.dram.reserve(piece.longs)}
+            info = ArrayInfo("constant", array.shape, array.dtype, describe([piece]), place)
+            self.constants[f"constant.{len(self.constants)}"] = (info, array)
+            self._tables[key] = at_host(piece, place["address"])
+        stored = self._tables[key]
+        block = self.cached(key, lambda: self.transfers.load(stored)) if stored.slots.size <= SMALL_TABLE else None
+        return Array(layout, array.dtype, block, stored)
+
+    def allocate(self, tiling: Tiling, dtype: np.dtype, in_dram: bool = False, bank: str | None = None) -> Array:
+        """A new array, which stays in local memory if there is room and `in_dram` is false."""
+        layout, parts = tiling.layout, parts_of(dtype)
+        if not in_dram and (bank := self.local.bank_to_keep(layout.slots * parts, bank)):
+            return Array(layout, dtype, self.local.take(layout.local, parts, bank))
+        return Array(layout, dtype, stored=self.dram.take(Piece((), tiling, parts)))
+
+    def read(self, array: Array, box: Box, bank: str | None = None) -> Block:
+        """What a tile needs of an array that broadcasts against it."""
+        box = part_of(box, array.layout.local)
+        if array.block:
+            return array.block[box]
+        assert array.stored
+        return self.transfers.load(array.stored[box], bank)
+
+    def write(self, array: Array, box: Box, block: Block) -> None:
+        """Fills one of the tiles that the array was allocated with."""
+        box = part_of(box, array.layout.local)
+        if array.block:
+            self.copy(block, array.block[box])
+        if array.stored:
+            self.transfers.store(block, array.stored[box])
+
+    def spill(self, array: Array) -> Stored:
+        """The array's copy in DRAM, which is made if there is none."""
+        if array.stored is None:
+            assert array.block
+            array.stored = self.dram.take(Piece((), Tiling.whole(array.layout), array.block.parts))
+            self.transfers.store(array.block, array.stored)
+        return array.stored
+
+    def hold(self, array: Array, bank: str | None = None) -> Array:
+        """The array with a copy in local memory, if there is room."""
+        if array.block or not (bank := self.local.bank_to_keep(array.layout.slots * parts_of(array.dtype), bank)):
+            return array
+        assert array.stored
+        return Array(array.layout, array.dtype, self.transfers.load(array.stored, bank), array.stored)
+
+
+def along(block: Block, axis: int, rank: int) -> Block:
+    """A 1-d block as one axis of several."""
+    return block.reshaped(*(1,) * axis, -1, *(1,) * (rank - axis - 1))
+
+
+@lru_cache(maxsize=256)
+def _position(units: Units) -> Body:
+    b = BodyBuilder()
+    total = b.constant(0)
+    for done, unit in enumerate(units):
+        name, shift, is_masked = _COORDINATES[unit]
+        digit = b.add("position", dtype=INT32, detail=name)
+        if shift:
+            digit = b.add("shr", digit, b.constant(shift))
+        if is_masked:
+            digit = b.add("and", digit, b.constant(ways([unit]) - 1))
+        below = sum(lower.bits for lower in units[:done])
+        total = b.add("or", total, b.add("shl", digit, b.constant(below))) if done else digit
+    return b.body(total)

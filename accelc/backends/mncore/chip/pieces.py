@@ -1,0 +1,117 @@
+"""A piece: one view of a host array, laid out in DRAM. An array's image is its pieces, one after another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from accelc.backends.mncore.chip.layout import Unit, parts_of
+from accelc.backends.mncore.chip.steps import Steps, steps_from_json, steps_to_json
+from accelc.backends.mncore.chip.storage import Form, Tiling
+
+
+@dataclass(frozen=True)
+class Piece:
+    steps: Steps  # from the array to the view
+    tiling: Tiling
+    parts: int
+
+    @cached_property
+    def form(self) -> Form:
+        return Form.sharing(self.tiling.layout.repeated)
+
+    @cached_property
+    def numbering(self) -> tuple[np.ndarray, int]:
+        return self.tiling.numbered(self.parts, self.form.grain)
+
+    @property
+    def plane_longs(self) -> int:
+        return self.form.plane_longs(self.numbering[1])
+
+    @property
+    def longs(self) -> int:
+        """The size in each group's DRAM."""
+        return self.plane_longs * self.form.planes
+
+    def to_json(self) -> dict[str, Any]:
+        return {"view": steps_to_json(self.steps), **self.tiling.to_json()}
+
+    @staticmethod
+    def from_json(fields: Mapping[str, Any], parts: int) -> "Piece":
+        return Piece(steps_from_json(fields["view"]), Tiling.from_json(fields), parts)
+
+    def write(self, view: np.ndarray, image: np.ndarray, start: int) -> None:
+        """Lays out unsigned integers of the element's size, from column `start` of the image."""
+        layout = self.tiling.layout
+        padding = [(0, n * ways - size) for n, ways, size in zip(layout.local, layout.ways, layout.shape, strict=True)]
+        digits = (np.pad(view, padding) if any(after for _, after in padding) else view).reshape(self._digit_shape)
+        positions, slots = self._positions(image, start)
+        held = len(self._bits) - sum(unit.bits for unit in layout.repeated - self.form.shared)
+        copies = tuple(len(layout.shape) + index for index in range(len(self._bits) - held))
+        positions[slots] = np.expand_dims(digits.transpose(self._digit_order), copies)
+
+    def read(self, image: np.ndarray, start: int) -> np.ndarray:
+        layout = self.tiling.layout
+        positions, slots = self._positions(image, start)
+        first_copy = (0,) * sum(unit.bits for unit in layout.repeated - self.form.shared)
+        padded = np.empty([n * ways for n, ways in zip(layout.local, layout.ways, strict=True)], positions.dtype)
+        digits = padded.reshape(self._digit_shape).transpose(self._digit_order)
+        digits[...] = positions[(slice(None), *first_copy)][slots]
+        return padded[(*map(slice, layout.shape), ...)]
+
+    @cached_property
+    def _axis_bits(self) -> list[list[tuple[Unit, int]]]:
+        """The binary digits of each axis's position, most significant first."""
+        return [[(unit, bit) for unit in units for bit in range(unit.bits)][::-1] for units in self.tiling.layout.units]
+
+    @cached_property
+    def _bits(self) -> list[tuple[Unit, int]]:
+        """Every binary digit that DRAM tells apart: first those along which it holds copies."""
+        copied = sorted(self.tiling.layout.repeated - self.form.shared)
+        held = sorted((bit for bits in self._axis_bits for bit in bits), reverse=True)
+        return [(unit, bit) for unit in copied for bit in range(unit.bits)] + held
+
+    @cached_property
+    def _digit_shape(self) -> list[int]:
+        pairs = zip(self.tiling.layout.local, self._axis_bits, strict=True)
+        return [size for local, bits in pairs for size in (local, *[2] * len(bits))]
+
+    @cached_property
+    def _digit_order(self) -> list[int]:
+        digits = [digit for axis, bits in enumerate(self._axis_bits) for digit in (axis, *bits)]
+        wanted = [*range(len(self._axis_bits)), *(bit for bit in self._bits if bit in digits)]
+        return [digits.index(digit) for digit in wanted]
+
+    def _positions(self, image: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
+        """A view of the image by (first element of a slot, *_bits), and the first element of each slot."""
+        per_long = 2 // self.parts
+        elements = image.reshape(-1).view(f"u{8 // per_long}")
+
+        def element(slot: Any, at: Mapping[Unit, int]) -> Any:
+            group, offset = self.form.locate(slot, at, self.plane_longs)
+            return (group * image.shape[1] + offset) * per_long
+
+        # A slot of a 64-bit type is two longs, of which the second is lane 0.
+        lane = 1 if self.parts == 1 else -element(1, {})
+        strides = [lane if unit is Unit.LANE else element(0, {unit: 1 << bit}) for unit, bit in self._bits]
+        view = as_strided(
+            elements, (elements.size, *[2] * len(strides)), [stride * elements.itemsize for stride in (1, *strides)]
+        )
+        return view, np.asarray(element(self.numbering[0][..., -1], {}) + start * per_long)
+
+
+def as_unsigned(array: np.ndarray) -> np.ndarray:
+    """The bits that the chip holds for each element."""
+    return array.astype(np.uint32) if array.dtype == bool else array.view(f"u{array.dtype.itemsize}")
+
+
+def describe(pieces: Sequence[Piece]) -> dict[str, Any]:
+    """An `ArrayInfo.layout`."""
+    return {"kind": "spread", "pieces": [piece.to_json() for piece in pieces]}
+
+
+def pieces_of(layout: Mapping[str, Any], dtype: np.dtype) -> list[Piece]:
+    return [Piece.from_json(fields, parts_of(dtype)) for fields in layout["pieces"]]

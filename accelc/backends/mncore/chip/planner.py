@@ -1,0 +1,193 @@
+"""Runs a function symbolically, group by group, and so emits its program. Loops are stamped once for each index."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from accelc.backends.mncore.chip.machine import Chip
+from accelc.backends.mncore.chip.matmul import matmul
+from accelc.backends.mncore.chip.movement import Mover
+from accelc.backends.mncore.chip.overlay import Layer, overlay
+from accelc.backends.mncore.chip.scan import cumsum
+from accelc.backends.mncore.chip.sources import Iota, view_of
+from accelc.backends.mncore.chip.sweep import Deferred, Sweep
+from accelc.backends.mncore.chip.views import Constant, View
+from accelc.errors import CompileError
+from accelc.ir import Block, Op, Value, ops
+from accelc.ir.interpreter import evaluate
+from accelc.ir.types import INT32, Shape
+from accelc.passes.fuse import Group, fuse
+
+MOST_FUSED = 600  # ops in a group
+MOST_OPERANDS = 48
+DEEPEST_DEFERRAL = 3
+
+
+def is_view(op: Op) -> bool:
+    """Whether the op only names elements, and so emits nothing by itself."""
+    return op.kind in ("constant", "iota") or (op.kind in ops.VIEWS and len(op.operands) == 1)
+
+
+def root_of(value: Value) -> Value:
+    while value.op and is_view(value.op) and value.operands:
+        value = value.operands[0]
+    return value
+
+
+def _fits(group: Group, op: Op) -> bool:
+    if len(group.ops) < MOST_OPERANDS // 3:
+        return True
+    made = set(group.ops)
+    read = {value for member in made for value in member.operands if value.op not in made and value.splat is None}
+    return len(made) < MOST_FUSED and len(read) < MOST_OPERANDS
+
+
+@dataclass
+class Stage:
+    group: Group
+    sweep: Sweep | None
+    last_reads: list[Value] = field(default_factory=list)
+    is_deferrable: bool = False
+
+
+def stages_of(block: Block) -> list[Stage]:
+    groups = fuse(block, lambda op: op.kind in ops.ELEMENTWISE or op.kind in ("reduce", "check"), _fits, is_view)
+    stages = [Stage(group, None if group.space is None else Sweep(group)) for group in groups]
+    results = set(map(root_of, block.results))
+    readers: dict[Value, list[Stage]] = {}
+    for stage in stages:
+        for value in stage.group.inputs:
+            readers.setdefault(root_of(value), []).append(stage)
+    for value, reading in readers.items():
+        if value not in results:
+            reading[-1].last_reads.append(value)
+    for stage in stages:
+        group = stage.group
+        if len(group.outputs) == 1 and all(op.kind in ops.ELEMENTWISE for op in group.ops):
+            (output,) = group.outputs
+            stage.is_deferrable = output.size > 1 and (len(readers.get(output, ())) <= 1 or len(group.ops) <= 4)
+    return stages
+
+
+class Planner:
+    def __init__(self, chip: Chip, results: Collection[Value], keep_local: dict[Value, Shape]) -> None:
+        self.chip, self.mover = chip, Mover(chip, self.run)
+        self.for_host = set(map(root_of, results))
+        self.keep_local = keep_local
+        self._stages: dict[Block, list[Stage]] = {}
+        self._scopes: list[dict[Value, View]] = []
+
+    def run(self, block: Block, arguments: Sequence[View]) -> list[View]:
+        return self._run(block, dict(zip(block.parameters, arguments, strict=True)))
+
+    def _run(self, block: Block, views: dict[Value, View], may_defer_results: bool = True) -> list[View]:
+        if block not in self._stages:
+            self._stages[block] = stages_of(block)
+        forced = self.for_host if may_defer_results else set(map(root_of, block.results))
+        self._scopes.append(views)
+        for stage in self._stages[block]:
+            inputs = {value: _view(value, views) for value in stage.group.inputs}
+            for value in stage.last_reads:
+                views.pop(value, None)
+            if stage.sweep:
+                views.update(zip(stage.group.outputs, self._sweep(stage, stage.sweep, inputs, forced), strict=True))
+            else:
+                (op,) = stage.group.ops
+                self.chip.timeline.note([op.location])
+                made = zip(
+                    op.results, self._loop(op, inputs) if op.kind == "loop" else [self._op(op, inputs)], strict=True
+                )
+                views.update((value, view) for value, view in made if value in stage.group.outputs)
+        self._scopes.pop()
+        return [_view(value, views) for value in block.results]
+
+    def _sweep(self, stage: Stage, sweep: Sweep, inputs: dict[Value, View], forced: set[Value]) -> list[View]:
+        group = stage.group
+        if group.space is not None and math.prod(group.space) == 1 and (folded := _folded(group, inputs)) is not None:
+            return folded
+        if stage.is_deferrable and group.outputs[0] not in forced:
+            if all(view.source.is_free() or math.prod(view.thin) == 1 for view in inputs.values()):
+                if (deferred := Deferred(sweep, inputs)).depth <= DEEPEST_DEFERRAL:
+                    return [View.of(deferred)]
+        keep_local = tuple(sorted({axis for value in group.outputs for axis in self.keep_local.get(value, ())}))
+        return sweep.run(self.chip, inputs, self.for_host, keep_local=keep_local)
+
+    def _loop(self, op: Op, inputs: dict[Value, View]) -> list[View]:
+        (body,) = op.regions
+        captured = {value: inputs[value] for value in body.captures()}
+        carried = [inputs[value] for value in op.operands]
+        inputs.clear()
+        self._scopes.append(captured)
+        for index in range(op.attrs["count"]):
+            views = captured | dict(zip(body.parameters, [_known(np.array(index, INT32)), *carried], strict=True))
+            carried.clear()
+            carried = self._run(body, views, may_defer_results=False)
+        self._scopes.pop()
+        return carried
+
+    def _op(self, op: Op, inputs: dict[Value, View]) -> View:
+        chip, mover, attrs = self.chip, self.mover, op.attrs
+        operands = [inputs[value] for value in op.operands]
+        if op.kind in ops.COLLECTIVES:
+            raise CompileError("MN-Core 2 has no links between chips", op.location, "Use a Mesh of Tensix chips.")
+        in_dram, keep_local = op.result in self.for_host, self.keep_local.get(op.result, ())
+        match op.kind:
+            case "matmul":
+                return matmul(chip, operands[0], operands[1], in_dram)
+            case "cumsum":
+                return cumsum(mover, operands[0], attrs["axis"], in_dram)
+            case "concat":
+                return mover.concat(operands, attrs["axis"], in_dram, keep_local)
+            case "take" | "take_along":
+                return mover.take(operands[0], operands[1], attrs["axis"], op.kind == "take_along")
+            case "slice":
+                offsets = dict(zip(attrs["axes"], operands[1:], strict=True))
+                return mover.slice(operands[0], attrs["shape"], attrs["starts"], attrs["steps"], offsets)
+        old, part, *rest = operands
+        if not old.shape:
+            return part
+        layer = mover.layer(
+            old.shape, part, attrs["starts"], attrs["steps"], dict(zip(attrs["axes"], rest, strict=True))
+        )
+        return view_of(overlay(chip, old.shape, [Layer.at(old), layer], in_dram, keep_local))
+
+
+def _known(array: np.ndarray) -> View:
+    return View.of(Constant(array))
+
+
+def _view(value: Value, views: dict[Value, View]) -> View:
+    if value in views:
+        return views[value]
+    attrs = value.attrs
+    if value.kind == "constant":
+        return _known(attrs["value"])
+    if value.kind == "iota":
+        return View.of(Iota(attrs["size"]))
+    source = _view(value.operands[0], views)
+    if value.kind == "slice":
+        return source.slice(value.shape, attrs["starts"], attrs["steps"])
+    if value.kind == "transpose":
+        return source.transpose(attrs["axes"])
+    return source.reshape(value.shape) if value.kind == "reshape" else source.broadcast(value.shape)
+
+
+def _folded(group: Group, inputs: dict[Value, View]) -> list[View] | None:
+    """Scalars that depend on nothing but constants and loop indices are constants of the unrolled program."""
+    known = {}
+    for value, view in inputs.items():
+        if view.known is None:
+            return None
+        known[value] = view.known
+    for op in group.ops:
+        operands = [known[value] for value in op.operands]
+        if op.kind == "check":
+            if operands[0].any():
+                return None
+            continue
+        known[op.result] = result = evaluate(op.kind, operands, op.attrs, op.result.dtype)
+        if op.kind == "rsqrt_seed" or (result.dtype.kind == "f" and not np.isfinite(result).all()):
+            return None
+    return [_known(known[value]) for value in group.outputs]

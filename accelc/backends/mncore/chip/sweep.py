@@ -1,0 +1,265 @@
+"""A sweep: elementwise ops and reductions over one iteration space, run a tile at a time."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import groupby
+
+import numpy as np
+
+from accelc.backends.mncore.chip.choice import FORBIDDEN, Candidates, Operand
+from accelc.backends.mncore.chip.layout import Layout, parts_of
+from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip
+from accelc.backends.mncore.chip.memory import Array, Block, other_bank
+from accelc.backends.mncore.chip.phases import Phase, phases_of, split_at_reductions
+from accelc.backends.mncore.chip.reductions import ABOVE_MABS, Accumulator, exchange, fold, network_op
+from accelc.backends.mncore.chip.sources import OnChip, view_of
+from accelc.backends.mncore.chip.steps import Steps
+from accelc.backends.mncore.chip.storage import Box, Form, Tiling, box_shape, part_of
+from accelc.backends.mncore.chip.views import Source, View
+from accelc.errors import CompileError
+from accelc.ir import Op, Value, ops
+from accelc.ir.types import Shape
+from accelc.passes.fuse import Group
+
+TILE_LONGS = 8192  # of L2BM, for one array's tile: small enough that the rings run several tiles ahead
+LARGEST_TILE = 256  # slots
+
+
+class Sweep:
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.phases = phases_of(group)
+        self.inputs = [value for value in group.inputs if value.splat is None]
+        self.reductions = [op for phase in self.phases for op in phase.reductions]
+        self.rereads = any(phase.reductions for phase in self.phases[:-1])
+
+    @cached_property
+    def parts(self) -> list["Sweep"]:
+        return [Sweep(group) for group in split_at_reductions(self.group)]
+
+    @cached_property
+    def made_longs(self) -> int:
+        """The longs of local memory that the phases fill, for one slot of a tile."""
+        kept = {result for phase in self.phases for op in phase.ops for result in op.results if result in phase.needed}
+        return sum(parts_of(value.dtype) for value in kept) + 2 * sum(
+            parts_of(op.result.dtype) for op in self.reductions
+        )
+
+    def run(
+        self,
+        chip: Chip,
+        views: Mapping[Value, View],
+        in_dram: Collection[Value] = (),
+        layout: Layout | None = None,
+        keep_local: Shape = (),
+    ) -> list[View]:
+        """Gives the group's outputs. A `layout` that is given may have another shape, if nothing is reduced."""
+        space = self.group.space if layout is None else layout.shape
+        assert space is not None
+        operands = [views[value].with_rank(len(space)) for value in self.inputs]
+        layout = layout or self._choose(space, operands, in_dram, keep_local)
+        row_slots = math.prod(layout.local[axis] for axis in self.group.reduced)
+        if self.rereads and row_slots * self.tile_longs(operands) > TILE_BUDGET:
+            return self._run_in_parts(chip, views, in_dram, layout)
+        chip.timeline.note(op.location for op in self.group.ops[:1])
+        return [view_of(array) for array in _Run(self, chip, layout, operands, in_dram).results()]
+
+    def tile_longs(self, operands: Sequence[View]) -> int:
+        return self.made_longs + sum(parts_of(view.dtype) for view in operands if math.prod(view.thin) > 1) + 1
+
+    def _choose(self, space: Shape, operands: Sequence[View], in_dram: Collection[Value], keep_local: Shape) -> Layout:
+        outputs = tuple(Operand(v.shape, parts_of(v.dtype), is_local=v not in in_dram) for v in self.group.outputs)
+        by_network = all(network_op(_kind(op), op.result.dtype) for op in self.reductions)
+        return choose_layout(
+            space,
+            tuple(map(Operand.of, operands)),
+            outputs,
+            work=len(self.group.ops) + 2,
+            reduced=self.group.reduced,
+            exchanges=len(self.reductions),
+            row_longs=self.tile_longs(operands) if self.rereads else 0,
+            within_l1b=not by_network,
+            keep_local=keep_local,
+        )
+
+    def _run_in_parts(
+        self, chip: Chip, views: Mapping[Value, View], in_dram: Collection[Value], layout: Layout
+    ) -> list[View]:
+        made = dict(views)
+        for part in self.parts:
+            assert part.group.space is not None
+            results = part.run(chip, made, in_dram, layout.restricted(part.group.space))
+            made.update(zip(part.group.outputs, results, strict=True))
+        return [made[value] for value in self.group.outputs]
+
+
+@lru_cache(maxsize=1024)
+def choose_layout(
+    space: Shape,
+    operands: tuple[Operand, ...],
+    outputs: tuple[Operand, ...] = (),
+    work: int = 1,
+    reduced: Shape = (),
+    exchanges: int = 0,
+    row_longs: int = 0,
+    within_l1b: bool = False,
+    keep_local: Shape = (),
+    must_be_local: Shape = (),
+) -> Layout:
+    """The best layout for `work` steps on each vector. Rows are read twice unless `row_longs` a slot fit in a PE."""
+    candidates = Candidates(space, operands)
+    slots = candidates.slots(space)
+    steps = np.ceil(slots / 4) * work / 2
+    for operand in dict.fromkeys((*operands, *outputs)):
+        uses = (operands.count(operand) + outputs.count(operand)) * operand.share
+        streaming = candidates.streaming(operand.shape, operand.parts)
+        steps += uses * (candidates.rearranging(operand) + streaming * (0.25 if operand.is_local else 1))
+    if reduced:
+        rows = candidates.slots(tuple(1 if axis in reduced else size for axis, size in enumerate(space)))
+        steps += exchanges * candidates.exchanging(reduced, rows, np.minimum(rows, np.ceil(slots / 16)))
+        steps *= np.where(slots / rows * row_longs > TILE_BUDGET, 2, 1)
+        if within_l1b:
+            steps += FORBIDDEN * candidates.owned_by(reduced)[:, list(ABOVE_MABS)].any(axis=1)
+    for axis in keep_local:
+        steps += (100 + math.prod(space) / 16) * candidates.owned_by([axis]).any(axis=1)
+    return candidates.best(steps + FORBIDDEN * candidates.owned_by(must_be_local).any(axis=1))
+
+
+def plain_tiling(view: View, keep_local: Shape = ()) -> Tiling:
+    """A good way to stream an array on its own."""
+    output = Operand(view.shape, parts_of(view.dtype))
+    layout = choose_layout(view.shape, (Operand.of(view),), (output,), keep_local=keep_local)
+    return Tiling.of_size(layout, streaming_slots(layout, output.parts))
+
+
+def streaming_slots(layout: Layout, parts: int) -> int:
+    return min(LARGEST_TILE // parts, TILE_LONGS // (Form.sharing(layout.repeated).l2_longs * parts))
+
+
+def copy_into(chip: Chip, source: Array, target: Array, tiling: Tiling) -> Array:
+    """Copies a tile of the target at a time, or a few of its grains where tiles are too large for that."""
+    for box in tiling.boxes():
+        chip.write(target, box, chip.read(source, box))
+    return target
+
+
+def _kind(reduction: Op) -> str:
+    return ops.REDUCTIONS[reduction.attrs["op"]]
+
+
+class _Run:
+    def __init__(
+        self, sweep: Sweep, chip: Chip, layout: Layout, operands: Sequence[View], in_dram: Collection[Value]
+    ) -> None:
+        self.sweep, self.chip, self.layout = sweep, chip, layout
+        group = sweep.group
+        self.padded = tuple(axis for axis in range(len(layout.shape)) if layout.is_padded(axis))
+        self.row = tuple(1 if axis in group.reduced else size for axis, size in enumerate(layout.shape))
+        self.order = tuple(sorted(range(len(layout.shape)), key=lambda axis: axis in group.reduced))
+        shapes = {value: layout.shape if value.shape == group.space else self.row for value in group.outputs}
+        streamed = [(view.thin, view.dtype) for view in operands if not Operand.of(view).is_local]
+        self.tiling = self._tiling([*streamed, *((shapes[v], v.dtype) for v in shapes if v in in_dram)], operands)
+        self.inputs = {value: self._provided(view) for value, view in zip(sweep.inputs, operands, strict=True)}
+        held = [array.block for array in self.inputs.values() if array.block and array.block.addresses.size > 4]
+        bank = other_bank(held[0].bank) if held else None
+        self.outputs = {
+            value: chip.allocate(self.tiling.restricted(shape), value.dtype, value in in_dram, bank)
+            for value, shape in shapes.items()
+        }
+        self.totals = {op: Accumulator(chip, _kind(op), op.result.dtype) for op in sweep.reductions}
+
+    def _tiling(self, streamed: list[tuple[Shape, np.dtype]], operands: Sequence[View]) -> Tiling:
+        chip, layout = self.chip, self.layout
+        longs = self.sweep.tile_longs(operands)
+        fitting = max(1, TILE_BUDGET // longs)
+        slots = min(LARGEST_TILE, fitting)
+        for shape, dtype in streamed:
+            thin = layout.restricted(shape)
+            if (limit := streaming_slots(thin, parts_of(dtype))) < thin.slots:
+                slots = min(slots, limit * (layout.slots // thin.slots))
+        if pinned := chip.schedule.tile:
+            if (slots := min(pinned, layout.slots)) > fitting:
+                raise CompileError(
+                    f"tiles of {slots} slots need {slots * longs * 8:,} bytes in each PE ({longs} arrays of "
+                    f"{slots * 8:,} bytes), and {fitting * longs * 8:,} bytes of local memory are free for them",
+                    self.sweep.group.ops[0].location,
+                    f"Give the schedule a 'tile' of at most {fitting}, or leave it out.",
+                )
+        if self.sweep.rereads:
+            slots = max(slots, math.prod(layout.local[axis] for axis in self.sweep.group.reduced))
+        return Tiling.of_size(layout, slots, self.order)
+
+    def _provided(self, view: View) -> Array:
+        array = view.provide(self.chip, self.tiling)
+        counts = zip(self.tiling.counts, array.layout.local, strict=True)
+        return self.chip.hold(array) if any(count > 1 and extent == 1 for count, extent in counts) else array
+
+    def results(self) -> list[Array]:
+        row_local = self.layout.restricted(self.row).local
+        for _, tiles in groupby(self.tiling.boxes(), lambda box: part_of(box, row_local)):
+            boxes = list(tiles)
+            for box in boxes:
+                blocks: dict[Value | Op, Block] = {}
+                for index, (value, array) in enumerate(self.inputs.items()):
+                    blocks[value] = self.chip.read(array, box, "mn"[index % 2])
+                for phase in self.sweep.phases:
+                    self._phase(phase, part_of(box, row_local) if phase.is_per_row else box, blocks)
+                    for op in phase.reductions:
+                        self._reduce(op, box, blocks, box is boxes[-1])
+        return list(self.outputs.values())
+
+    def _phase(self, phase: Phase, box: Box, blocks: dict[Value | Op, Block]) -> None:
+        chip = self.chip
+        program = phase.program(self.padded, self.sweep.group.reduced, chip.check_code)
+        chip.timeline.note(op.location for op in (*phase.ops, *phase.reductions))
+        if program.body is None:
+            return
+        inputs = [
+            chip.valid(self.layout, key, box[key]) if isinstance(key, int) else blocks[key] for key in program.inputs
+        ]
+        arrays = [self.outputs.get(key) if isinstance(key, Value) else None for key in program.outputs]
+        bank = other_bank(max(inputs, key=lambda block: block.addresses.size).bank) if inputs else None
+        targets = [
+            array.block[box] if array and array.block else chip.local.take(box_shape(box), parts_of(dtype), bank)
+            for array, dtype in zip(arrays, program.body.results, strict=True)
+        ]
+        chip.compute(program.body, inputs, targets)
+        blocks.update(zip(program.outputs, targets, strict=True))
+        for array, block in zip(arrays, targets, strict=True):
+            if array and not array.block:
+                chip.write(array, box, block)
+
+    def _reduce(self, op: Op, box: Box, blocks: dict[Value | Op, Block], is_last: bool) -> None:
+        chip, kind, dtype, axes = self.chip, _kind(op), op.result.dtype, self.sweep.group.reduced
+        terms = (blocks.pop(op, None) or blocks[op.operands[0]]).broadcast(box_shape(box))
+        self.totals[op].add(fold(chip, terms, axes, kind, dtype))
+        if is_last:
+            units = frozenset(unit for axis in axes for unit in self.layout.units[axis])
+            total = blocks[op.result] = exchange(
+                chip, self.totals[op].total(), kind, dtype, units, self.layout.repeated
+            )
+            if op.result in self.outputs:
+                chip.write(self.outputs[op.result], box, total)
+
+
+class Deferred(Source):
+    """An elementwise result of arrays that lie nowhere yet. It is computed in the layout that its reader wants."""
+
+    def __init__(self, sweep: Sweep, views: Mapping[Value, View]) -> None:
+        (output,) = sweep.group.outputs
+        self.sweep, self.shape, self.dtype = sweep, output.shape, output.dtype
+        self.views = {value: views[value].broadcast(self.shape) for value in sweep.inputs}
+        self.depth: int = 1 + max((getattr(view.source, "depth", 0) for view in self.views.values()), default=0)
+        self._last: tuple[tuple[Steps, Layout], Array] | None = None
+
+    def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
+        key = (steps, tiling.layout)
+        if self._last is None or self._last[0] != key:
+            views = self.views
+            for step in steps:
+                views = {value: view.apply(step) for value, view in views.items()}
+            source = self.sweep.run(chip, views, layout=tiling.layout)[0].source
+            assert isinstance(source, OnChip)
+            self._last = (key, source.array)
+        return self._last[1]

@@ -1,0 +1,165 @@
+"""The program as three tracks that share one sequence of steps: PE work, L2BM transfers and MVs.
+
+PE work is appended in order. Transfers and MVs are planned in that same order but go in the earliest step that
+their buffers allow, which is usually one that earlier PE work already occupies. That is what pipelines every level
+of the hierarchy with compute, within a stage and across stages.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from accelc.errors import CompileError, Location
+
+MAX_STEPS = 20_000_000
+PORT_GAP = 3  # from a write to an LM, a GRF or an L1BM to the next read by the PEs
+STEPS_PER_MV = 3  # the stream has one slot for an MV in this many steps
+LOAD_TAGS, STORE_TAGS = range(1, 40), range(40, 64)
+
+
+@dataclass(eq=False)
+class Flight:
+    """MVs of one form, of which the last carries `tag`."""
+
+    issued: int
+    tag: int
+    landed: int | None = None  # the step that waits for it
+
+
+class Track:
+    """The steps in which something may not be placed."""
+
+    def __init__(self) -> None:
+        self.taken = bytearray()
+
+    def first_free(self, step: int) -> int:
+        found = self.taken.find(0, step)
+        return found if found >= 0 else max(step, len(self.taken))
+
+    def take(self, start: int, stop: int) -> None:
+        start = max(start, 0)
+        if stop > len(self.taken):
+            self.taken.extend(bytes(stop + 4096 - len(self.taken)))
+        self.taken[start:stop] = b"\1" * (stop - start)
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.location: Location | None = None
+        self._pe: list[str] = []  # "" is free, and "nop" must leave the forwards alone
+        self._l2: dict[int, str] = {}
+        self._waits: dict[int, int] = {}
+        self._moves: dict[int, list[str]] = defaultdict(list)  # issued before the step
+        self._notes: dict[int, list[str]] = defaultdict(list)
+        self._noted: tuple[Location, ...] = ()
+        self._written: dict[str, int] = defaultdict(lambda: -PORT_GAP)
+        self._down, self._up, self._issue = Track(), Track(), Track()
+        self._tags = {False: deque(LOAD_TAGS), True: deque(STORE_TAGS)}
+        self._carriers: dict[int, Flight] = {}
+
+    @property
+    def now(self) -> int:
+        """The first step after all PE work so far."""
+        return len(self._pe)
+
+    def append(
+        self, lines: Sequence[str], reads: Mapping[str, int], writes: Mapping[str, int], earliest: int = 0
+    ) -> int:
+        """Adds PE work, given the first read and the last write of each port in it. Returns its first step.
+
+        A port is an LM or a GRF, or else "up" for writing to L1BM and "down" for reading from it.
+        """
+        start = max(self.now, earliest)
+        for port, first in reads.items():
+            start = max(start, self._written["up" if port == "down" else port] + PORT_GAP - first)
+        self._pe += [""] * (start - self.now)
+        self._pe += lines
+        for memory, last in writes.items():
+            self._written[memory] = start + last
+        if self.now > MAX_STEPS:
+            raise CompileError(
+                f"this kernel needs more than {MAX_STEPS:,} instructions, since MN-Core has no loops",
+                self.location,
+                "Do less in one call, and call the kernel again on its results.",
+            )
+        return start
+
+    def note(self, locations: Iterable[Location | None]) -> None:
+        """Says which lines of the source the next PE work comes from."""
+        known = tuple(dict.fromkeys(location._replace(column=0) for location in locations if location))
+        if known and known != self._noted:
+            self._noted, self.location = known, known[0]
+            self._notes[self.now] = [_comment(location) for location in known]
+
+    def transfer(self, expressions: Iterable[str], earliest: int, upward: bool) -> int:
+        """Places L2BM expressions in order. Returns the step of the last."""
+        own, other = (self._up, self._down) if upward else (self._down, self._up)
+        before, after = (2, 3) if upward else (3, 2)  # the ports' turning times
+        step = earliest
+        for expression in expressions:
+            step = own.first_free(step)
+            self._l2[step] = expression
+            own.take(step, step + 1)
+            other.take(step - before, step + after + 1)
+        return step
+
+    def move(self, moves: Sequence[tuple[str, str]], earliest: int, upward: bool) -> Flight:
+        """Issues MVs, each given as the text before and after its tag."""
+        tags = self._tags[upward]
+        tag = tags[0]
+        tags.rotate(-1)
+        if tag in self._carriers:
+            earliest = max(earliest, self.land(self._carriers[tag], earliest - 1) + 1)
+        step = earliest
+        for index, (opcode, operands) in enumerate(moves, 1):
+            step = self._issue.first_free(step)
+            self._issue.take(step - STEPS_PER_MV + 1, step + STEPS_PER_MV)
+            self._moves[step].append(
+                f"{opcode}i{tag:02x} {operands}" if index == len(moves) else f"{opcode} {operands}"
+            )
+        flight = self._carriers[tag] = Flight(step, tag)
+        return flight
+
+    def land(self, flight: Flight, step: int) -> int:
+        """Waits for a flight at about `step`, unless that is done already. Returns the step that waits."""
+        if flight.landed is None:
+            step = max(step, flight.issued)
+            while step in self._waits:
+                step += 1
+            self._waits[step], flight.landed = flight.tag, step
+        return flight.landed
+
+    def text(self) -> str:
+        """Ends the program, once every MV has landed."""
+        end = max([self.now, *self._l2, *self._moves])
+        for flight in sorted(self._carriers.values(), key=lambda flight: flight.issued):
+            self.land(flight, end)
+        end = max([self.now - 1, *self._l2, *self._waits]) + 1
+        steps = self._pe + [""] * (end - self.now)
+        for step, expression in self._l2.items():
+            work = "noforward" if steps[step] == "nop" else steps[step]
+            steps[step] = f"{work}; {expression}" if work else expression
+        for step, tag in self._waits.items():
+            steps[step] = f"{steps[step] or 'nop'}; wait i{tag:02x}"
+        for before in (self._notes, self._moves):
+            for step, lines in before.items():
+                if step < end:
+                    steps[step] = "\n".join([*lines, steps[step] or "nop"])
+        return "".join(_with_runs_of_nops(steps))
+
+
+def _comment(location: Location) -> str:
+    text = f"{location.file.replace(chr(92), '/').rpartition('/')[2]}:{location.line}: {location.text[:120]}"
+    return "# " + "".join(letter if " " <= letter <= "~" else "?" for letter in text).rstrip("\\ ")
+
+
+def _with_runs_of_nops(steps: list[str]) -> Iterable[str]:
+    idle = 0
+    for line in steps:
+        if line in ("", "nop"):
+            idle += 1
+            continue
+        if idle:
+            yield "nop\n" if idle == 1 else f"nop/{idle}\n"
+            idle = 0
+        yield line + "\n"

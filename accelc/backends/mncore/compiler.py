@@ -1,0 +1,101 @@
+"""Compiles a function for the whole of an MN-Core 2."""
+
+from accelc.backends import carriers
+from accelc.backends.interface import ArrayInfo, Emitted, Options
+from accelc.backends.mncore import pe
+from accelc.backends.mncore.chip.bodies import BodyBuilder
+from accelc.backends.mncore.chip.host import Argument, leave_for_host, write_back
+from accelc.backends.mncore.chip.layout import Layout, Unit
+from accelc.backends.mncore.chip.machine import FIRST_CHECK, Chip
+from accelc.backends.mncore.chip.memory import Array
+from accelc.backends.mncore.chip.planner import Planner
+from accelc.backends.mncore.chip.reductions import exchange, fold
+from accelc.backends.mncore.chip.schedule import Schedule
+from accelc.backends.mncore.chip.sources import view_of
+from accelc.backends.mncore.chip.views import View
+from accelc.errors import CompileError
+from accelc.ir import Function
+from accelc.ir.types import BOOL, INT32
+from accelc.passes import legalize
+from accelc.passes.pipeline import run_passes
+from accelc.passes.simplify import simplify
+
+_INTEGERS = "int32 uint32 int64 uint64"
+_SIGNED = "int32 int64 float32 float64"
+_TYPES = f"bool {_INTEGERS} float32 float64"
+
+ARITHMETIC = legalize.Chip(
+    name="MN-Core 2",
+    types=frozenset(_TYPES.split()),
+    native=frozenset((kind, dtype.name) for kind, dtypes in pe.PRIMITIVES.items() for dtype in dtypes)
+    | legalize.pairs("reduce_max reduce_min", _SIGNED)
+    | legalize.pairs("reduce_sum cumsum", f"{_INTEGERS} float32 float64")
+    | legalize.pairs("reduce_prod matmul", "float32 float64"),
+    casts=legalize.pairs("bool", _TYPES)
+    | legalize.pairs(_INTEGERS, f"bool {_INTEGERS}")
+    | legalize.pairs("float32 float64", f"bool {_SIGNED}"),
+    has_nan=False,
+    fused_bits={"float32": 19, "float64": 37},
+    rsqrt_seed_error=0.04,
+)
+
+
+def compile(function: Function, options: Options) -> Emitted:
+    specs = [*(parameter.spec for parameter in function.parameters), *function.result_specs.values()]
+    if any(spec.memory or spec.layout for spec in specs):
+        from accelc.backends.mncore.placed import compile_placed
+
+        return compile_placed(function, options)
+    if options.mesh is not None and options.mesh.shape != (1, 1):
+        raise CompileError("MN-Core 2 has no links between chips", hint="Use a Mesh of Tensix chips.")
+    schedule = Schedule.of(options.schedule)
+    legal = legalize.legalize(function, ARITHMETIC, options.precision, options.atol)
+    lowered = run_passes(function, {"legalize": lambda _: legal.function, "simplify": simplify}, options.observe)
+    return carriers.annotate(_emit(lowered, Chip(schedule), options), function, legal)
+
+
+def _emit(function: Function, chip: Chip, options: Options) -> Emitted:
+    body, updates = function.body, function.updates
+    arguments = [
+        Argument(chip, parameter, value, index in updates.values(), ())
+        for index, (parameter, value) in enumerate(zip(function.parameters, body.parameters, strict=True))
+    ]
+    planner = Planner(chip, [value for index, value in enumerate(body.results) if index not in updates], {})
+    views = planner.run(body, [View.of(argument) for argument in arguments])
+    arrays: dict[str, ArrayInfo] = {}
+    results = []
+    for index, view in enumerate(views):
+        results.append(arguments[updates[index]].name if index in updates else f"result.{index}")
+        if index not in updates:
+            arrays[results[-1]] = leave_for_host(chip, view)
+    write_back(chip, [(arguments[parameter], views[index]) for index, parameter in updates.items()])
+    if chip.status is not None:
+        arrays["status.word"] = leave_for_host(chip, _status_word(chip), "status")
+    return Emitted(
+        name=function.name,
+        target=options.target,
+        files={"kernel.vsm": chip.timeline.text()},
+        arrays={
+            **{argument.name: argument.info() for argument in arguments},
+            **arrays,
+            **{name: info for name, (info, _) in chip.constants.items()},
+        },
+        parameters=[argument.name for argument in arguments],
+        results=results,
+        stages=[{"file": "kernel.vsm"}],
+        constants={name: array for name, (_, array) in chip.constants.items()},
+        checks=list(chip.checks),
+        rules=options.rules,
+    )
+
+
+def _status_word(chip: Chip) -> View:
+    """The number of the first check that failed on any PE, or 0."""
+    assert chip.status is not None
+    code = exchange(chip, fold(chip, chip.status, (0,), "max", INT32), "max", INT32, frozenset(Unit), frozenset())
+    b = BodyBuilder()
+    counted, zero = b.input(INT32), b.constant(0)
+    number = b.add(
+        "select", b.add("eq", counted, zero, dtype=BOOL), zero, b.add("sub", b.constant(FIRST_CHECK), counted)
+    )
+    return view_of(Array(Layout((), ()), INT32, chip.compute(b.body(number), [code.reshaped()])[0]))
