@@ -1,70 +1,64 @@
 """Products on the SFPU, which keeps all 32 bits: float32, integers, and anything with too few rows for the FPU.
 
-One operand is a set of *vectors* and the other a *matrix*, both with K along their rows. Each core takes some
-bands of vectors, every `lanes`-th row of the matrix's tiles, and one part of K. A matrix that only one band meets is
-read once, so the time is DRAM's: the host then lays it out with each core's tiles in the bank beside that core.
+`sharing` says who does what. A matrix that only one band meets is read once, so the time is DRAM's: the host then
+lays it out with each core's tiles in the bank beside that core.
 """
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
-from accelc.backends.tensix.chips import FORMATS, Chip, Core
-from accelc.backends.tensix.matmul import accuracy
+from accelc.backends.tensix.chips import FORMATS, Core
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_pagewise, parts_tensor
 from accelc.backends.tensix.matmul.placement import cores_by_bank
-from accelc.backends.tensix.matmul.product import DOT_CYCLES, Product, slab_in, swap_last
-from accelc.backends.tensix.matmul.rates import RATES
+from accelc.backends.tensix.matmul.product import Product, slab_in, swap_last
+from accelc.backends.tensix.matmul.sharing import Job, Sharing, best_sharing, chunk_of
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
-from accelc.backends.tensix.plan.index import Index, variable
-from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Tensor, ceil_div, default_format
+from accelc.backends.tensix.plan.index import Index, flatten, variable
+from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Shape, Tensor, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.errors import Location
 from accelc.ir import Op, Value, ops
 from accelc.ir.types import BFLOAT16, FLOATS
 
-BLOCK = 3  # tiles of the matrix that are read together
-CHUNK = 45  # tiles that DST sums before it starts afresh; a multiple of BLOCK
-UNCHUNKED = 90  # up to this depth one sum is short enough
-MAX_ROWS = dst.FULL_SLOTS - 2  # a band's sums share DST with a tile of each operand
-PREFETCH_BYTES = 512 * 1024  # of the matrix, that a core can hold before the vectors are ready
+BLOCK = 6  # tiles that are read together; a multiple of every strip's width
+PREFETCH_BYTES = 768 * 1024  # of the matrix, that a core can hold before the vectors are ready
 SWAP_GAIN = 1.25  # what exchanging the operands must save, to pay for transposing the result
+FEW_ROWS = 4  # in a slab, that are not worth a row of tiles
 
 
 @dataclass(frozen=True)
-class Job:
-    slabs: int
-    rows: int  # vectors in a slab
-    k: int  # tiles
-    n: int
-    matrix_bytes: int  # of a tile
-    exact: bool  # integers, whose sums may be of any length
+class Dots:
+    """A product as vectors against a matrix. `axes` turn the vectors and the result, or else the matrix, to suit."""
 
+    product: Product
+    vectors: Value
+    matrix: Value
+    swapped: bool
 
-@dataclass(frozen=True)
-class Sharing:
-    rows: int  # vectors in a band
-    row_lanes: int
-    lanes: int
-    splits: int
-    banked: bool = False  # whether each core's tiles lie in one bank
+    @staticmethod
+    def of(left: Value, right: Value) -> "Dots":
+        product = Product.of(left.shape, right.shape)
+        other = Product.of(swap_last(right.shape), swap_last(left.shape))
+        swapped = other.dots * SWAP_GAIN < product.dots
+        product, vectors, matrix = (other, right, left) if swapped else (product, left, right)
+        if product.m == prod(product.left_batch) == 1:  # one vector meets every slab, as if they were one matrix
+            product = Product(1, product.k, product.slabs * product.n)
+        return Dots(product, vectors, matrix, swapped)
 
-    def bands(self, job: Job) -> int:
-        return job.slabs * ceil_div(job.rows, self.rows)
+    def axes(self, turned: bool) -> Shape | None:
+        return swap_last(tuple(range(len(self.matrix.shape)))) if turned else None
 
-    def places(self, job: Job) -> dict[int, tuple[int, int, int]]:
-        """Each busy core's row lane, lane and split, by a number that is its bank's modulo the banks."""
-        return {
-            (row_lane * self.lanes + lane) * self.splits + split: (row_lane, lane, split)
-            for row_lane in range(self.row_lanes)
-            for lane in range(min(self.lanes, job.n))
-            for split in range(self.splits)
-        }
+    def job(self, matrix_bytes: int) -> Job:
+        product, source = self.product, self.matrix
+        while source.kind in ops.VIEWS:
+            source = source.operands[0]
+        may_bank = source.kind in ("parameter", "constant") and prod(product.right_batch) == product.slabs
+        _, k, n = product.tiles
+        return Job(product.slabs, product.m, k, n, matrix_bytes, self.matrix.dtype not in FLOATS, may_bank)
 
 
 class RowPlace(NamedTuple):
@@ -76,44 +70,33 @@ class RowPlace(NamedTuple):
 
 
 def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
-    product = Product.of(left.shape, right.shape)
-    swapped = Product.of(swap_last(right.shape), swap_last(left.shape))
-    rank = len(left.shape)
-    transposing = (*range(rank - 2), rank - 1, rank - 2)
-    if swapped.dots * SWAP_GAIN < product.dots:
-        product, vectors, matrix, axes, matrix_axes = swapped, right, left, transposing, None
-    else:
-        vectors, matrix, axes, matrix_axes = left, right, None, transposing
-    if product.m == prod(product.left_batch) == 1:  # one vector meets every slab, as if they were one matrix
-        product = Product(1, product.k, product.slabs * product.n)
-
-    fixed, matrix_format = context.peek(matrix)
-    _, k, n = product.tiles
-    job = Job(product.slabs, product.m, k, n, FORMATS[matrix_format].tile_bytes, left.dtype not in FLOATS)
-    single = product.slabs == product.m == 1
-    plan = best_sharing(job, context.chip, len(context.cores), may_bank=single and _is_stored(matrix))
-    places = plan.places(job)
+    dots = Dots.of(left, right)
+    product = dots.product
+    fixed, matrix_format = context.peek(dots.matrix)
+    job = dots.job(FORMATS[matrix_format].tile_bytes)
+    plan, _ = best_sharing(job, context.chip, len(context.cores))
     by_bank = cores_by_bank(context.chip, tuple(context.cores))
-    cores = {by_bank[number]: place for number, place in places.items()}
+    cores = {by_bank[number]: place for number, place in plan.places(job).items()}
     if plan.banked:
         context.reserve(cores)
 
-    matrix_layout = Layout((prod(product.right_batch), product.n, product.k), matrix_axes)
+    matrix_layout = Layout((prod(product.right_batch), product.n, product.k), dots.axes(not dots.swapped))
     if plan.banked and fixed is None:
-        turns, depth = ceil_div(n, plan.lanes), ceil_div(k, plan.splits)
-        padded = (1, turns * plan.lanes * TILE, plan.splits * depth * TILE)
-        pages = (turns, plan.lanes * plan.splits, depth), (0, 2, 1)
-        matrix_layout = replace(matrix_layout, padded=padded, pages=pages)
+        matrix_layout = _banked(matrix_layout, job, plan)
+    vector_layout = _rows_layout((prod(product.left_batch), product.m, product.k), dots.axes(dots.swapped))
     # The vectors are fetched 16 elements at a time, which is too little for a DRAM read of bfloat16.
-    wide_format = default_format(left.dtype) if job.exact else "float32"
+    wide_format = default_format(left.dtype) if job.integer else "float32"
     ragged = product.k % TILE != 0
     needs = [
-        Need(vectors, Layout((prod(product.left_batch), product.m, product.k), axes, single), wide_format, ragged),
-        Need(matrix, matrix_layout, zero_padding=ragged, transposed_ok=True),
+        Need(dots.vectors, vector_layout, wide_format, ragged),
+        Need(dots.matrix, matrix_layout, zero_padding=ragged, transposed_ok=True),
     ]
 
     def build(context: Context, operands: list[Operand]) -> None:
-        layout = Layout((product.slabs, product.m, product.n), axes, single)
+        fold = product.slabs, product.m, product.n
+        layout = Layout(fold, dots.axes(dots.swapped), linear=product.m == 1)
+        if plan.splits == 1 and context.wish(op.result) == (packed := _rows_layout(fold, layout.axes)).over(fold):
+            layout = packed
         out = context.output(op.result, layout, default_format(op.result.dtype))
         parts = out if plan.splits == 1 else parts_tensor(context, "parts", layout, plan.splits, out, wide_format)
         context.add(_phase(op.location, product, job, plan, cores, operands[0], operands[1], parts))
@@ -124,67 +107,32 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
     return Claim([op.result], needs, build, "dots")
 
 
-def _is_stored(value: Value) -> bool:
-    """Whether the value is a view of an array that the host lays out."""
-    while value.kind in ops.VIEWS:
-        value = value.operands[0]
-    return value.kind in ("parameter", "constant")
+def _rows_layout(fold: tuple[int, int, int], axes: Shape | None) -> Layout:
+    """A few rows lie end to end, which spares whatever makes or reads them the work on nearly empty tiles."""
+    slabs, rows, columns = fold
+    if slabs * rows == 1 or (rows == 1 and columns % TILE == 0):
+        return Layout((1, 1, prod(fold)), axes, linear=True)
+    return Layout(fold, axes)
 
 
-def best_sharing(job: Job, chip: Chip, cores: int, may_bank: bool) -> Sharing:
-    candidates = list(_sharings(job, chip, cores, may_bank))
-    accurate = [plan for plan in candidates if _is_accurate(job, plan)]
-    return min(accurate or candidates, key=lambda plan: _cycles(job, plan, chip))
-
-
-def _sharings(job: Job, chip: Chip, cores: int, may_bank: bool) -> Iterator[Sharing]:
-    """Splits come first, so that one too few cores for the contract's longest sums never goes unnoticed."""
-    counts = {ceil_div(job.k, ceil_div(job.k, most)) for most in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32) if most <= cores}
-    for splits in sorted(counts):
-        for rows in sorted({min(job.rows, most) for most in (1, 2, 3, 4, MAX_ROWS)}):
-            bands = job.slabs * ceil_div(job.rows, rows)
-            for lanes in range(1, cores // splits + 1):
-                if lanes <= job.n:
-                    yield Sharing(rows, min(bands, cores // (lanes * splits)), lanes, splits)
-                if may_bank and lanes * splits % chip.dram_banks == 0:
-                    yield Sharing(rows, 1, lanes, splits, banked=True)
-
-
-def _chunk(depth: int, exact: bool) -> int:
-    return depth if exact or depth <= UNCHUNKED else CHUNK
-
-
-def _is_accurate(job: Job, plan: Sharing) -> bool:
-    depth = ceil_div(min(job.k, accuracy.PROMISED_TERMS // TILE), plan.splits)
-    chunk = _chunk(depth, job.exact)
-    return job.exact or accuracy.sfpu_error(chunk, ceil_div(depth, chunk), plan.splits) <= accuracy.FLOAT32_BOUND
-
-
-def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
-    rates, depth = RATES[chip.name], ceil_div(job.k, plan.splits)
-    jobs = ceil_div(plan.bands(job), plan.row_lanes) * ceil_div(job.n, plan.lanes)
-    arithmetic = jobs * (plan.rows * (depth + 1) * DOT_CYCLES + depth * rates.copy)
-    if plan.banked:
-        tiles: Counter[int] = Counter()
-        for number, (_, lane, split) in plan.places(job).items():
-            tiles[number % chip.dram_banks] += ceil_div(job.n - lane, plan.lanes) * min(depth, job.k - split * depth)
-        reading = max(tiles.values()) * job.matrix_bytes / rates.bank_read
-    else:
-        reading = plan.bands(job) * job.n * job.k * job.matrix_bytes / rates.dram_read
-    summing = 0.0
-    if plan.splits > 1:
-        pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)
-        summing = rates.phase + ceil_div(pages, len(chip.cores)) * plan.splits * DOT_CYCLES
-    return max(arithmetic, reading) + 0.1 * min(arithmetic, reading) + summing
+def _banked(layout: Layout, job: Job, plan: Sharing) -> Layout:
+    """Interleaved pages take the banks in turn, so a core's number goes last in each of its pages' numbers."""
+    turns, depth = plan.turns(job), plan.depth(job)
+    padded = job.slabs, turns * plan.lanes * plan.width * TILE, plan.splits * depth * TILE
+    pages = (job.slabs, turns, plan.lanes, plan.width, plan.splits, depth), (1, 5, 3, 0, 2, 4)
+    return replace(layout, padded=padded, pages=pages)
 
 
 def _page(operand: Operand, *position: Index) -> Index:
     return operand.page_index.substitute(dict(zip(TILE_COORDINATES, position, strict=True)))
 
 
-def _row_place(operand: Operand, slab: Index, tile_column: Index) -> RowPlace:
+def _row_place(operand: Operand, fold: tuple[int, int, int], slab: Index, tile_column: Index) -> RowPlace:
+    """For the row `row` of an array of `fold`, in tiles or in linear pages."""
     layout, size = operand.layout, operand.tensor.element_bytes
-    row, column = variable("row", layout.fold[1]), tile_column * TILE
+    row, column = variable("row", fold[1]), tile_column * TILE
+    if layout.fold[1:] != fold[1:]:
+        slab, row, column = Index(), Index(), flatten((slab, row, column), fold)
     page = _page(operand, slab, row // layout.tile[0], column // layout.tile[1])
     gap = layout.offset(Index(), Index.of(FACE)).constant
     return RowPlace(str(page), str(layout.offset(row, column) * size), gap * size)
@@ -200,52 +148,58 @@ def _phase(
     matrix: Operand,
     out: Tensor,
 ) -> Phase:
-    phase = Phase("dots", list(cores), [location], full_sync=plan.rows + 2 > dst.HALF_SLOTS)
+    phase = Phase("dots", list(cores), [location], full_sync=job.integer and plan.rows + 2 > dst.HALF_SLOTS)
     for number, argument in enumerate(("row_lane", "lane", "split")):
         phase.argument(argument, {core: place[number] for core, place in cores.items()})
     phase.reads("vectors", vectors.tensor)
     phase.reads("matrix", matrix.tensor)
     phase.writes("out", out)
-    depth, wide_format = ceil_div(job.k, plan.splits), vectors.tensor.format
-    chunk, row_block = _chunk(depth, job.exact), BLOCK if plan.rows <= 2 else 1
-    blocks = PREFETCH_BYTES // (BLOCK * matrix.tensor.tile_bytes) if plan.banked else 3
-    pool = "prefetched" if plan.banked else ""
+    depth, wide_format, sums = plan.depth(job), vectors.tensor.format, plan.rows * plan.width
+    chunk = chunk_of(depth, job.integer)
+    prefetches = plan.banked and plan.rows <= FEW_ROWS and matrix.tensor.read_only
+    blocks = PREFETCH_BYTES // (BLOCK * matrix.tensor.tile_bytes) if prefetches else 3
+    pool = "prefetched" if prefetches else ""
     phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)
-    phase.buffer("cb_rows", wide_format, 3 * plan.rows * row_block, plan.rows * row_block, "writer", to_dest=True)
-    phase.buffer("cb_dots", out.format, 2 * plan.rows, plan.rows, "compute", "writer")
+    phase.buffer("cb_rows", wide_format, 3 * BLOCK, BLOCK, "writer", to_dest=True)
+    phase.buffer("cb_dots", out.format, max(sums, BLOCK), 1, "compute", "writer")
+    if not job.integer:
+        phase.buffer("cb_sums", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="sums")
     if depth > chunk:
-        phase.buffer("cb_sums", wide_format, plan.rows, plan.rows, "compute", "compute", to_dest=True)
+        phase.buffer("cb_totals", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="totals")
 
     split, slab = variable("split", plan.splits), variable("slab", job.slabs)
     k = split * depth + variable("k", depth)
-    column = variable("turn", ceil_div(job.n, plan.lanes)) * plan.lanes + variable("lane", plan.lanes)
+    strip = variable("turn", plan.turns(job)) * plan.lanes + variable("lane", plan.lanes)
+    column = strip * plan.width + variable("j", plan.width)
     vector_slab, matrix_slab = (
         variable(slab_in(own, product.batch), prod(own)) for own in (product.left_batch, product.right_batch)
     )
     written = Operand(out, out.layout, out.layout.page(*map(variable, TILE_COORDINATES, out.layout.grid)))
+    out_fold = plan.splits * job.slabs, product.m, product.n
     values: dict[str, object] = {
         "job": replace(job, matrix_bytes=matrix.tensor.tile_bytes),
         "plan": plan,
-        "bands": plan.bands(job),
-        "split_depth": depth,
         "chunk": chunk,
         "block": BLOCK,
-        "row_block": row_block,
         "load": "transpose" if matrix.transposed else "copy",
-        "mixed": matrix.tensor.format != wide_format,
+        "mixed": matrix.transposed or matrix.tensor.format != wide_format,
         "sum_format": SUM_FORMATS.get(wide_format, "Float32"),
         "rounds_to_bfloat16": out.dtype == BFLOAT16 and out.format == "bfloat16",
         "matrix_page": _page(matrix, matrix_slab, column, k),
-        "vector_row": _row_place(vectors, vector_slab, k),
-        "out_row": _row_place(written, split * job.slabs + slab, column),
+        "vector_row": _row_place(vectors, (prod(product.left_batch), product.m, product.k), vector_slab, k),
+        "out_row": _row_place(written, out_fold, split * job.slabs + slab, column),
         "out": out,
         "comment": source_comment(location),
     }
-    headers = ["bcast", "compute_kernel_api", "transpose", "transpose_dest", "eltwise_unary/fill"]
-    floats = ["eltwise_binary_sfpu", "eltwise_unary/addcmul", "eltwise_unary/typecast"]
-    headers += ["add_int_sfpu", "mul_int_sfpu"] if job.exact else floats
+    if job.integer:
+        kernel, headers = (
+            "integer_dots",
+            ["add_int_sfpu", "bcast", "eltwise_unary/fill", "mul_int_sfpu", "transpose_dest"],
+        )
+    else:
+        kernel, headers = "dots", ["eltwise_unary/typecast", "sfpu_binary_bcast"]
     phase.reader = code("dots_reader", values, waits=not matrix.tensor.read_only)
-    phase.compute = code("dots_compute", values, compute_headers(*headers))
+    phase.compute = code(f"{kernel}_compute", values, compute_headers("compute_kernel_api", "transpose", *headers))
     phase.writer = code("dots_writer", values)
-    phase.notes |= {"rows": plan.rows, "lanes": plan.lanes, "split_k": plan.splits, "banked": plan.banked}
+    phase.notes |= {"band": plan.rows, "strip": plan.width, "split_k": plan.splits, "banked": plan.banked}
     return phase

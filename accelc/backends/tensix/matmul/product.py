@@ -11,7 +11,7 @@ from accelc.backends.tensix.plan.layout import PAGE, TILE, ceil_div
 from accelc.ir import Value
 from accelc.ir.types import BFLOAT16, FLOAT32, Shape
 
-DOT_CYCLES = 350  # for the SFPU to multiply one row into one tile
+DOT_CYCLES = 300  # for the SFPU to multiply one row into one tile
 INTERLEAVED_SHARE = 0.7  # of DRAM's bandwidth, that cores reach when they read from every bank
 GUARD_PASSES = 3  # over its operands, that a strict product on the FPU makes in all
 GUARD_CYCLES = 12_000  # for the phases of those passes to start and end

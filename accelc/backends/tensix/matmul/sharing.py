@@ -1,0 +1,119 @@
+"""Choosing how the SFPU kernel shares a product among cores, by a model of its cycles.
+
+One operand is a set of *vectors* and the other a *matrix*, both with K along their rows. Vectors go in *bands*, and
+the matrix's rows of tiles in *strips*. Each core takes every `row_lanes`-th band, every `lanes`-th strip, and one
+of the `splits` parts of K.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product as combinations
+
+from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.matmul import accuracy
+from accelc.backends.tensix.matmul.rates import RATES
+from accelc.backends.tensix.plan.layout import TILE, ceil_div
+
+CHUNK = 45  # tiles that are summed before the sum starts afresh
+UNCHUNKED = 90  # up to this depth one sum is short enough
+BAND_ROWS = (1, 2, 4, 8, 16)
+INTEGER_BAND_ROWS = (1, 2, 4, 6)  # their sums stay in DST, beside a tile of each operand
+STRIP_WIDTHS = (1, 2, 3)  # tiles that share half of DST with a vector
+SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+
+MULTIPLY_CYCLES, LOAD_CYCLES, FINISH_CYCLES = 240, 100, 400  # a tile of the matrix; a vector; 32 sums
+
+
+@dataclass(frozen=True)
+class Job:
+    slabs: int
+    rows: int  # vectors in a slab
+    k: int  # tiles
+    n: int
+    matrix_bytes: int  # of a tile
+    integer: bool
+    may_bank: bool  # whether the host lays the matrix out, and each of its tiles is read once
+
+
+@dataclass(frozen=True)
+class Sharing:
+    rows: int  # vectors in a band
+    width: int  # tiles in a strip
+    row_lanes: int
+    lanes: int
+    splits: int
+    banked: bool = False  # whether each core's tiles lie in the bank beside it
+
+    def bands(self, job: Job) -> int:
+        return job.slabs * ceil_div(job.rows, self.rows)
+
+    def strips(self, job: Job) -> int:
+        return ceil_div(job.n, self.width)
+
+    def turns(self, job: Job) -> int:
+        """The most strips that one core takes."""
+        return ceil_div(self.strips(job), self.lanes)
+
+    def depth(self, job: Job) -> int:
+        return ceil_div(job.k, self.splits)
+
+    def places(self, job: Job) -> dict[int, tuple[int, int, int]]:
+        """Each busy core's row lane, lane and split, by a number that is its bank's modulo the banks."""
+        counts = self.row_lanes, min(self.lanes, self.strips(job)), self.splits
+        return {
+            (row_lane * self.lanes + lane) * self.splits + split: (row_lane, lane, split)
+            for row_lane, lane, split in combinations(*map(range, counts))
+        }
+
+
+@lru_cache(maxsize=256)
+def best_sharing(job: Job, chip: Chip, cores: int) -> tuple[Sharing, float]:
+    """With its cycles."""
+    candidates = list(_sharings(job, chip, cores))
+    accurate = [plan for plan in candidates if _is_accurate(job, plan)]
+    return min(((plan, _cycles(job, plan, chip)) for plan in accurate or candidates), key=lambda pair: pair[1])
+
+
+def chunk_of(depth: int, integer: bool) -> int:
+    return depth if integer or depth <= UNCHUNKED else CHUNK
+
+
+def _sharings(job: Job, chip: Chip, cores: int) -> Iterator[Sharing]:
+    split_counts = sorted({ceil_div(job.k, ceil_div(job.k, most)) for most in SPLITS if most <= cores})
+    heights = sorted({min(job.rows, most) for most in (INTEGER_BAND_ROWS if job.integer else BAND_ROWS)})
+    for splits, rows, width in combinations(split_counts, heights, STRIP_WIDTHS[: 1 if job.integer else job.n]):
+        bands, strips, sharers = job.slabs * ceil_div(job.rows, rows), ceil_div(job.n, width), cores // splits
+        for lanes in sorted({ceil_div(strips, ceil_div(strips, sharers // ways)) for ways in range(1, sharers + 1)}):
+            yield Sharing(rows, width, min(bands, sharers // lanes), lanes, splits)
+        for lanes in range(1, sharers // bands + 1) if job.may_bank and rows == job.rows else ():
+            if bands * lanes * splits % chip.dram_banks == 0:
+                yield Sharing(rows, width, bands, lanes, splits, banked=True)
+
+
+def _is_accurate(job: Job, plan: Sharing) -> bool:
+    depth = ceil_div(min(job.k, accuracy.PROMISED_TERMS // TILE), plan.splits)
+    chunk = chunk_of(depth, job.integer)
+    return job.integer or accuracy.sfpu_error(chunk, ceil_div(depth, chunk), plan.splits) <= accuracy.FLOAT32_BOUND
+
+
+def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
+    rates, depth = RATES[chip.name], plan.depth(job)
+    visits = ceil_div(plan.bands(job), plan.row_lanes) * plan.turns(job) * plan.rows
+    arithmetic = visits * (depth * (LOAD_CYCLES + plan.width * MULTIPLY_CYCLES) + plan.width * FINISH_CYCLES)
+    if plan.banked:
+        tiles: Counter[int] = Counter()
+        for number, (_, lane, split) in plan.places(job).items():
+            strips = ceil_div(plan.strips(job) - lane, plan.lanes)
+            tiles[number % chip.dram_banks] += strips * plan.width * min(depth, job.k - split * depth)
+        reading = max(tiles.values()) * job.matrix_bytes / rates.bank_read
+    else:
+        reading = plan.bands(job) * job.n * job.k * job.matrix_bytes / rates.dram_read
+    summing = 0.0
+    if plan.splits > 1:
+        pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)
+        summing = rates.phase + ceil_div(pages, len(chip.cores)) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
+    # Weights that fit in L1 may have arrived during earlier phases, and then only the arithmetic is waited for.
+    exposed = 0.5 if plan.banked and plan.turns(job) * plan.width * depth * job.matrix_bytes < 1 << 19 else 0.1
+    return max(arithmetic, reading) + exposed * min(arithmetic, reading) + summing
