@@ -35,12 +35,27 @@ def _count(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--tokens", type=_POSITIVE, default=2048, show_default=True, help="The length of each sequence.")
 @click.option("--batch", type=_POSITIVE, default=1, show_default=True)
 @click.option("--dtype", type=click.Choice([*DTYPES, *_DTYPE_SYNONYMS]), help="The config's by default, else bfloat16.")
-@click.option("--target", "--machine", "-t", default="wormhole", show_default=True, help="A chip, a system such as galaxy, l1000, or a machine's TOML file.")
+@click.option(
+    "--target",
+    "--machine",
+    "-t",
+    default="wormhole",
+    show_default=True,
+    help="A chip, a system such as galaxy, l1000, or a machine's TOML file.",
+)
 @click.option("--mesh", metavar="ROWSxCOLUMNS", help="A mesh of the target's chips, such as 8x4.")
 @click.option("--train", is_flag=True, help="Add gradients and Adam's state.")
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 def command(
-    config: Path | None, tokens: int, batch: int, dtype: str | None, target: str, mesh: str | None, train: bool, as_json: bool, **sizes: int | None
+    config: Path | None,
+    tokens: int,
+    batch: int,
+    dtype: str | None,
+    target: str,
+    mesh: str | None,
+    train: bool,
+    as_json: bool,
+    **sizes: int | None,
 ) -> None:
     """Budget a language model's memory and bandwidth on a machine.
 

@@ -55,6 +55,7 @@ class TraceBuilder(Builder):
         super().__init__()
         self.top = self.block
         self.count = 0
+        self.pinned: Location | None = None  # for ops that come from a graph, and not from running code
 
     def emit(
         self, kind: str, operands: Sequence[Value], attrs: dict[str, Any], regions: Sequence[Block] = ()
@@ -65,7 +66,7 @@ class TraceBuilder(Builder):
                 f"the kernel has more than {MAX_OPS:,} operations",
                 "Work on whole arrays, or let the loop stay rolled by not using its index as a Python value.",
             )
-        self.location = user_location()
+        self.location = self.pinned or user_location()
         try:
             return super().emit(kind, operands, attrs, regions)
         except ops.InvalidOp as error:

@@ -40,7 +40,9 @@ def load_machine(name: str) -> Machine:
     builtin = ALIASES.get(name.lower(), name.lower().removeprefix("mncore-"))
     path = _FOLDER / f"{builtin}.toml" if builtin in machine_names() else Path(name)
     if path.suffix != ".toml" and not path.is_file():
-        raise InputError(f"unknown machine {name!r}", hint=f"Name a .toml file, or one of {', '.join(machine_names())}.")
+        raise InputError(
+            f"unknown machine {name!r}", hint=f"Name a .toml file, or one of {', '.join(machine_names())}."
+        )
     try:
         table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

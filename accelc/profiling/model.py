@@ -52,7 +52,9 @@ def read_config(path: Path) -> Model:
         key = next((key for key in (name, *_SYNONYMS.get(name, ())) if config.get(key) is not None), None)
         if key is None:
             if default is None:
-                raise InputError(f"{path}: the field {name} is missing", hint="Add it, or describe the model by options.")
+                raise InputError(
+                    f"{path}: the field {name} is missing", hint="Add it, or describe the model by options."
+                )
             return default
         value: Any = config[key]
         if type(value) not in (int, float) or not 0 < value < 2**40 or value != int(value):
@@ -66,7 +68,9 @@ def read_config(path: Path) -> Model:
     if heads % kv_heads:
         raise InputError(f"{path}: num_key_value_heads ({kv_heads}) does not divide num_attention_heads ({heads})")
     if hidden % heads and not config.get("head_dim"):
-        raise InputError(f"{path}: num_attention_heads ({heads}) does not divide hidden_size ({hidden})", hint="Add head_dim.")
+        raise InputError(
+            f"{path}: num_attention_heads ({heads}) does not divide hidden_size ({hidden})", hint="Add head_dim."
+        )
     head_dim, vocabulary = number("head_dim", hidden // heads), number("vocab_size")
     intermediate = number("moe_intermediate_size", 0) or number("intermediate_size", None if is_gated else 4 * hidden)
     experts = number("num_local_experts", 1)
@@ -77,10 +81,23 @@ def read_config(path: Path) -> Model:
     projected = (heads + 2 * kv_heads) * head_dim
     mlp = (2 + is_gated) * hidden * intermediate
     biases = 0 if is_gated else projected + intermediate + 4 * hidden
-    layer = hidden * (projected + heads * head_dim) + experts * mlp + (experts > 1) * experts * hidden + 2 * hidden + biases
+    layer = (
+        hidden * (projected + heads * head_dim) + experts * mlp + (experts > 1) * experts * hidden + 2 * hidden + biases
+    )
     positions = number("max_position_embeddings", 0) * hidden if family in _LEARNED_POSITIONS else 0
     looked_up = positions + (not is_tied) * vocabulary * hidden
     parameters = layers * layer + vocabulary * hidden + looked_up + (1 if is_gated else 2) * hidden
     idle = layers * max(experts - number("num_experts_per_tok", experts), 0) * mlp
     dtype = config.get("dtype") or config.get("torch_dtype")
-    return Model(parameters, layers, kv_heads, head_dim, heads, hidden, intermediate, vocabulary, idle + looked_up, dtype and str(dtype))
+    return Model(
+        parameters,
+        layers,
+        kv_heads,
+        head_dim,
+        heads,
+        hidden,
+        intermediate,
+        vocabulary,
+        idle + looked_up,
+        dtype and str(dtype),
+    )

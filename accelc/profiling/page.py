@@ -60,14 +60,18 @@ def profile_page(profile: Profile, other: Machine | None) -> str:
     packed = gzip.compress(json.dumps({"files": files, "slots": timing.detail.get("slots", [])}).encode(), 1, mtime=0)
     shares = {line["place"]: line["share"] for line in profile.by_line}
     places = sorted(sources, key=lambda place: (place.rpartition(":")[0], int(place.rpartition(":")[2])))
-    return _templates().get_template("page.html").render(
-        mark=MARK,
-        profile=profile,
-        plot=_roofline_plot(profile, other),
-        source=[(place, sources[place], shares.get(place, 0)) for place in places],
-        detail=timing.detail,
-        size=units.binary_size,
-        data=base64.b64encode(packed).decode(),
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            mark=MARK,
+            profile=profile,
+            plot=_roofline_plot(profile, other),
+            source=[(place, sources[place], shares.get(place, 0)) for place in places],
+            detail=timing.detail,
+            size=units.binary_size,
+            data=base64.b64encode(packed).decode(),
+        )
     )
 
 
@@ -80,7 +84,10 @@ def _roofline_plot(profile: Profile, other: Machine | None) -> dict[str, Any] | 
     for machine in filter(None, [profile.machine, other]):
         seconds = profile.roofline(machine).compute_seconds
         slope = math.log10(machine.dram_bytes_per_second * profile.chips)
-        roofs[machine.name + " (projection)" * bool(machine.projection)] = slope, math.log10(profile.flops / seconds) if seconds else math.inf
+        roofs[machine.name + " (projection)" * bool(machine.projection)] = (
+            slope,
+            math.log10(profile.flops / seconds) if seconds else math.inf,
+        )
     ridge = next(peak - slope for slope, peak in roofs.values())
     left, right = math.floor(min(intensity, ridge) - 0.7), math.ceil(max(intensity, ridge) + 0.7)
     bottom = math.floor(min(achieved - 0.2, *(slope + left for slope, _ in roofs.values())))

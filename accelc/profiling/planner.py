@@ -56,7 +56,10 @@ class Plan:
             "gradients_bytes": gradients,
             "optimiser_bytes": optimiser,
         }
-        return parts | {"training_bytes": (weights + gradients + optimiser) * self.train, "total_bytes": sum(parts.values())}
+        return parts | {
+            "training_bytes": (weights + gradients + optimiser) * self.train,
+            "total_bytes": sum(parts.values()),
+        }
 
     def decode(self, batch: int) -> dict[str, Any]:
         """Bounds on a step that gives each sequence a token, with the model split evenly over the chips."""
@@ -102,25 +105,41 @@ class Plan:
 
     def __str__(self) -> str:
         facts, machine = self.to_json(), self.machine
-        shown = ["weights", "kv_cache", "temporaries", *["gradients", "optimiser", "training"] * self.train, "total", "capacity"]
+        shown = [
+            "weights",
+            "kv_cache",
+            "temporaries",
+            *["gradients", "optimiser", "training"] * self.train,
+            "total",
+            "capacity",
+        ]
         labels = {"kv_cache": "KV cache", "optimiser": "optimiser state", "training": "training state in all"}
-        memory = [[labels.get(n, n), units.size(facts[f"{n}_bytes"]), units.binary_size(facts[f"{n}_bytes"])] for n in shown]
+        memory = [
+            [labels.get(n, n), units.size(facts[f"{n}_bytes"]), units.binary_size(facts[f"{n}_bytes"])] for n in shown
+        ]
 
         def rate(value: float | None) -> str:
             return "-" if value is None else f"{value:,.{int(value < 100)}f}"
 
         decode = [
-            [str(row["batch"]), *(rate(row[f"{n}tokens_per_second"]) for n in ("", "bandwidth_", "compute_")), row["bound"], "yes" if row["fits"] else "no"]
+            [
+                str(row["batch"]),
+                *(rate(row[f"{n}tokens_per_second"]) for n in ("", "bandwidth_", "compute_")),
+                row["bound"],
+                "yes" if row["fits"] else "no",
+            ]
             for row in facts["decode"]
         ]
         smallest = "x".join(map(str, facts["smallest_mesh"]))
         sections = [
-            f"{units.amount(self.model.parameters)} parameters in {self.dtype}, {self.tokens:,} tokens, batch {self.batch}, "
-            f"on {self.mesh[0]}x{self.mesh[1]} {machine.name}" + (f"\nA projection: {machine.projection}" if machine.projection else ""),
+            f"{units.amount(self.model.parameters)} parameters in {self.dtype}, {self.tokens:,} tokens, "
+            f"batch {self.batch}, on {self.mesh[0]}x{self.mesh[1]} {machine.name}"
+            + (f"\nA projection: {machine.projection}" if machine.projection else ""),
             f"Memory\n{units.table(memory)}",
             f"It {'fits' if facts['fits'] else 'does not fit'}. The smallest mesh that holds it is {smallest}.\n"
             f"Loading the weights takes {units.duration(facts['storage_load_seconds'])} from storage at "
-            f"{units.size(machine.storage_bytes_per_second)}/s, and {units.duration(facts['host_load_seconds'])} over the host link.",
+            f"{units.size(machine.storage_bytes_per_second)}/s, "
+            f"and {units.duration(facts['host_load_seconds'])} over the host link.",
             "Decoding, modelled upper bounds in tokens a second\n"
             + units.table([["batch", "tokens/s", "by bandwidth", "by compute", "bound", "fits"], *decode]),
         ]

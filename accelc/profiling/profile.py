@@ -26,7 +26,12 @@ BUSY = 0.6  # a unit in use for this share of the time counts as the bottleneck
 
 _UNIT_NAMES = {
     **{"dram": "DRAM", "noc0": "NoC0's busiest link", "noc1": "NoC1's busiest link", "ethernet": "the Ethernet link"},
-    **{"alu": "the ALU", "mau": "the MAU", "l1bm": "the path between L1BM and the PEs", "l2bm": "the path from L2BM down"},
+    **{
+        "alu": "the ALU",
+        "mau": "the MAU",
+        "l1bm": "the path between L1BM and the PEs",
+        "l2bm": "the path from L2BM down",
+    },
     **{"math": "the math thread", "sfpu": "the SFPU", "fpu": "the FPU", "unpack": "unpacking", "pack": "packing"},
     **{"reader": "the reader", "writer": "the writer", "host link": "the host link between boards"},
 }
@@ -63,7 +68,9 @@ class Profile:
         }
         # A kernel may touch only some rows of its arrays, or store them in a narrower format.
         self.needed_bytes = min(sum(sizes.values()), self.dram_bytes)
-        stays = {name for name in sizes if name in resident or (resident and program.placements[name].info.role == "output")}
+        stays = {
+            name for name in sizes if name in resident or (resident and program.placements[name].info.role == "output")
+        }
         self.transfer_bytes = sum(size for name, size in sizes.items() if name not in stays)
         self.instruction_seconds = timing.instruction_bytes / self.machine.host_bytes_per_second
         self.transfer_seconds = self.transfer_bytes / self.machine.host_bytes_per_second + self.instruction_seconds
@@ -87,7 +94,9 @@ class Profile:
             sentence = f"{name[0].upper()}{name[1:]} sets the time: it is busy for {share:.0%} of it"
         if self.transfer_seconds > self.seconds > 0:
             sentence += f", but the host link takes {self.transfer_seconds / self.seconds:.1f} times as long"
-            sentence += " (`accelc.to_device` keeps arrays on the chip)" * (self.transfer_seconds > 2 * self.instruction_seconds)
+            sentence += " (`accelc.to_device` keeps arrays on the chip)" * (
+                self.transfer_seconds > 2 * self.instruction_seconds
+            )
         return sentence + "."
 
     @cached_property
@@ -104,7 +113,12 @@ class Profile:
             totals.update(cycles_by_source(self.program.files.get(file, ""), sources, by_file[file]))  # type: ignore[arg-type]
         whole = sum(totals.values())
         return [
-            {"place": place, "source": sources.get(place, "(set-up, transfers and waiting)").strip(), "cycles": round(total / whole * self.cycles), "share": total / whole}
+            {
+                "place": place,
+                "source": sources.get(place, "(set-up, transfers and waiting)").strip(),
+                "cycles": round(total / whole * self.cycles),
+                "share": total / whole,
+            }
             for place, total in totals.most_common()
             if total
         ]
@@ -135,15 +149,32 @@ class Profile:
         return {
             "Time (modelled)": [
                 ["on the chip", units.duration(self.seconds), f"{self.cycles:,} cycles"],
-                ["host transfers", units.duration(self.transfer_seconds), f"{units.size(self.transfer_bytes)} of arrays{stream}"],
+                [
+                    "host transfers",
+                    units.duration(self.transfer_seconds),
+                    f"{units.size(self.transfer_bytes)} of arrays{stream}",
+                ],
                 ["total", units.duration(self.total_seconds), ""],
-                ["roofline", units.duration(self.bound_seconds), f"{self.bound}-bound; the kernel reaches {self.efficiency:.0%} of it"],
+                [
+                    "roofline",
+                    units.duration(self.bound_seconds),
+                    f"{self.bound}-bound; the kernel reaches {self.efficiency:.0%} of it",
+                ],
                 ["arithmetic", units.amount(self.flops, "flop"), f"{units.amount(self.flops / seconds, 'flop')}/s"],
             ],
-            "Use of each unit": [[unit, f"{share:.0%}", "#" * round(20 * min(share, 1))] for unit, share in timing.busy.items()],
-            "Bytes moved": [[level, units.size(count), f"{units.size(count / seconds)}/s"] for level, count in timing.traffic.items()],
-            "On-chip memory, of one core or PE": [[name, units.binary_size(count)] for name, count in timing.buffers.items()],
-            "By source line": [[f"{line['share']:.0%}", line["place"], line["source"][:90]] for line in self.by_line[:12]],
+            "Use of each unit": [
+                [unit, f"{share:.0%}", "#" * round(20 * min(share, 1))] for unit, share in timing.busy.items()
+            ],
+            "Bytes moved": [
+                [level, units.size(count), f"{units.size(count / seconds)}/s"]
+                for level, count in timing.traffic.items()
+            ],
+            "On-chip memory, of one core or PE": [
+                [name, units.binary_size(count)] for name, count in timing.buffers.items()
+            ],
+            "By source line": [
+                [f"{line['share']:.0%}", line["place"], line["source"][:90]] for line in self.by_line[:12]
+            ],
         }
 
     def __repr__(self) -> str:
@@ -164,12 +195,30 @@ class Profile:
     def save_trace(self, path: str | PathLike[str]) -> None:
         """Writes a timeline in the Trace Event format, which Perfetto opens."""
         microseconds = 1e6 / self.timing.clock_hz
-        tracks = {track: number for number, track in enumerate(dict.fromkeys(["chip", *(s.track for s in self.timing.timeline)]), 1)}
-        events: list[dict[str, Any]] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": f"{self.program.target} (modelled)"}}]
-        events += [{"ph": "M", "pid": 1, "tid": tid, "name": "thread_name", "args": {"name": name}} for name, tid in tracks.items()]
-        spans = [("chip", self.program.name, 0, self.cycles), *((s.track, s.name, s.start, s.end) for s in self.timing.timeline)]
+        tracks = {
+            track: number
+            for number, track in enumerate(dict.fromkeys(["chip", *(s.track for s in self.timing.timeline)]), 1)
+        }
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": f"{self.program.target} (modelled)"}}
+        ]
         events += [
-            {"ph": "X", "pid": 1, "tid": tracks[track], "name": name, "ts": start * microseconds, "dur": (end - start) * microseconds}
+            {"ph": "M", "pid": 1, "tid": tid, "name": "thread_name", "args": {"name": name}}
+            for name, tid in tracks.items()
+        ]
+        spans = [
+            ("chip", self.program.name, 0, self.cycles),
+            *((s.track, s.name, s.start, s.end) for s in self.timing.timeline),
+        ]
+        events += [
+            {
+                "ph": "X",
+                "pid": 1,
+                "tid": tracks[track],
+                "name": name,
+                "ts": start * microseconds,
+                "dur": (end - start) * microseconds,
+            }
             for track, name, start, end in spans
         ]
         _write_report(Path(path), json.dumps({"generator": MARK, "displayTimeUnit": "ns", "traceEvents": events}))

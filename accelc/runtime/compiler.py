@@ -14,6 +14,7 @@ from accelc.errors import Location
 from accelc.ir import Function, Spec
 from accelc.ir.printer import digest
 from accelc.native.cache import fingerprint
+from accelc.progress import showing
 from accelc.runtime.manifest import Build
 from accelc.runtime.splits import Shard, Split
 
@@ -31,13 +32,12 @@ def _source_lines(function: Function) -> dict[Location, str]:
 
 
 def build(function: Function, returns: Any, options: Options, shards: list[Shard | None]) -> Build:
-    from accelc.native import building
     from accelc.passes.if_convert import if_convert
     from accelc.passes.pipeline import run_passes
     from accelc.passes.simplify import simplify
     from accelc.passes.work import count_work
 
-    with building(f"{function.name} for {options.target}"):
+    with showing(f"Compiling {function.name} for {options.target}"):
         if options.observe:
             options.observe("trace", function)
         sources = {

@@ -15,7 +15,7 @@ from accelc.backends.interface import Executable, Image
 from accelc.errors import EmulationError, InputError
 from accelc.frontend import trees
 from accelc.ir.types import Spec, Type
-from accelc.native import building
+from accelc.progress import showing
 from accelc.runtime import manifest, storage
 from accelc.runtime.device_array import DeviceArray, Placement
 from accelc.runtime.host_arrays import as_host_array, enforce, promises
@@ -60,7 +60,8 @@ class Program:
     def run(self, arrays: Sequence[Any], returns: Any) -> Any:
         """Runs on arrays that are in order, and gives the results in the shape of `returns`."""
         images = self._images(arrays)
-        self._executable().run(self._by_chip(images))
+        with showing(f"Emulating {self.name} on {self.target}"):
+            self._executable().run(self._by_chip(images))
         self._raise_status(images)
         emitted = self.build.emitted
         given = dict(zip(emitted.parameters, arrays, strict=True))
@@ -91,9 +92,8 @@ class Program:
         given = self._in_order(arrays, named) if arrays or named else []
         images = self._by_chip(self._images(given, may_update=False)) if given else None
         resident = {name for name, x in zip(self.parameters, given, strict=False) if isinstance(x, DeviceArray)}
-        executable = self._executable()
-        with building(f"Timing {self.name}"):
-            return Profile(self, executable.time(images, True), resident)
+        with showing(f"Timing {self.name}"):
+            return Profile(self, self._executable().time(images, True), resident)
 
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}: {spec.type}" for name, spec in self.parameters.items())
