@@ -37,7 +37,7 @@ class Ranges(dict[Value, Range]):
     def run(self, block: Block, arguments: Sequence[Range]) -> list[Range]:
         self._record(block.parameters, arguments)
         for op in block.ops:
-            if op.results:
+            if op.kind != "check":
                 self._record(op.results, self._loop(op) if op.kind == "loop" else [self.infer(op)])
         return [self[value] for value in block.results]
 

@@ -91,6 +91,11 @@ def run(chip, body, *arrays, ranges=(), **options):
     arrays = [np.asarray(array) for array in arrays]
     ranges = [*ranges, *[None] * len(arrays)]
     function = build(body, *(Spec(x.shape, x.dtype, bounds) for x, bounds in zip(arrays, ranges, strict=False)))
+    results = run_function(chip, function, arrays, **options)
+    return results[0] if len(results) == 1 else results
+
+
+def run_function(chip, function, arrays, **options):
     legal = legalized(function, chip, **options)
     block = legal.function.body
     inputs, outputs = [f"x{i}" for i in range(len(arrays))], [f"y{i}" for i in range(len(block.results))]
@@ -105,8 +110,7 @@ def run(chip, body, *arrays, ranges=(), **options):
     with np.errstate(all="ignore"):
         encoded = [carriers.encode(array, infos[name]) for name, array in zip(inputs, arrays, strict=True)]
         results = ChipInterpreter(chip).run(block, encoded)
-        decoded = [carriers.decode(result, infos[name]) for name, result in zip(outputs, results, strict=True)]
-    return decoded[0] if len(decoded) == 1 else decoded
+        return [carriers.decode(result, infos[name]) for name, result in zip(outputs, results, strict=True)]
 
 
 def count_ops(function):
