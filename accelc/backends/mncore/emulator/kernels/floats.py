@@ -110,7 +110,8 @@ def add_single(product: Vector, c: Vector, power: Vector, adder: Adder, skips: V
         total = (bits + is_too_far.resize(total.bits, signed=True) | is_inexact.resize(total.bits)).as_real()
     if adder.above is not None:
         skips |= exponent(c) - SINGLE.bias - power >= adder.above
-    return pack(where(skips, addend, total), format)
+    result = where(skips, addend, total)
+    return result.view(32) if total.bits == format.bits else pack(result, format)  # a product of halves stays in range
 
 
 def multiply_exactly(a: Vector, b: Vector, cut: int, is_negative: Vector) -> Vector:
@@ -141,17 +142,20 @@ def add_double(
     return pack_integer(integer, where(skips, lead - DOUBLE.fraction_bits, power - point + excess), format)
 
 
-def settle(total: Vector, rest: Vector, doubt: Vector) -> tuple[Vector, Vector]:
-    """Rounds the reals total + rest. Also says where the chip, whose sum is within `doubt` of that, surely agrees.
+def settle(total: Vector, rest: Vector, *errors: tuple[Vector, float]) -> tuple[Vector, Vector]:
+    """Rounds the reals total + rest, and gives *doubts*: lanes that are not zero wherever the chip may disagree.
 
-    Results that are tiny or not finite are never sure. Nor are those just below a power of two, where the adder may
-    have dropped the product.
+    The chip's sum is off by at most the sum of |real| * factor over `errors`. Results that are tiny or not finite are
+    always in doubt. So are those just below a power of two, where the adder may have dropped the product.
     """
     format = format_of(total)
-    margin = doubt + abs(rest).intrinsic("fmuladd", 2.0 ** (1 - format.fraction_bits), 2.0 ** (3 - format.bias))
+    margin = total.like(2.0 ** (3 - format.bias))
+    for real, factor in *errors, (rest, 2.0 ** (1 - format.fraction_bits)):
+        margin = abs(real).intrinsic("fmuladd", factor, margin)
     high, low = total + (rest + margin), total + (rest - margin)
     bits = high.view(format.bits)
-    return bits, (high == low) & ((bits & format.fraction_mask) != format.fraction_mask)
+    is_below_power = (bits & format.fraction_mask) == format.fraction_mask
+    return bits, (high - low).view(format.bits) | is_below_power.resize(format.bits, signed=True)
 
 
 def join(high: Vector, low: Vector) -> Vector:

@@ -3,16 +3,17 @@
 These kernels do all four cycles at once, so that each MAB's matrix is loaded and transposed only once.
 """
 
+from collections.abc import Callable
 from functools import reduce
-from operator import add, or_
+from operator import add, mul
 from typing import NamedTuple
 
 from accelc.backends.mncore.emulator.kernels import floats
 from accelc.backends.mncore.emulator.kernels.alu import EXTENDED_SHIFT
-from accelc.backends.mncore.emulator.kernels.floats import exponent, format_of, is_infinite
+from accelc.backends.mncore.emulator.kernels.floats import exponent, flush, format_of, is_infinite, is_zero
 from accelc.backends.mncore.emulator.kernels.mau import MULTIPLYING_PES, result_format
 from accelc.backends.mncore.emulator.kernels.vector import MAB, Kernel, Longs, Vector, transpose, where
-from accelc.backends.mncore.isa.chip import CYCLES, DOUBLE, FORMATS, HALF
+from accelc.backends.mncore.isa.chip import CYCLES, DOUBLE, FORMATS, HALF, SINGLE
 from accelc.backends.mncore.isa.opcodes import BLOCK_BITS, MATRIX_ADDERS, MATRIX_SIZE, MULTIPLIER_CUT, Opcode
 
 _SPOILER = 0x4C4C_4C4C_4C4C_4C4C  # sets an undefined result apart in the second world
@@ -37,169 +38,243 @@ def read_columns(kernel: Kernel, precision: str) -> None:
             output[at] = columns[(first.offset + index & size - 1) * MAB]
 
 
-def _is_stray(x: Vector, common: Vector) -> Vector:
-    """Whether an element does not belong to a block with this exponent field."""
-    field = x & format_of(x).infinity
-    return (field != common) & (field != 0) if x.bits == HALF.bits else field != common
-
-
-def _is_extended(x: Vector) -> Vector:
-    return ((x & ~HALF.sign) - 1).below(HALF.fraction_mask)
-
-
-def _digits(x: Vector) -> Vector:
-    """The signed fraction fields of halves, as reals."""
-    return floats.signed(x & HALF.fraction_mask, x < 0).resize(32, signed=True).to_real(32)
-
-
 def _half_value(x: Vector, fraction: Vector) -> Vector:
     """Half of what a block float with this sign and exponent, and this fraction field, stands for. It is exact."""
     frame = x & ~format_of(x).fraction_mask
     return ((frame | fraction).as_real() - frame.as_real()).to_real(64)
 
 
-def _terms(x: Vector, precision: str, is_matrix: bool) -> list[Vector]:
-    """Reals whose products, term by term, add up to the multiplier's product of two elements, or a quarter of it."""
-    if precision == "h":
-        return [_digits(x)]
-    format, cut = format_of(x), MULTIPLIER_CUT[precision]
-    whole = _half_value(x, x & format.fraction_mask & -1 << format.fraction_bits - BLOCK_BITS[precision])
-    if precision != "f":
-        return [whole]
-    low = x & (1 << cut) - 1
-    dropped, stand_in = _half_value(x, low), _half_value(x, where(low == 0, low, 1 << cut - 1))
-    return [whole, -dropped if is_matrix else dropped, stand_in]
+def _across_lanes(x: Vector, combine: Callable[[Vector, Vector], Vector], distances: tuple[int, ...]) -> Vector:
+    for distance in distances:
+        x = combine(x, x.shuffle(lane ^ distance for lane in range(x.lanes)))
+    return x
 
 
-class _Matrix(NamedTuple):
-    columns: list[Vector]
-    terms: list[list[Vector]]  # of each column
-    common: Vector  # each row's exponent field, in place
-    is_invalid: Vector
-    is_extended: Vector | None
+class _Blocks(NamedTuple):
+    """The largest and the least exponent field in each of some blocks, extended elements aside."""
+
+    field: Vector
+    least: Vector
+
+    @property
+    def is_invalid(self) -> Vector:
+        return self.least < self.field
+
+
+def _blocks(parts: list[Vector], distances: tuple[int, ...] = ()) -> _Blocks:
+    """The elements of a block lie in all of `parts`, at lanes `distances` apart."""
+    format = format_of(parts[0])
+    fields, is_half = [part & format.infinity for part in parts], format == HALF
+    largest = _across_lanes(reduce(Vector.max, fields), Vector.max, distances)
+    lowered = [field + (format.sign - 1) * is_half for field in fields]  # for halves, this makes 0 the largest
+    least = _across_lanes(reduce(Vector.min, lowered), Vector.min, distances)
+    least = where(least >= 0, largest, least - (format.sign - 1)) if is_half else least
+    return _Blocks(*((each >> format.fraction_bits).view(max(format.bits, 32)) & 0xFFFF for each in (largest, least)))
 
 
 class _MatrixUnit:
+    """What all precisions share. A lane of a *column* belongs to the row whose result has that lane."""
+
     def __init__(self, kernel: Kernel, opcode: Opcode) -> None:
         self.kernel, self.opcode, self.precision = kernel, opcode, opcode.precision
         self.factors, self.result = FORMATS[self.precision], result_format(opcode)
-        self.adder, size = MATRIX_ADDERS[self.precision], MATRIX_SIZE[self.precision]
-        self.used = range(1, size, 2) if self.precision == "f" else range(size)  # lanes; singles use only each w0
-        self.result_longs = 2 if self.precision == "h" and not opcode.narrows else 1
-        self.first_vector = self.result_longs * CYCLES
+        self.adder = MATRIX_ADDERS[self.precision]
+        self.first_vector = CYCLES * (2 if self.precision == "h" and not opcode.narrows else 1)
         self.first_row = self.first_vector + 3 * CYCLES
-        self.rows = kernel.operands(size, self.first_row)
+        self.rows = kernel.operands(MATRIX_SIZE[self.precision], self.first_row)
         self.spoiler = kernel.world() * _SPOILER
-        self.elements, self.finite = kernel.scratch(CYCLES * 3 * size), kernel.scratch(2 * MAB)
+        self.elements = kernel.scratch(CYCLES * 4 * MAB)  # a host broadcasts most cheaply from memory
+        self.results = kernel.scratch(2 * MAB)
 
-    def load_matrix(self, at: Vector) -> _Matrix:
-        every = _columns(self.rows, at, self.factors.bits)
-        columns = [every[lane] for lane in self.used]
-        common = reduce(Vector.max, [column & self.factors.infinity for column in columns])
-        is_invalid = reduce(or_, [_is_stray(column, common) for column in columns])
-        is_extended = reduce(or_, map(_is_extended, columns)).any() if self.precision == "h" else None
-        return _Matrix(
-            columns, [_terms(column, self.precision, True) for column in columns], common, is_invalid, is_extended
-        )
+    def vector(self, at: Vector, cycle: Vector | int) -> Vector:
+        return self.kernel.operand(cycle + self.first_vector)[at].view(self.factors.bits)
 
-    def load_vector(self, at: Vector, cycle: Vector | int) -> Vector:
-        return self.kernel.operand(cycle + self.first_vector)[at].view(self.factors.bits).shuffle(self.used)
+    def addend(self, at: Vector, cycle: Vector, part: Vector | int = 0) -> Vector:
+        return self.kernel.operand(cycle + self.first_vector + (1 + part) * CYCLES)[at].view(max(self.factors.bits, 32))
 
-    def spread_vectors(self, at: Vector) -> None:
-        """Leaves the terms of each cycle's vector in memory, from where a host broadcasts them most cheaply."""
+    def power(self, rows: _Blocks, vector: _Blocks) -> tuple[Vector, Vector]:
+        """The sum of the blocks' exponents, and whether one of them is zero."""
+        return rows.field + vector.field - 2 * self.factors.bias, rows.field.min(vector.field) == 0
+
+    def finish(self, finite: Vector, c: Vector, rows: _Blocks, vector: _Blocks, is_active: Vector | bool = True) -> Vector:
+        """Corrects the results that infinities and invalid blocks decide."""
+        is_invalid = (rows.is_invalid | vector.is_invalid) & is_active
+        may_be_huge = rows.field.max(vector.field) == self.factors.max_exponent
+        self.results.store(0, finite, finite.bits)
+        with self.kernel.if_any(may_be_huge | is_infinite(c) | is_invalid):
+            is_huge = may_be_huge & ~self.power(rows, vector)[1] & is_active
+            results = where(is_huge | is_infinite(c), floats.infinity(~is_huge & (c < 0), self.result), finite)
+            self.results.store(0, where(is_invalid, results ^ self.spoiler.resize(results.bits), results), finite.bits)
+            self.kernel.report(is_invalid)
+        return self.results.load(0, finite.lanes, finite.bits)
+
+    def store(self, at: Vector, cycle: Vector, results: Vector, part: Vector | int = 0) -> None:
+        self.kernel.operand(cycle + part * CYCLES)[at] = floats.to_bus(results)[0]
+
+
+class _Singles(_MatrixUnit):
+    """Singles and pseudo-singles, whose dot products are exact in doubles."""
+
+    def terms(self, x: Vector) -> list[Vector]:
+        """Reals whose products, term by term, give a quarter of the multiplier's: whole, less dropped, plus stand-in."""
+        cut, kept = MULTIPLIER_CUT[self.precision], -1 << SINGLE.fraction_bits - BLOCK_BITS[self.precision]
+        whole, low = _half_value(x, x & SINGLE.fraction_mask & kept), x & (1 << cut) - 1
+        return [whole, _half_value(x, low), _half_value(x, low.min(1) << cut - 1)] if cut else [whole]
+
+    def multiply(self, at: Vector) -> None:
+        used = range(1, 8, 2) if self.precision == "f" else range(8)  # singles use only each PE's first word
         for cycle in range(CYCLES):
-            for index, term in enumerate(_terms(self.load_vector(at, cycle), self.precision, False)):
-                self.elements.store((3 * cycle + index) * term.lanes, term, term.bits)
+            for index, term in enumerate(self.terms(self.vector(at, cycle).shuffle(used))):
+                self.elements[4 * MAB * cycle + index * len(used)] = term
+        columns = [column for lane, column in enumerate(_columns(self.rows, at, 32)) if lane in used]
+        rows, terms = _blocks(columns), [self.terms(column) for column in columns]
+        for each_cycle in self.kernel.loop(CYCLES, 1):
+            sums: list[Vector] = []  # none is rounded, so several chains of additions can run side by side
+            for count, (lane, index) in enumerate((lane, index) for lane in range(len(used)) for index in range(len(terms[0]))):
+                element = self.elements.load(4 * MAB * each_cycle + index * len(used) + lane, 1).as_real()
+                factor = -terms[lane][index] if index == 1 else terms[lane][index]
+                sums.append(factor * element if count < 2 else factor.intrinsic("fmuladd", element, sums[-2]))
+            block = self.vector(at, each_cycle).shuffle([*used] * (8 // len(used)))
+            vector, c = _blocks([block], (1, 2, 4)[: len(used) // 4 + 1]), self.addend(at, each_cycle)
+            finite = self.add((sums[-1] + sums[-2]) * 4, c, *self.power(rows, vector))
+            self.store(at, each_cycle, self.finish(finite, c, rows, vector))
 
-    def factor_pairs(self, matrix: _Matrix, cycle: Vector) -> list[tuple[Vector, Vector]]:
-        return [
-            (term, term.like(self.elements.load((3 * cycle + index) * len(self.used) + lane, 1, term.bits).as_real()))
-            for lane, terms in enumerate(matrix.terms)
-            for index, term in enumerate(terms)
-        ]
+    def add(self, product: Vector, c: Vector, power: Vector, skips: Vector) -> Vector:
+        """The host's sum will do unless the window cuts c, or it was rounded twice, or the result is tiny."""
+        total = product + flush(c).as_real().to_real(64)
+        quick, lead = (total.to_real(32) + 0.0).view(32), exponent(c) - SINGLE.bias - power
+        is_cut = ~is_zero(c) & (lead < SINGLE.fraction_bits - self.adder.below)
+        dropped = DOUBLE.fraction_bits - SINGLE.fraction_bits
+        is_midway = (total.view(64).resize(32) & (1 << dropped) - 1) == 1 << dropped - 1
+        is_inexact = lead >= DOUBLE.fraction_bits - 2 * BLOCK_BITS[self.precision]
+        is_tiny = ((quick & ~SINGLE.sign) - 1).below(1 << SINGLE.fraction_bits)
+        self.results[0] = where(skips, flush(c), quick)
+        with self.kernel.if_any(~skips & (is_cut | is_midway & is_inexact | is_tiny)):
+            self.results[0] = floats.add_single(product, c, power, self.adder, skips, SINGLE)
+        return self.results[0].view(32)
 
-    def exact_sum(self, pairs: list[tuple[Vector, Vector]]) -> Vector:
-        """No partial sum is rounded, so two chains of additions can run side by side."""
-        chains = [a * b for a, b in pairs[:2]]
-        for index, (a, b) in enumerate(pairs[2:]):
-            chains[index % 2] = a.intrinsic("fmuladd", b, chains[index % 2])
-        return chains[0] + chains[1]
 
-    def half_sum(self, matrix: _Matrix, vector: Vector, pairs: list[tuple[Vector, Vector]]) -> Vector:
-        def scale(x: Vector) -> Vector:
-            return floats.power_of_two(where(floats.is_zero(x), -EXTENDED_SHIFT, x.like(0)), 32)
+class _Halves(_MatrixUnit):
+    """Columns are kept in pairs, since hosts multiply and add pairs of 16-bit integers in one instruction.
 
-        assert matrix.is_extended is not None
-        self.finite[0] = self.exact_sum(pairs)
-        with self.kernel.if_any(matrix.is_extended | _is_extended(vector).any()):
-            scales = scale(vector)
-            products = [a * scale(matrix.columns[lane]) * b * scales[lane] for lane, (a, b) in enumerate(pairs)]
-            self.finite[0] = reduce(add, [product.intrinsic("rint") for product in products])
-        return self.finite.load(0, 2 * MAB).view(32).as_real()
+    The rows fall into two *parts*, for the high and for the low long of the results.
+    """
 
-    def exact_double(self, at: Vector, pe: Vector, vector: Vector, c: Vector, power: Vector, skips: Vector) -> Vector:
+    PAIRS = 8
+
+    def __init__(self, kernel: Kernel, opcode: Opcode) -> None:
+        super().__init__(kernel, opcode)
+        self.pairs, self.digit_pairs = (kernel.scratch(2 * self.PAIRS * MAB) for _ in range(2))
+        self.elements, self.exponents = kernel.scratch(CYCLES * self.PAIRS * MAB), kernel.scratch(2 * (2 + CYCLES) * MAB)
+        self.narrowed = kernel.scratch(MAB)
+        self.narrowed[0] = kernel.zero.shuffle([0] * MAB)
+
+    @staticmethod
+    def digits(x: Vector) -> Vector:
+        return floats.signed(x & HALF.fraction_mask, x < 0)
+
+    def exact_sum(self, part: Vector, cycle: Vector) -> Vector:
+        sums = []
+        for index in range(self.PAIRS):
+            factors = self.digit_pairs[(part * self.PAIRS + index) * MAB], self.elements[(cycle * self.PAIRS + index) * MAB]
+            products = reduce(mul, [each.view(16).resize(32, signed=True) for each in factors])
+            sums.append(products.shuffle(range(0, 16, 2)) + products.shuffle(range(1, 16, 2)))
+        return reduce(add, sums).to_real(32)
+
+    def rounded_sum(self, part: Vector, vector: Vector) -> Vector:
+        def value(x: Vector) -> Vector:
+            return self.digits(x).resize(32, signed=True).to_real(32) * floats.power_of_two(where(is_zero(x), -EXTENDED_SHIFT, x.like(0)), 32)
+
+        pairs, elements = [self.pairs[(part * self.PAIRS + index) * MAB].view(16) for index in range(self.PAIRS)], value(vector)
+        columns = [value(pair.shuffle(range(side, 16, 2))) for pair in pairs for side in (0, 1)]
+        return reduce(add, [(column * elements[lane]).intrinsic("rint") for lane, column in enumerate(columns)])
+
+    def keep_exponents(self, index: int, blocks: _Blocks) -> None:
+        self.exponents[2 * index * MAB], self.exponents[(2 * index + 1) * MAB] = blocks
+
+    def kept_exponents(self, index: Vector) -> _Blocks:
+        return _Blocks(*(self.exponents[(2 * index + which) * MAB].view(32) for which in (0, 1)))
+
+    def prepare(self, at: Vector) -> Vector:
+        """Decodes a MAB's matrix and vectors into scratch memory, and says whether any element is extended."""
+        every = []
+        for part in range(2):
+            rows = [self.rows[4 * pe + 2 * part + lane][at].view(32) for pe in range(MAB) for lane in (1, 0)]
+            pairs = [pair.view(16) for pair in transpose(rows)]
+            for index, pair in enumerate(pairs, part * self.PAIRS):
+                self.pairs[index * MAB], self.digit_pairs[index * MAB] = pair, self.digits(pair)
+            self.keep_exponents(part, _blocks(pairs, (1,)))
+            every += pairs
+        for cycle in range(CYCLES):
+            vector = self.vector(at, cycle)
+            for index in range(self.PAIRS):
+                self.elements[(cycle * self.PAIRS + index) * MAB] = self.digits(vector).view(32).shuffle([index] * 8)
+            self.keep_exponents(2 + cycle, _blocks([vector], (1, 2, 4, 8)))
+            every.append(vector)
+        least = reduce(lambda a, b: a.intrinsic("umin", b), [(x & ~HALF.sign) - 1 for x in every])
+        return least.below(HALF.fraction_mask).any()
+
+    def multiply(self, at: Vector) -> None:
+        has_extended = self.prepare(at)
+        for turn in self.kernel.loop(2 * CYCLES, 1):
+            cycle, part = turn >> 1, turn & 1
+            self.results[0] = self.exact_sum(part, cycle)
+            with self.kernel.if_any(has_extended):
+                self.results[0] = self.rounded_sum(part, self.vector(at, cycle))
+            rows, vector = self.kept_exponents(part), self.kept_exponents(cycle + 2)
+            c, (power, skips) = self.addend(at, cycle, part), self.power(rows, vector)
+            product = self.results[0].view(32).as_real() * floats.power_of_two(power - 2 * BLOCK_BITS["h"] + 2, 32)
+            results = self.finish(floats.add_single(product, c, power, self.adder, skips, self.result), c, rows, vector)
+            if self.opcode.narrows:  # the second part completes the long
+                self.narrowed[0] = self.narrowed[0] << 32 | results.view(32).resize(64)
+                self.store(at, cycle, self.narrowed[0])
+            else:
+                self.store(at, cycle, results, part)
+
+
+class _Doubles(_MatrixUnit):
+    """A compensated dot product settles most results. The rest need the exact integers."""
+
+    def exact(self, at: Vector, pe: Vector, vector: Vector, c: Vector, power: Vector, skips: Vector) -> Vector:
         row, fraction = self.kernel.operand(pe + self.first_row)[at], DOUBLE.fraction_mask
         products = [
-            floats.multiply_exactly(
-                row[lane] & fraction, vector[lane] & fraction, MULTIPLIER_CUT["d"], (row ^ vector)[lane] < 0
-            )
+            floats.multiply_exactly(row[lane] & fraction, vector[lane] & fraction, MULTIPLIER_CUT["d"], (row ^ vector)[lane] < 0)
             for lane in range(MAB)
         ]
-        return floats.add_double(
-            reduce(add, products), 2 * BLOCK_BITS["d"] - 2, c, power, self.adder, skips, self.result
-        )
+        return floats.add_double(reduce(add, products), 2 * BLOCK_BITS["d"] - 2, c, power, self.adder, skips, self.result)
 
-    def double_results(
-        self, at: Vector, vector: Vector, pairs: list[tuple[Vector, Vector]], c: Vector, power: Vector, skips: Vector
-    ) -> Vector:
-        total, rest = c.as_real().like(0), c.as_real().like(0)
-        for a, b in pairs:
-            product = a * b
-            total, error = floats.two_sum(total, product)
-            rest += error + a.intrinsic("fma", b, -product)
-        total, error = floats.two_sum(total * 4, c.as_real())
-        doubt = floats.power_of_two(
-            (power + 2 * MULTIPLIER_CUT["d"] - 2 * BLOCK_BITS["d"] + 5).max(-1010).min(1024), 64
-        )
-        quick, is_sure = floats.settle(total, rest * 4 + error, doubt)
-        self.finite[0] = where(skips, floats.flush(c), quick)
-        with self.kernel.if_any(~(is_sure | skips) | self.opcode.narrows):
-            inputs = self.kernel.scratch(3 * MAB)
-            for index, value in enumerate((c, power, skips.resize(64))):
-                inputs[index * MAB] = value
-            for pe in self.kernel.loop(MAB, 1):
-                own_c, own_power, own_skips = (inputs.load(pe + index * MAB, 1) for index in range(3))
-                self.finite[pe] = self.exact_double(at, pe, vector, own_c, own_power, own_skips != 0).resize(64)
-        return self.finite[0].resize(self.result.bits)
+    def quick(self, columns: list[Vector], vector: Vector, c: Vector, power: Vector) -> tuple[Vector, Vector]:
+        elements, sums = _half_value(vector, vector & DOUBLE.fraction_mask), []
+        for lane, column in enumerate(columns):
+            value = _half_value(column, column & DOUBLE.fraction_mask)
+            product = value * elements[lane]
+            sums.append((product, value.intrinsic("fma", elements[lane], -product)))
+        while len(sums) > 1:
+            (first, first_rest), (second, second_rest), *others = sums
+            total, error = floats.two_sum(first, second)
+            sums = [*others, (total, first_rest + second_rest + error)]
+        total, error = floats.two_sum(sums[0][0] * 4, c.as_real())
+        doubt = (power + 2 * MULTIPLIER_CUT["d"] - 2 * BLOCK_BITS["d"] + 5).max(-1010).min(1024)
+        return floats.settle(total, sums[0][1] * 4 + error, (floats.power_of_two(doubt, 64), 1))
 
-    def multiply(self, at: Vector, matrix: _Matrix, cycle: Vector) -> None:
-        vector, pairs = self.load_vector(at, cycle), self.factor_pairs(matrix, cycle)
-        high, low = (self.kernel.operand(cycle + self.first_vector + part * CYCLES)[at] for part in (1, 2))
-        c = floats.join(high, low) if self.precision == "h" else high.view(self.factors.bits)
-        common = (vector & self.factors.infinity).reduce("umax")
-        is_invalid = matrix.is_invalid | _is_stray(vector, vector.like(common)).any()
-        row_field = exponent(matrix.common).resize(c.bits)
-        vector_field = row_field.like(exponent(common).resize(c.bits))
-        power, skips = row_field + vector_field - 2 * self.factors.bias, row_field.min(vector_field) == 0
-        if self.precision == "d":
-            is_idle = c.like(MULTIPLYING_PES[self.opcode.pair]) == 0
-            skips, is_invalid = skips | is_idle, is_invalid & ~is_idle
-            finite = self.double_results(at, vector, pairs, c, power, skips)
-        elif self.precision == "h":
-            product = self.half_sum(matrix, vector, pairs) * floats.power_of_two(power - 2 * BLOCK_BITS["h"] + 2, 32)
-            finite = floats.add_single(product, c, power, self.adder, skips, self.result)
-        else:
-            finite = floats.add_single(self.exact_sum(pairs) * 4, c, power, self.adder, skips, self.result)
-        self.store(at, cycle, finite)
-        is_huge = (row_field.max(vector_field) == self.factors.max_exponent) & ~skips
-        with self.kernel.if_any(is_huge | is_infinite(c) | is_invalid):
-            results = where(is_huge | is_infinite(c), floats.infinity(~is_huge & (c < 0), self.result), finite)
-            self.store(at, cycle, where(is_invalid, results ^ self.spoiler.resize(results.bits), results))
-            self.kernel.report(is_invalid)
-
-    def store(self, at: Vector, cycle: Vector, results: Vector) -> None:
-        for part, longs in enumerate(floats.to_bus(results)):
-            self.kernel.operand(cycle + part * CYCLES)[at] = longs
+    def multiply(self, at: Vector) -> None:
+        columns = _columns(self.rows, at, 64)
+        rows = _blocks(columns)
+        is_active = columns[0].like(MULTIPLYING_PES[self.opcode.pair]) != 0
+        for cycle in self.kernel.loop(CYCLES, 1):
+            block, c = self.vector(at, cycle), self.addend(at, cycle)
+            vector = _blocks([block], (1, 2))
+            power, skips = self.power(rows, vector)
+            skips |= ~is_active
+            quick, doubts = self.quick(columns, block, c, power)
+            self.results[0] = where(skips, flush(c), quick)
+            with self.kernel.if_any((doubts != 0) & ~skips | self.opcode.narrows):
+                for index, value in enumerate((c, power, skips.resize(64))):
+                    self.elements[index * MAB] = value
+                for pe in self.kernel.loop(MAB, 1):
+                    own_c, own_power, own_skips = (self.elements.load(pe + index * MAB, 1) for index in range(3))
+                    self.results[pe] = self.exact(at, pe, block, own_c, own_power, own_skips != 0).resize(64)
+            self.store(at, cycle, self.finish(self.results[0].resize(self.result.bits), c, rows, vector, is_active))
 
 
 def product(kernel: Kernel, opcode: Opcode) -> None:
@@ -207,9 +282,7 @@ def product(kernel: Kernel, opcode: Opcode) -> None:
 
     It reports factors that are not valid blocks.
     """
-    unit = _MatrixUnit(kernel, opcode)
+    units: dict[str, type[_Singles | _Halves | _Doubles]] = {"d": _Doubles, "h": _Halves}
+    unit = units.get(opcode.precision, _Singles)(kernel, opcode)
     for at in kernel.loop():
-        unit.spread_vectors(at)
-        matrix = unit.load_matrix(at)
-        for cycle in kernel.loop(CYCLES, 1):
-            unit.multiply(at, matrix, cycle)
+        unit.multiply(at)

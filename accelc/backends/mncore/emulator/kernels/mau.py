@@ -11,6 +11,7 @@ from accelc.backends.mncore.isa.chip import DOUBLE, FORMATS, HALF, NARROWER, SIN
 from accelc.backends.mncore.isa.opcodes import MAU_INPUTS, MULTIPLIER_CUT, VECTOR_ADDERS, Opcode
 
 MULTIPLYING_PES = {"u": [1, 1, 0, 0], "d": [0, 0, 1, 1], "": [1] * MAB}
+_QUICK_PES = 2 * MAB
 
 
 def result_format(opcode: Opcode) -> FloatFormat:
@@ -43,16 +44,27 @@ def _exact(a: Vector, b: Vector, c: Vector, precision: str, result: FloatFormat)
     return _with_infinities(a, b, c, floats.add_single(product, c, power, adder, skips, result))[0]
 
 
-def _quick_product_sum(a: Vector, b: Vector, c: Vector | None, precision: str) -> tuple[Vector, Vector]:
-    """Right wherever the exact sum lies well away from the midpoint of two results."""
-    x, y = flush(a).as_real(), flush(b).as_real()
+def _truncation(precision: str) -> float:
+    """A bound on what the multiplier and the adder's window lose, relative to the product."""
+    return 2.0 ** (2 * MULTIPLIER_CUT[precision] - 2 * FORMATS[precision].fraction_bits + 1)
+
+
+def _quick_product(a: Vector, b: Vector, precision: str) -> tuple[Vector, Vector]:
+    """The host's product, in doubt where it is near the midpoint of two results, tiny or not finite."""
+    format, x, y = format_of(a), flush(a).as_real(), flush(b).as_real()
     product = x * y
-    total, rest = product, x.intrinsic("fma", y, -product)
-    if c is not None:
-        total, error = floats.two_sum(product, c.as_real())
-        rest += error
-    doubt = 2.0 ** (2 * MULTIPLIER_CUT[precision] - 2 * format_of(a).fraction_bits + 1)
-    return floats.settle(total, rest, abs(product) * doubt)
+    stretch = 1 + _truncation(precision) * 2.0**format.fraction_bits
+    nudged = x.intrinsic("fma", y, -product).intrinsic("fmuladd", stretch, product)
+    is_tiny = ((product.view(a.bits) & ~format.sign) - 1).below(2 * format.fraction_bits << format.fraction_bits)
+    return (product + 0.0).view(a.bits), (nudged - product).view(a.bits) | is_tiny.resize(a.bits, signed=True)
+
+
+def _quick_product_sum(a: Vector, b: Vector, c: Vector, precision: str) -> tuple[Vector, Vector]:
+    x, y = a.as_real(), b.as_real()
+    product = x * y
+    total, error = floats.two_sum(product, c.as_real())
+    unflushed = (x + y, 2.0 ** (2 - format_of(a).bias))  # bounds the product if either factor is subnormal
+    return floats.settle(total, x.intrinsic("fma", y, -product) + error, (product, _truncation(precision)), unflushed)
 
 
 def _untruncated_product_sum(a: Vector, b: Vector, c: Vector, precision: str) -> tuple[Vector, Vector]:
@@ -89,16 +101,29 @@ class _VectorUnit:
         a = values["a"]
         b = values.get("b", a.like(factors.bias << factors.fraction_bits))
         if self.opcode.pair:
-            multiplies = b.like(MULTIPLYING_PES[self.opcode.pair]) != 0 if pes == MAB else self._multiplies(at)
-            b = where(multiplies, b, 0)
+            b = where(self.multiplies(at, b), b, 0)
         return a, b, values.get("c", a.resize(max(a.bits, 32)).like(0))
 
-    def _multiplies(self, pe: Vector) -> Vector:
-        return (pe & 2) == (0 if self.opcode.pair == "u" else 2)
+    def multiplies(self, at: Vector, b: Vector) -> Vector:
+        if b.lanes == 1:
+            return (at & 2) == 2 * MULTIPLYING_PES[self.opcode.pair][2]
+        return b.like(MULTIPLYING_PES[self.opcode.pair]) != 0
 
     def store(self, at: Vector, results: Vector) -> None:
         for output, longs in zip(self.outputs, floats.to_bus(results), strict=True):
             output[at] = longs
+
+    def copy(self, at: Vector) -> None:
+        a = self.load(at)[0]
+        self.store(at, floats.pack((floats.widen(a) if a.bits == HALF.bits else a).as_real(), self.result))
+
+    def add(self, at: Vector) -> None:
+        """The window never shows when the product has so few bits."""
+        a, b, c = self.load(at)
+        total = flush((flush(a).as_real() + flush(c).as_real()).view(a.bits))
+        self.store(at, total)
+        with self.kernel.if_any(is_infinite(total)):
+            self.store(at, _with_infinities(a, b, c, total)[0])
 
     def exactly(self, at: Vector) -> None:
         if self.opcode.precision != "d":
@@ -108,36 +133,36 @@ class _VectorUnit:
             result = _exact(*self.load(at + pe, 1), "d", self.result)
             self.outputs[0][at + pe] = result.resize(64) << 64 - result.bits
 
-    def compute(self, at: Vector) -> None:
-        a, b, c = self.load(at)
-        precision = self.opcode.precision
-        if self.opcode.name == "vpassa":
-            self.store(at, floats.pack((floats.widen(a) if precision == "h" else a).as_real(), self.result))
-        elif precision == "h" or self.opcode.narrows:
-            self.exactly(at)
-        elif self.opcode.name == "vadd":  # the window never shows when the product has so few bits
-            total = flush((flush(a).as_real() + flush(c).as_real()).view(a.bits))
-            self.store(at, total)
-            with self.kernel.if_any(is_infinite(total)):
-                self.store(at, _with_infinities(a, b, c, total)[0])
-        else:
-            quick, is_sure = _quick_product_sum(a, b, c if "c" in self.roles else None, precision)
-            if self.opcode.pair:  # the other PEs' results are often zeros, which are never sure
-                is_idle = (b.like(MULTIPLYING_PES[self.opcode.pair]) == 0) & ~is_infinite(c)
-                quick, is_sure = where(is_idle, flush(c), quick), is_sure | is_idle
-            self.store(at, quick)
-            with self.kernel.if_any(~is_sure):
-                untruncated, is_right = _untruncated_product_sum(a, b, c, precision)
-                self.store(at, where(is_sure, quick, untruncated))
-                with self.kernel.if_any(~(is_sure | is_right)):
-                    self.exactly(at)
+    def quickly(self, at: Vector) -> None:
+        """Does `_QUICK_PES` at once, since one vector's long chain of additions would leave the host's units idle."""
+        (output,), precision = self.outputs, self.opcode.precision
+        a, b, c = self.load(at, _QUICK_PES)
+        quick, doubts = _quick_product_sum(a, b, c, precision) if "c" in self.roles else _quick_product(a, b, precision)
+        if self.opcode.pair:  # the other PEs' results are often zeros, which would be in doubt
+            is_idle = ~self.multiplies(at, b) & ~is_infinite(c)
+            quick, doubts = where(is_idle, flush(c), quick), where(is_idle, 0, doubts)
+        output[at] = quick
+        with self.kernel.if_any(doubts != 0):
+            kept = self.kernel.scratch(_QUICK_PES)
+            kept[0] = doubts
+            for mab in self.kernel.loop(_QUICK_PES):
+                untruncated, is_right = _untruncated_product_sum(*self.load(at + mab), precision)
+                was_sure = kept[mab].view(a.bits) == 0
+                output[at + mab] = where(was_sure, output[at + mab].view(a.bits), untruncated)
+                with self.kernel.if_any(~(was_sure | is_right)):
+                    self.exactly(at + mab)
 
 
 def vector(kernel: Kernel, opcode: Opcode, negated: tuple[bool, ...]) -> None:
     """Operands: the result's one or two longs, each input's high long, and the low long of the last input."""
     unit = _VectorUnit(kernel, opcode, negated)
-    for at in kernel.loop():
-        unit.compute(at)
+    compute, step = unit.exactly, MAB
+    if opcode.name == "vpassa":
+        compute = unit.copy
+    elif opcode.precision != "h" and not opcode.narrows:
+        compute, step = (unit.add, MAB) if opcode.name == "vadd" else (unit.quickly, _QUICK_PES)
+    for at in kernel.loop(step=step):
+        compute(at)
 
 
 def sign_flags(kernel: Kernel, opcode: Opcode) -> None:

@@ -124,10 +124,11 @@ class Vector:
         return self._new(convert(self.value, ir.VectorType(ir.IntType(bits), self.lanes)))
 
     def to_real(self, bits: int) -> "Vector":
-        """The nearest real to a signed integer, or a wider real."""
+        """The nearest real to a signed integer, or to a real of another width."""
         if self.is_real and bits == self.bits:
             return self
-        convert = self.builder.fpext if self.is_real else self.builder.sitofp
+        resize = self.builder.fpext if bits > self.bits else self.builder.fptrunc
+        convert = resize if self.is_real else self.builder.sitofp
         return self._new(convert(self.value, ir.VectorType(_REALS[bits], self.lanes)))
 
     def shuffle(self, indices: Iterable[int], other: "Vector | None" = None) -> "Vector":
@@ -239,9 +240,9 @@ class Kernel:
         self.builder.position_at_end(after)
 
     @contextmanager
-    def if_any(self, condition: Vector) -> Iterator[None]:
-        """A block for the rare vector in which some lane is true."""
-        with self.builder.if_then(condition.any().first(), likely=False):
+    def if_any(self, condition: Vector, likely: bool = False) -> Iterator[None]:
+        """A block that runs if some lane is true."""
+        with self.builder.if_then(condition.any().first(), likely=likely):
             yield
 
     def finish(self) -> ir.Module:
