@@ -27,6 +27,7 @@ and a shift by the width or more (or by a negative count) shifts every bit out.
     all_gather      x                    mesh_axis, parts, axis  every chip's x, joined along `axis`
     reduce_scatter  x                    mesh_axis, parts, axis  this chip's part of the sum of every chip's x
     all_reduce      x                    mesh_axis, parts, op
+    all_to_all      x                    mesh_axis, parts        row i is the row of chip i's x that is for this chip
     shift           x                    mesh_axis, parts, by    the x of the chip `by` places before, cyclically
 
 Offsets and int32 indices are always in range: whoever makes the op checks and clamps them. Sums and products of
@@ -70,7 +71,7 @@ ELEMENTWISE = frozenset({*SIGNATURES, "select", "cast", "bitcast"})
 COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
 MOVEMENT = VIEWS | {"update", "concat", "take", "take_along"}
-COLLECTIVES = frozenset({"all_gather", "reduce_scatter", "all_reduce", "shift"})
+COLLECTIVES = frozenset({"all_gather", "reduce_scatter", "all_reduce", "all_to_all", "shift"})
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}  # and the op that combines two elements
 
 
@@ -247,6 +248,7 @@ _RULES: dict[str, Callable[..., Type | list[Type]]] = {
     "all_gather": lambda x, mesh_axis, parts, axis: Type(with_size(x.shape, axis, x.shape[axis] * parts), x.dtype),
     "reduce_scatter": _reduce_scatter,
     "all_reduce": lambda x, mesh_axis, parts, op: x.type,
+    "all_to_all": lambda x, mesh_axis, parts: x.type,
     "shift": lambda x, mesh_axis, parts, by: x.type,
 }
 KINDS = frozenset({*SIGNATURES, *_RULES})

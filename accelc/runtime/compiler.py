@@ -46,7 +46,7 @@ def build(function: Function, returns: Any, options: Options, shards: list[Shard
         function = run_passes(function, {"if_convert": if_convert, "simplify": simplify}, options.observe)
         work = count_work(function.body, options.precision == "fast")
         if options.mesh is None:
-            made = Build(backends.compiler(options.target).compile(function, options), returns)
+            made = Build(backends.compile(function, options), returns)
         else:
             made = _build_for_mesh(function, returns, options, shards)
     emitted = made.emitted
@@ -73,7 +73,7 @@ def _build_for_mesh(function: Function, returns: Any, options: Options, shards: 
     share = partition(function, options.mesh.shape, shards)
     if options.observe:
         options.observe("partition", share.function)
-    emitted = backends.compiler(options.target).compile(share.function, options)
+    emitted = backends.compile(share.function, options)
     emitted.mesh = options.mesh
     splits = {name: Split(info.shape, (None, None)) for name, info in emitted.arrays.items() if info.role != "scratch"}
     splits |= {name: Split(*whole) for name, whole in zip(emitted.parameters, share.parameters, strict=True)}

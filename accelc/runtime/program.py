@@ -114,7 +114,7 @@ class Program:
         self._take_edits()
         emitted = self.build.emitted
         if self._loaded is None or self._loaded[0] != emitted.files:
-            self._loaded = dict(emitted.files), backends.device(emitted.target).load(emitted)
+            self._loaded = dict(emitted.files), backends.load(emitted)
         return self._loaded[1]
 
     def _in_order(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
@@ -178,6 +178,7 @@ class Program:
             for image in images[name] if info.role == "status" else ():
                 words = backends.device(emitted.target).from_image(image, info, emitted.target)
                 if code := int(words.max(initial=0) or words.min(initial=0)):
+                    code += info.place.get("first_check", 0)
                     if not 0 < code <= len(emitted.checks):
                         raise EmulationError(f"{self.name} set its status word to {code}")
                     check = emitted.checks[code - 1]
