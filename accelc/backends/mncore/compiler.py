@@ -4,6 +4,7 @@ from accelc.backends import carriers
 from accelc.backends.interface import ArrayInfo, Emitted, Options
 from accelc.backends.mncore import pe
 from accelc.backends.mncore.chip.bodies import BodyBuilder
+from accelc.backends.mncore.chip.hints import moved_axes
 from accelc.backends.mncore.chip.host import Argument, leave_for_host, write_back
 from accelc.backends.mncore.chip.layout import Layout, Unit
 from accelc.backends.mncore.chip.machine import FIRST_CHECK, Chip
@@ -56,11 +57,12 @@ def compile(function: Function, options: Options) -> Emitted:
 
 def _emit(function: Function, chip: Chip, options: Options) -> Emitted:
     body, updates = function.body, function.updates
+    keep_local = moved_axes(body)
     arguments = [
-        Argument(chip, parameter, value, index in updates.values(), ())
+        Argument(chip, parameter, value, index in updates.values(), keep_local.get(value, ()))
         for index, (parameter, value) in enumerate(zip(function.parameters, body.parameters, strict=True))
     ]
-    planner = Planner(chip, [value for index, value in enumerate(body.results) if index not in updates], {})
+    planner = Planner(chip, [value for index, value in enumerate(body.results) if index not in updates], keep_local)
     views = planner.run(body, [View.of(argument) for argument in arguments])
     arrays: dict[str, ArrayInfo] = {}
     results = []

@@ -49,6 +49,7 @@ def word_positions(array: Array, stored: Stored) -> np.ndarray:
 def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
     """A view of an array, in any layout."""
     stored = chip.spill(array)
+    assert stored.displacements is None
     tiling = _in_tiles(tiling)
     table, plans = _plan(apply_steps(steps, word_positions(array, stored), blank=-1), tiling)
     addresses = chip.constant(table, tiling)
@@ -139,7 +140,7 @@ def _gather_tile(chip: Chip, source: Stored, plan: _Plan, addresses: Block, resu
 
     window = round_up(chip.local.free_top("m"), MV_LONGS)
     capacity = (LM_LONGS - window) // MV_LONGS
-    rows = Stored(source.buffer, ROWS, 0, source.slots)
+    rows = Stored(source.buffer, ROWS, 0, source.slots, is_raw=True)
     for first in range(0, len(plan.rows), capacity):
         start, stop = first * ROW_WORDS, (first + capacity) * ROW_WORDS
         timeline.append([f'imm i"{start}" $s1'], {}, {"s": 0})

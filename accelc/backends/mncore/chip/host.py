@@ -2,17 +2,16 @@
 
 import math
 
-import numpy as np
-
 from accelc.backends.interface import ArrayInfo, Role
 from accelc.backends.mncore.chip.layout import Layout, parts_of
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, at_host
+from accelc.backends.mncore.chip.overlay import Layer, overlay_in_place
 from accelc.backends.mncore.chip.pieces import Piece, describe, pieces_of
 from accelc.backends.mncore.chip.sources import OnChip
 from accelc.backends.mncore.chip.steps import Step, Steps, joined, keeps_everything, undo_steps
 from accelc.backends.mncore.chip.storage import Tiling
-from accelc.backends.mncore.chip.sweep import copy_into, plain_tiling
+from accelc.backends.mncore.chip.sweep import copied, plain_tiling
 from accelc.backends.mncore.chip.views import Source, View
 from accelc.errors import CompileError
 from accelc.ir import Parameter, Value
@@ -54,7 +53,7 @@ class Argument(Source):
             piece, pick = Piece(steps, tiling, parts_of(self.dtype)), ()
             if (self.stays or len(self.pieces) > 1) and (stack := self._stacked(steps)):
                 stacked, pick = stack
-                layout = Layout(stacked[-1].shape, ((), *tiling.layout.units))
+                layout = Layout((stacked[-1].shape if stacked else self.shape), ((), *tiling.layout.units))
                 order = (0, *(axis + 1 for axis in tiling.order))
                 piece = Piece(stacked, Tiling(layout, (1, *tiling.tile), order), piece.parts)
             if not self.stays and (array := self._laid_out(piece)):
@@ -68,10 +67,11 @@ class Argument(Source):
         if self.home is None and math.prod(self.shape):
             self._settle(piece or self._plain_piece())
 
-    def whole(self) -> Array | None:
-        """The home, with the array's own axes."""
+    def overwritable(self) -> Array | None:
+        if not self.is_updated:
+            return None
         self.settle()
-        return self.settled(())
+        return self.home and self.home.overwritable() and self.settled(())
 
     def info(self) -> ArrayInfo:
         if self.stays:
@@ -136,8 +136,7 @@ def leave_for_host(chip: Chip, view: View, role: Role = "output") -> ArrayInfo:
         return ArrayInfo(role, view.shape, view.dtype, describe([]), {"address": 0})
     if not _is_readable(chip, view):
         tiling = plain_tiling(view)
-        source = view.provide(chip, tiling)
-        view = View.of(OnChip(copy_into(chip, source, chip.allocate(tiling, view.dtype, in_dram=True), tiling)))
+        view = View.of(OnChip(copied(chip, view.provide(chip, tiling), in_dram=True, tiling=tiling)))
     assert isinstance(view.source, OnChip)
     stored = chip.spill(view.source.array)
     assert stored.piece
@@ -164,17 +163,13 @@ def write_back(chip: Chip, updates: list[tuple[Argument, View]]) -> None:
         if argument.home is None:
             continue
         home, piece = argument.home.array, argument.pieces[-1]
-        assert home.stored
+        if view.source is argument and not view.steps:
+            continue
         for step in piece.steps:
             view = view.apply(step)
-        tiling = piece.tiling
-        source = view.provide(chip, tiling)
-        if source.stored and source.stored.buffer is home.stored.buffer:
-            if np.array_equal(source.stored.slots, home.stored.slots):
-                continue
+        source = view.provide(chip, piece.tiling)
         if source.block is None and source.stored and source.stored.buffer.host:
-            thin = tiling.restricted(source.layout.shape)
-            source = copy_into(chip, source, chip.allocate(thin, source.dtype), thin)
-        staged.append((source, home, tiling))
-    for source, home, tiling in staged:
-        copy_into(chip, source, home, tiling)
+            source = copied(chip, source, in_dram=False)
+        staged.append((home, View.of(OnChip(source)).broadcast(view.shape)))
+    for home, view in staged:
+        overlay_in_place(chip, home, Layer.at(view))

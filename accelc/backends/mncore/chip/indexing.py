@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 
+import numpy as np
+
 from accelc.ir import Block, Builder, Value
-from accelc.ir.types import INT32, Shape, Type
+from accelc.ir.types import BOOL, INT32, Shape, Type
 from accelc.passes.simplify import Simplifier
 
 
@@ -59,6 +61,28 @@ def window_cover(extent: int, start: int, span: int) -> Block:
         return [b.eq(distance, 0)] if span == 1 else [b.eq(distance, nearest), nearest]
 
     return _block(build, ())
+
+
+@lru_cache(maxsize=256)
+def slab_of(indices: Shape, start: int, ways: int, stride: int) -> Block:
+    """From indices along an axis spread so many ways, to their slabs' displacements and their places in those."""
+
+    def build(b: Builder, chosen: Value) -> list[Value]:
+        chosen = b.add(chosen, start)
+        return [_times(b, b.shr(chosen, ways.bit_length() - 1), stride), b.and_(chosen, ways - 1)]
+
+    return _block(build, indices)
+
+
+@lru_cache(maxsize=256)
+def pick(source: Type, chosen: Shape, axis: int) -> Block:
+    """From an array and indices that broadcast against it to the elements at those indices along an axis."""
+    b = Simplifier()
+    array, index = b.block.parameters = [Value(*source), Value(chosen, INT32)]
+    bits = b.cast(array, INT32) if source.dtype == BOOL else b.bitcast(array, np.dtype(f"i{source.dtype.itemsize}"))
+    picked = b.reduce("sum", b.select(b.eq(b.iota(source.shape, axis), index), bits, 0), [axis])
+    b.block.results = [b.cast(picked, BOOL) if source.dtype == BOOL else b.bitcast(picked, source.dtype)]
+    return b.block
 
 
 @lru_cache(maxsize=256)

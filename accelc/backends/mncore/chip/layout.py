@@ -100,6 +100,22 @@ class Layout:
                 return reshaped, lambda slots: slots.reshape(*reshaped.local, -1)
         return self._windowed(step)
 
+    def enclosing(self, sizes: Shape, starts: Shape, strides: Shape) -> Step:
+        """The least slice that moves nothing and holds this window."""
+        cuts = []
+        for extent, spread, size, start, stride in zip(self.shape, self.ways, sizes, starts, strides, strict=True):
+            low, high = sorted((start, start + (size - 1) * stride))
+            low, stop = low - low % spread, min(extent, round_up(high + 1, spread))
+            if spread > 1 and stop - low == 1:  # an axis of size 1 has no units
+                low -= spread
+            cuts.append((stop - low, low, 1))
+        return Step("slice", *zip(*cuts, strict=True))
+
+    def split_slice(self, step: Step) -> tuple[Step, Step]:
+        """A slice, as one that only drops whole slots and then the rest of it."""
+        outer = self.enclosing(step.shape, step.starts, step.strides)
+        return outer, step._replace(starts=tuple(a - b for a, b in zip(step.starts, outer.starts, strict=True)))
+
     def _windowed(self, step: Step) -> tuple["Layout", Relabel] | None:
         result = Layout(step.shape, self.units)
         picks = []

@@ -157,12 +157,18 @@ class Stored:
     slots: np.ndarray
     piece: Piece | None = None  # how the host would find them, unless this is a view
     lease: Lease | None = None
+    # For slabs chosen at run time: slot s is slot s % period, moved by displacements[s // period] chunks of DRAM.
+    displacements: Block | None = None
+    period: int = 1 << 62
+    is_raw: bool = False  # its slots are not those that the buffer was written by
 
     def __getitem__(self, index: Any) -> "Stored":
         return self.renumbered(self.slots[index])
 
     def renumbered(self, slots: np.ndarray) -> "Stored":
-        return Stored(self.buffer, self.form, self.plane_longs, slots, None, self.lease)
+        return Stored(
+            self.buffer, self.form, self.plane_longs, slots, None, self.lease, self.displacements, self.period
+        )
 
 
 @dataclass(eq=False)

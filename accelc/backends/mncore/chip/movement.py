@@ -1,25 +1,68 @@
-"""The ops that move elements by more than a view can say: joins, updates, gathers and run-time slices."""
+"""The ops that move elements by more than a view can say: joins, updates, gathers and run-time slices.
+
+A run-time index reaches its elements in one of three ways, of which the cheapest is taken:
+
+    slabs    DRAM is addressed through the DAR, for the slots that have the index's local part;
+    picking  every other element of an axis is masked off, and what is left is summed across the axis;
+    windows  the whole source passes every PE (see `gather`), which always works.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from accelc.backends.mncore.chip import indexing
 from accelc.backends.mncore.chip.choice import Operand
 from accelc.backends.mncore.chip.gather import gather_indexed, in_order
+from accelc.backends.mncore.chip.layout import Layout, parts_of
 from accelc.backends.mncore.chip.machine import Chip
-from accelc.backends.mncore.chip.overlay import Layer, overlay
+from accelc.backends.mncore.chip.memory import Array, Block
+from accelc.backends.mncore.chip.overlay import Layer, overlay, overlay_in_place
 from accelc.backends.mncore.chip.sources import view_of
-from accelc.backends.mncore.chip.storage import Tiling
-from accelc.backends.mncore.chip.sweep import choose_layout
+from accelc.backends.mncore.chip.steps import Step
+from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Tiling
+from accelc.backends.mncore.chip.sweep import choose_layout, copied
 from accelc.backends.mncore.chip.views import Constant, View
-from accelc.ir import Block, Type
+from accelc.ir import Block as Code
+from accelc.ir import Type
 from accelc.ir.ops import with_size
 from accelc.ir.types import Shape
 
-Call = Callable[[Block, Sequence[View]], list[View]]
+Call = Callable[[Code, Sequence[View]], list[View]]
+
+SLAB_STEPS = 8  # the least that a slab costs, in MVs and their addresses
+SLAB_LATENCY = 120
+MOST_SLABS = 128  # whose displacements are in local memory together
+
+
+@dataclass(frozen=True)
+class Window:
+    """The elements that a slice or an update names."""
+
+    shape: Shape
+    starts: Shape
+    strides: Shape
+    offsets: Mapping[int, View]  # by axis, known only at run time
+
+    @staticmethod
+    def of(shape: Shape, attrs: Mapping[str, Any], offsets: Sequence[View]) -> "Window":
+        """An offset that follows from a loop's index is known, since loops are unrolled."""
+        starts, unknown = list(attrs["starts"]), {}
+        for axis, offset in zip(attrs["axes"], offsets, strict=True):
+            if offset.known is None:
+                unknown[axis] = offset
+            else:
+                starts[axis] += int(offset.known)
+        return Window(shape, tuple(starts), attrs["steps"], unknown)
+
+    def bounds(self, extents: Shape) -> tuple[Shape, ...]:
+        """The shape, starts and strides of all that it may name."""
+        rows = enumerate(zip(self.shape, self.starts, self.strides, strict=True))
+        return tuple(zip(*((extents[axis], 0, 1) if axis in self.offsets else row for axis, row in rows), strict=True))
 
 
 class Mover:
@@ -27,72 +70,171 @@ class Mover:
         self.chip, self.call = chip, call
 
     def apply(self, kind: str, left: View, right: View) -> View:
-        block = indexing.elementwise(kind, Type(left.shape, left.dtype), Type(right.shape, right.dtype))
-        return self.call(block, [left, right])[0]
+        code = indexing.elementwise(kind, Type(left.shape, left.dtype), Type(right.shape, right.dtype))
+        return self.call(code, [left, right])[0]
 
     def concat(self, parts: Sequence[View], axis: int, in_dram: bool = False, keep_local: Shape = ()) -> View:
+        if len(parts) == 1:
+            return parts[0]
         *starts, total = accumulate((part.shape[axis] for part in parts), initial=0)
         layers = [Layer.at(part, axis, start) for part, start in zip(parts, starts, strict=True)]
         return view_of(overlay(self.chip, with_size(parts[0].shape, axis, total), layers, in_dram, keep_local))
 
-    def take(self, source: View, indices: View, axis: int, is_along: bool = False) -> View:
-        shape = indices.shape if is_along else (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+    def slice(self, source: View, window: Window) -> View:
+        view = source.slice(*window.bounds(source.shape))
+        for axis, offset in window.offsets.items():
+            code = indexing.window_indices(window.shape[axis], window.starts[axis], window.strides[axis])
+            view = self.take(view, self.call(code, [offset])[0], axis)
+        return view
+
+    def take(self, source: View, indices: View, axis: int) -> View:
+        before, after = source.shape[:axis], source.shape[axis + 1 :]
         if source.thin[axis] == 1:
-            first = narrowed(source, axis, 0, 1)
-            kept = first.shape if is_along else (*shape[:axis], *(1,) * len(indices.shape), *source.shape[axis + 1 :])
-            return first.reshape(kept).broadcast(shape)
+            taken = narrowed(source, axis, 0, 1).reshape((*before, *(1,) * len(indices.shape), *after))
+        else:
+            rows = self._take_rows(source.thinned(), indices.thinned().reshape((math.prod(indices.thin),)), axis)
+            taken = rows.reshape((*source.thin[:axis], *indices.thin, *source.thin[axis + 1 :]))
+        return taken.broadcast((*before, *indices.shape, *after))
+
+    def take_along(self, source: View, indices: View, axis: int) -> View:
+        if source.thin[axis] == 1:
+            return narrowed(source, axis, 0, 1).broadcast(indices.shape)
+        count = indices.thin[axis]
+        if count * _picking_steps(source) < _window_steps(source.size, indices.size):
+            columns = [self._pick(source, narrowed(indices, axis, column, 1), axis) for column in range(count)]
+            return self.concat(columns, axis).broadcast(indices.shape)
+        return self._by_windows(source, indices, axis, is_along=True)
+
+    def update(self, old: View, part: View, window: Window, in_dram: bool, keep_local: Shape) -> View:
+        layers = [Layer.at(old), self._layer(old.shape, part, window)]
+        return view_of(overlay(self.chip, old.shape, layers, in_dram, keep_local))
+
+    def update_in_place(self, array: Array, part: View, window: Window) -> None:
+        outer = array.layout.enclosing(*window.bounds(array.layout.shape))
+        array = array.furthest((outer,))[0]
+        window = replace(window, starts=tuple(a - b for a, b in zip(window.starts, outer.starts, strict=True)))
+        for axis, offset in window.offsets.items():
+            if part.shape[axis] == 1 and (stride := _slab_stride(array, axis)) and array.stored:
+                code = indexing.slab_of((), window.starts[axis], array.layout.ways[axis], stride)
+                displacement, within = self.call(code, [offset])
+                slabs = _slabs(array, axis, self._locally(displacement.reshape((1,))))
+                array = _dropping(slabs, axis)
+                offsets = {other: view for other, view in window.offsets.items() if other != axis}
+                offsets |= {axis: within} if array.layout.ways[axis] > 1 else {}
+                window = replace(window, starts=with_size(window.starts, axis, 0), offsets=offsets)
+                break
+        overlay_in_place(self.chip, array, self._layer(array.layout.shape, part, window))
+
+    def _layer(self, shape: Shape, part: View, window: Window) -> Layer:
+        """Along an axis with a run-time offset, the part is spread over the whole axis, and masked."""
+        where = {}
+        for axis, offset in window.offsets.items():
+            size, stride = part.shape[axis], window.strides[axis]
+            span = (size - 1) * abs(stride) + 1
+            first = span - 1 if stride < 0 else 0
+            where[axis], *nearest = self.call(
+                indexing.window_cover(shape[axis], window.starts[axis] - first, span), [offset]
+            )
+            if not nearest:
+                part = part.broadcast(with_size(part.shape, axis, shape[axis]))
+                continue
+            starts, strides = with_size((0,) * len(shape), axis, first), with_size((1,) * len(shape), axis, stride)
+            part = self.take(part.place(with_size(part.shape, axis, span), starts, strides), nearest[0], axis)
+            if span > size:
+                is_element = View.of(Constant(np.arange(span) % stride == 0))
+                where[axis] = self.apply("and", where[axis], self.take(is_element, nearest[0], 0))
+        return Layer(part, *window.bounds(shape)[1:], where)
+
+    def _take_rows(self, source: View, indices: View, axis: int) -> View:
+        count, row = indices.size, source.size // source.shape[axis]
+        by_windows, by_picking = _window_steps(source.size, count * row), count * _picking_steps(source)
+        array = source.settled()
+        spread = array.layout.ways[axis] if array else 1
+        by_slabs = SLAB_LATENCY + count * (SLAB_STEPS + spread * row / 64)
+        if by_slabs < min(by_windows, by_picking) and (array or source.source.is_free()):
+            array = array or source.provide(self.chip, _in_slabs(source, axis))
+            if array.block and array.layout.slots > 64:
+                array = Array(array.layout, array.dtype, stored=self.chip.spill(array))
+            if stride := _slab_stride(array, axis):
+                batches = (narrowed(indices, 0, at, min(MOST_SLABS, count - at)) for at in range(0, count, MOST_SLABS))
+                return self.concat([self._by_slabs(array, batch, axis, stride) for batch in batches], axis)
+        if by_picking < by_windows:
+            rows = [self._pick(source, narrowed(indices, 0, index, 1), axis) for index in range(count)]
+            return self.concat(rows, axis)
+        return self._by_windows(source, indices, axis, is_along=False)
+
+    def _by_slabs(self, array: Array, indices: View, axis: int, stride: int) -> View:
+        spread, shape = array.layout.ways[axis], array.layout.shape
+        displacements, within = self.call(indexing.slab_of(indices.shape, 0, spread, stride), [indices])
+        slabs = _slabs(array, axis, self._locally(displacements))
+        rows = view_of(copied(self.chip, slabs, in_dram=False))
+        if spread > 1:
+            rows = self._pick(rows, within.reshape(indices.shape + (1,) * (len(shape) - axis)), axis + 1)
+        return rows.reshape(with_size(shape, axis, indices.size))
+
+    def _pick(self, source: View, index: View, axis: int) -> View:
+        index = index.thinned().with_rank(len(source.shape))
+        return self.call(indexing.pick(Type(source.shape, source.dtype), index.shape, axis), [source, index])[0]
+
+    def _by_windows(self, source: View, indices: View, axis: int, is_along: bool) -> View:
         (flat,) = self.call(indexing.flat_indices(source.shape, indices.shape, axis, is_along), [indices])
         ordered = source.filled().reshape((source.size,))
         array = ordered.provide(self.chip, Tiling.whole(in_order(source.size, source.dtype)))
         # Every window of the source costs each slot of indices a few steps.
         layout = choose_layout(flat.thin, (Operand.of(flat),), work=12 * math.ceil(source.size / 2048))
         gathered = gather_indexed(self.chip, array, flat.provide(self.chip, Tiling.whole(layout)))
-        return view_of(gathered).broadcast(shape)
+        return view_of(gathered).broadcast(flat.shape)
 
-    def slice(self, source: View, shape: Shape, starts: Shape, strides: Shape, offsets: Mapping[int, View]) -> View:
-        starts, offsets = _with_known_offsets(starts, offsets)
-        axes = range(len(shape))
-        view = source.slice(
-            tuple(source.shape[axis] if axis in offsets else shape[axis] for axis in axes),
-            tuple(0 if axis in offsets else starts[axis] for axis in axes),
-            tuple(1 if axis in offsets else strides[axis] for axis in axes),
-        )
-        for axis, offset in offsets.items():
-            (indices,) = self.call(indexing.window_indices(shape[axis], starts[axis], strides[axis]), [offset])
-            view = self.take(view, indices, axis)
-        return view
-
-    def layer(self, shape: Shape, part: View, starts: Shape, strides: Shape, offsets: Mapping[int, View]) -> Layer:
-        """What an update lays over an array. Along an axis with a run-time offset, the part spans the whole axis."""
-        starts, offsets = _with_known_offsets(starts, offsets)
-        where = {}
-        for axis, offset in offsets.items():
-            size, stride = part.shape[axis], strides[axis]
-            span = (size - 1) * abs(stride) + 1
-            first = span - 1 if stride < 0 else 0
-            where[axis], *nearest = self.call(indexing.window_cover(shape[axis], starts[axis] - first, span), [offset])
-            if nearest:
-                origin, ones = (0,) * len(shape), (1,) * len(shape)
-                spread = part.place(
-                    with_size(part.shape, axis, span), with_size(origin, axis, first), with_size(ones, axis, stride)
-                )
-                part = self.take(spread, nearest[0], axis)
-                if span > size:
-                    is_element = View.of(Constant(np.arange(span) % stride == 0))
-                    where[axis] = self.apply("and", where[axis], self.take(is_element, nearest[0], 0))
-            else:
-                part = part.broadcast(with_size(part.shape, axis, shape[axis]))
-            starts, strides = with_size(starts, axis, 0), with_size(strides, axis, 1)
-        return Layer(part, starts, strides, where)
+    def _locally(self, values: View) -> Block:
+        """A short 1-d array, with each element in a slot of its own."""
+        tiling = Tiling.whole(Layout(values.shape, ((),)))
+        return self.chip.read(values.provide(self.chip, tiling), next(tiling.boxes())).broadcast(values.shape)
 
 
 def narrowed(view: View, axis: int, start: int, size: int) -> View:
     return view.slice(with_size(view.shape, axis, size), with_size((0,) * len(view.shape), axis, start))
 
 
-def _with_known_offsets(starts: Shape, offsets: Mapping[int, View]) -> tuple[Shape, dict[int, View]]:
-    """An offset that follows from a loop's index is known, since loops are unrolled."""
-    for axis, offset in offsets.items():
-        if offset.known is not None:
-            starts = with_size(starts, axis, starts[axis] + int(offset.known))
-    return starts, {axis: offset for axis, offset in offsets.items() if offset.known is None}
+def _window_steps(source: int, result: int) -> float:
+    return 200 + source / 16 * math.ceil(result / 2**20) + math.ceil(source / 2048) * 1.5 * math.ceil(result / 8192)
+
+
+def _picking_steps(source: View) -> float:
+    array = source.settled()
+    return 40 + (array.layout.slots * 2 if array and array.block else source.size / 256)
+
+
+def _in_slabs(source: View, axis: int) -> Tiling:
+    """A tiling in which each index along the axis has a run of DRAM to itself."""
+    row = with_size(source.shape, axis, 1)
+    operand = Operand(source.shape, parts_of(source.dtype))
+    layout = choose_layout(source.shape, (operand,), (operand,), must_be_local=(axis,))
+    return Tiling(layout, layout.restricted(row).local, (axis, *(other for other in range(len(row)) if other != axis)))
+
+
+def _slab_stride(array: Array, axis: int) -> int:
+    """The chunks of DRAM from one local index of an axis to the next, or 0 if the DAR cannot step along it."""
+    if array.block or array.stored is None or array.stored.displacements or array.layout.local[axis] == 1:
+        return 0
+    form, distances = array.stored.form, np.diff(array.stored.slots, axis=axis)
+    distance = int(distances.flat[0])
+    is_regular = distance > 0 and distance % form.grain == 0 and (distances == distance).all()
+    return distance * form.l2_longs // form.shrink // DRAM_CHUNK if is_regular else 0
+
+
+def _slabs(array: Array, axis: int, displacements: Block) -> Array:
+    """In place of the axis, one for the displacements and one for a slab's indices."""
+    layout, stored, (count,) = array.layout, array.stored, displacements.shape
+    assert stored
+    first = np.expand_dims(stored.slots.take([0], axis), axis)
+    period = (int(first.max()) // stored.form.grain + 2) * stored.form.grain
+    slots = first + period * np.arange(count).reshape(-1, *(1,) * (first.ndim - axis - 1))
+    shape = (*layout.shape[:axis], count, layout.ways[axis], *layout.shape[axis + 1 :])
+    units = (*layout.units[:axis], (), *layout.units[axis:])
+    moved = replace(stored, slots=slots, piece=None, displacements=displacements, period=period)
+    return Array(Layout(shape, units), array.dtype, stored=moved)
+
+
+def _dropping(array: Array, axis: int) -> Array:
+    shape = array.layout.shape
+    return array.furthest((Step("reshape", shape[:axis] + shape[axis + 1 :]),))[0]

@@ -11,7 +11,7 @@ from accelc.backends.mncore.chip.bodies import Body, BodyBuilder
 from accelc.backends.mncore.chip.choice import Operand
 from accelc.backends.mncore.chip.layout import Layout, ceil_div, parts_of
 from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip, along
-from accelc.backends.mncore.chip.memory import Array, Block
+from accelc.backends.mncore.chip.memory import Array, Block, Stored
 from accelc.backends.mncore.chip.storage import Box, Tiling, box_shape
 from accelc.backends.mncore.chip.sweep import choose_layout, streaming_slots
 from accelc.backends.mncore.chip.views import View
@@ -57,7 +57,7 @@ def overlay(chip: Chip, shape: Shape, layers: Sequence[Layer], in_dram: bool, ke
 
 
 def overlay_in_place(chip: Chip, array: Array, layer: Layer) -> None:
-    """Changes only the slots that the layer touches."""
+    """Changes only the slots that the layer touches: in local memory if the array is there, and else in DRAM."""
     tiling = _tiled(array.layout, array.dtype)
     region = Region(chip, layer, tiling)
     for tile in tiling.boxes():
@@ -65,10 +65,21 @@ def overlay_in_place(chip: Chip, array: Array, layer: Layer) -> None:
             continue
         if array.block:
             region.paint(box, array.block[box])
-            if array.stored:
-                chip.transfers.patch(array.stored[box], lambda block, box=box: chip.copy(array.block[box], block))
         elif array.stored:
-            chip.transfers.patch(array.stored[box], lambda block, box=box: region.paint(box, block))
+            for part in _few_grains(array.stored, box):
+                with chip.transfers.patching(array.stored[part], is_read=not region.covers(part)) as block:
+                    region.paint(part, block)
+
+
+def _few_grains(stored: Stored, box: Box) -> list[Box]:
+    """Halves a box until the grains that it touches fit in local memory."""
+    grain = stored.form.grain
+    if len(np.unique(stored.slots[box] // grain)) * grain <= TILE_BUDGET // 3:
+        return [box]
+    axis = next(axis for axis, size in enumerate(box_shape(box)) if size > 1)
+    middle = (box[axis].start + box[axis].stop) // 2
+    halves = (slice(box[axis].start, middle), slice(middle, box[axis].stop))
+    return [part for half in halves for part in _few_grains(stored, (*box[:axis], half, *box[axis + 1 :]))]
 
 
 def _tiled(layout: Layout, dtype: np.dtype) -> Tiling:

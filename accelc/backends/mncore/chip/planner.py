@@ -8,10 +8,9 @@ import numpy as np
 
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.matmul import matmul
-from accelc.backends.mncore.chip.movement import Mover
-from accelc.backends.mncore.chip.overlay import Layer, overlay
+from accelc.backends.mncore.chip.movement import Mover, Window
 from accelc.backends.mncore.chip.scan import cumsum
-from accelc.backends.mncore.chip.sources import Iota, view_of
+from accelc.backends.mncore.chip.sources import Iota
 from accelc.backends.mncore.chip.sweep import Deferred, Sweep
 from accelc.backends.mncore.chip.views import Constant, View
 from accelc.errors import CompileError
@@ -140,18 +139,22 @@ class Planner:
                 return cumsum(mover, operands[0], attrs["axis"], in_dram)
             case "concat":
                 return mover.concat(operands, attrs["axis"], in_dram, keep_local)
-            case "take" | "take_along":
-                return mover.take(operands[0], operands[1], attrs["axis"], op.kind == "take_along")
+            case "take":
+                return mover.take(operands[0], operands[1], attrs["axis"])
+            case "take_along":
+                return mover.take_along(operands[0], operands[1], attrs["axis"])
             case "slice":
-                offsets = dict(zip(attrs["axes"], operands[1:], strict=True))
-                return mover.slice(operands[0], attrs["shape"], attrs["starts"], attrs["steps"], offsets)
+                return mover.slice(operands[0], Window.of(attrs["shape"], attrs, operands[1:]))
         old, part, *rest = operands
         if not old.shape:
             return part
-        layer = mover.layer(
-            old.shape, part, attrs["starts"], attrs["steps"], dict(zip(attrs["axes"], rest, strict=True))
-        )
-        return view_of(overlay(chip, old.shape, [Layer.at(old), layer], in_dram, keep_local))
+        window = Window.of(part.shape, attrs, rest)
+        others = [part, *rest, *(view for scope in self._scopes for view in scope.values())]
+        if not old.steps and old.thin == old.shape and not any(view.source.reads(old.source) for view in others):
+            if array := old.source.overwritable():
+                mover.update_in_place(array, part, window)
+                return old
+        return mover.update(old, part, window, in_dram, keep_local)
 
 
 def _known(array: np.ndarray) -> View:

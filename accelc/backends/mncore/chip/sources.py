@@ -24,10 +24,19 @@ class OnChip(Source):
         array, remaining = self.array.furthest(steps)
         return None if remaining else array
 
+    def overwritable(self) -> Array | None:
+        self._last = None
+        if self.array.block:
+            self.array.stored = None
+        return self.array
+
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         array, remaining = self.array.furthest(steps)
         if not remaining and array.layout == tiling.layout:
             return array
+        if remaining and remaining[0].kind == "slice":
+            steps = (*steps[: -len(remaining)], *array.layout.split_slice(remaining[0]), *remaining[1:])
+            array, remaining = self.array.furthest(steps)
         key = (steps, tiling.layout)
         if self._last is None or self._last[0] != key:
             self._last = None

@@ -137,8 +137,10 @@ def streaming_slots(layout: Layout, parts: int) -> int:
     return min(LARGEST_TILE // parts, TILE_LONGS // (Form.sharing(layout.repeated).l2_longs * parts))
 
 
-def copy_into(chip: Chip, source: Array, target: Array, tiling: Tiling) -> Array:
-    """Copies a tile of the target at a time, or a few of its grains where tiles are too large for that."""
+def copied(chip: Chip, source: Array, in_dram: bool, tiling: Tiling | None = None) -> Array:
+    """A copy in the same layout, or in a tiling that it broadcasts to."""
+    tiling = tiling or Tiling.of_size(source.layout, streaming_slots(source.layout, parts_of(source.dtype)))
+    target = chip.allocate(tiling, source.dtype, in_dram)
     for box in tiling.boxes():
         chip.write(target, box, chip.read(source, box))
     return target
@@ -252,6 +254,9 @@ class Deferred(Source):
         self.views = {value: views[value].broadcast(self.shape) for value in sweep.inputs}
         self.depth: int = 1 + max((getattr(view.source, "depth", 0) for view in self.views.values()), default=0)
         self._last: tuple[tuple[Steps, Layout], Array] | None = None
+
+    def reads(self, source: Source) -> bool:
+        return any(view.source.reads(source) for view in self.views.values())
 
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         key = (steps, tiling.layout)

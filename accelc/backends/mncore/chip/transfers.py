@@ -1,15 +1,16 @@
 """Moves slots between DRAM and the PEs, in chunks that pass through rings in L2BM and L1BM."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 
 from accelc.backends.mncore.chip.layout import L2BS, Unit, round_up
-from accelc.backends.mncore.chip.memory import Block, LocalMemory, Ring, Span, Stored
-from accelc.backends.mncore.chip.operands import CYCLE_MASKS, CYCLES, spelled
-from accelc.backends.mncore.chip.storage import MV_LONGS, Form
+from accelc.backends.mncore.chip.memory import Block, LocalMemory, Ring, Span, Stored, other_bank
+from accelc.backends.mncore.chip.operands import CYCLE_MASKS, CYCLES, spelled, vectors
+from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Form
 from accelc.backends.mncore.chip.timeline import Timeline
 
 L2_CHUNK, L1_CHUNK = 4096, 1024  # the most longs that a chunk takes in each
@@ -41,16 +42,25 @@ class Arrival:
     ready: int
 
 
+@dataclass
+class Route:
+    """The DRAM operands of a chunk's MVs. Indirect ones are valid from step `ready`, and use the DAR's `entries`."""
+
+    operands: list[str]
+    ready: int = 0
+    entries: Span = field(default_factory=lambda: Span(0, 0))
+
+
 def chunk_slots(form: Form) -> int:
     return min(L2_CHUNK // form.l2_longs, L1_CHUNK // form.l1_longs)
 
 
-def _chunks(slots: Sequence[int], form: Form) -> Iterator[Chunk]:
+def _chunks(slots: Sequence[int], form: Form, most_runs: int = 64) -> Iterator[Chunk]:
     """Cuts ascending slots into chunks of whole grains."""
     grain, limit = form.grain, chunk_slots(form)
     chunk, size = Chunk([], []), 0
     for number, members in groupby(slots, lambda slot: slot // grain):
-        if size == limit:
+        if size == limit or (len(chunk.runs) == most_runs and sum(chunk.runs[-1]) != number * grain):
             yield chunk
             chunk, size = Chunk([], []), 0
         first = number * grain
@@ -85,6 +95,7 @@ class Transfers:
         self.timeline, self.local = timeline, local
         self._l2_in, self._l2_out = Ring(0, 24576), Ring(24576, 32768)
         self._l1_in, self._l1_out = Ring(0, 5120), Ring(5120, 8192)
+        self._dar, self._dar_loaded = Ring(0, 1024), 0
 
     def load(self, stored: Stored, bank: str | None = None) -> Block:
         slots, inverse = np.unique(stored.slots, return_inverse=True)
@@ -99,13 +110,14 @@ class Transfers:
     def fetch(self, stored: Stored, slots: Sequence[int]) -> Iterator[Arrival]:
         """Brings ascending slots as far as L1BM."""
         timeline, form, buffer = self.timeline, stored.form, stored.buffer
-        for chunk in _chunks(slots, form):
+        for chunk, route in self._routed(stored, slots):
             span, earliest = self._take(self._l2_in, round_up(chunk.size * form.l2_longs, 256))
-            earliest = max(earliest, self._after_writers(stored, chunk))
-            flight = timeline.move(_moves(stored, chunk, span.start, None), earliest, upward=False)
+            earliest = max(earliest, route.ready, self._after_writers(stored, chunk))
+            flight = timeline.move(_moves(form, chunk, route, span.start, None), earliest, upward=False)
             target, free = self._l1_space(chunk.size, form)
             landed = timeline.land(flight, max(free, timeline.now - LOOKAHEAD))
             buffer.read = max(buffer.read, landed + 1)
+            route.entries.free = landed + 1
             yield self._to_l1bm(span, target, chunk.slots, form, landed)
 
     def store(self, block: Block, stored: Stored, op: str = "", reduced: frozenset[Unit] = frozenset()) -> None:
@@ -113,13 +125,61 @@ class Transfers:
         form, buffer = stored.form, stored.buffer
         slots, first = np.unique(stored.slots, return_index=True)
         pending = np.broadcast_to(block.addresses, stored.slots.shape).ravel()[first].tolist()
-        for chunk in _chunks(slots.tolist(), form):
+        for chunk, route in self._routed(stored, slots.tolist()):
             addresses, pending = pending[: len(chunk.slots)], pending[len(chunk.slots) :]
             span, last = self._to_l2bm(block.bank, addresses, chunk, form, op if Unit.L1B in reduced else "")
-            earliest = max(last + L2_TO_MV, buffer.read, self._after_writers(stored, chunk))
-            moves = _moves(stored, chunk, span.start, op if reduced & L2BS else "")
-            span.reader = self.timeline.move(moves, earliest, upward=True)
-            buffer.writers.append((span.reader, chunk.runs[0][0], sum(chunk.runs[-1])))
+            earliest = max(last + L2_TO_MV, buffer.read, route.ready, self._after_writers(stored, chunk))
+            moves = _moves(form, chunk, route, span.start, op if reduced & L2BS else "")
+            span.reader = route.entries.reader = self.timeline.move(moves, earliest, upward=True)
+            buffer.writers.append((span.reader, *_extent(stored, chunk)))
+
+    @contextmanager
+    def patching(self, stored: Stored, is_read: bool) -> Iterator[Block]:
+        """A block for the slots, which holds their values if `is_read`, and is then stored. Neighbours stay intact."""
+        grain = stored.form.grain
+        slots = (np.unique(stored.slots // grain)[:, None] * grain + np.arange(grain)).ravel()
+        whole = stored.renumbered(slots[:, None])
+        block = self.load(whole) if is_read or len(slots) > stored.slots.size else self.local.take(slots.shape, 1)
+        yield block.relabelled(lambda addresses: addresses[np.searchsorted(slots, stored.slots), 0])
+        self.store(block, whole)
+
+    def _routed(self, stored: Stored, slots: Sequence[int]) -> Iterator[tuple[Chunk, Route]]:
+        """Chunks, with their DRAM operands. Run-time addresses are sent for several chunks at once."""
+        if stored.displacements is None:
+            for chunk in _chunks(slots, stored.form):
+                yield chunk, Route([f"$d{address}" for _, address in _addresses(stored, chunk)])
+            return
+        batch: list[tuple[Chunk, Route]] = []
+        for chunk in _chunks(slots, stored.form, most_runs=8):
+            batch.append((chunk, self._send_addresses(stored.displacements, _addresses(stored, chunk))))
+            if sum(len(route.operands) for _, route in batch) >= 32:
+                yield from batch
+                batch = []
+        yield from batch
+
+    def _send_addresses(self, displacements: Block, addresses: list[tuple[int, int]]) -> Route:
+        """Computes DRAM addresses on the PEs and loads them into the DAR, where each fills eight entries."""
+        timeline, bank = self.timeline, displacements.bank
+        bases = list(dict.fromkeys(address for _, address in addresses))
+        lines = [f'imm i"{base // DRAM_CHUNK}" $lr{2 * index}' for index, base in enumerate(bases)]
+        timeline.append(lines, {}, {"r": len(lines) - 1})
+        sums = self.local.take((len(addresses),), 1, other_bank(bank), insist=True)
+        targets = sums.addresses.ravel().tolist()
+        columns = (
+            vectors([int(displacements.addresses[slab, 0]) for slab, _ in addresses]),
+            vectors([2 * bases.index(address) for _, address in addresses]),
+            vectors(targets),
+        )
+        lines = [f"iadd $l{bank}{moved} $lr{base} $l{sums.bank}{to}" for moved, base, to in zip(*columns, strict=True)]
+        timeline.append(lines, {"r": 0, bank: 0}, {sums.bank: len(lines) - 1})
+        chunk = Chunk([(0, len(addresses))], list(range(len(addresses))))
+        span, last = self._to_l2bm(sums.bank, targets, chunk, Form.sharing(frozenset(Unit)), "")
+        entries, free = self._take(self._dar, 8 * len(addresses), last + L2_TURN)
+        expressions = [f"l2bmdars $lc{span.start}@.0 $dar{entries.start}; l2bmdarw"]
+        expressions += ["l2bmdarw"] * (2 * len(addresses) - 1)
+        span.free = self._dar_loaded = timeline.transfer(expressions, max(free + 1, self._dar_loaded), upward=False) + 1
+        operands = [f"$di{entry}" for entry in range(entries.start, entries.stop, 8)]
+        return Route(operands, span.free + L2_TO_MV, entries)
 
     def reduce_l1bs(self, block: Block, form: Form, op: str) -> Block:
         """Combines the values of each L2B's L1Bs, and gives them all the result."""
@@ -148,7 +208,7 @@ class Transfers:
 
     def _after_writers(self, stored: Stored, chunk: Chunk) -> int:
         buffer, timeline = stored.buffer, self.timeline
-        low, high = chunk.runs[0][0], sum(chunk.runs[-1])
+        low, high = _extent(stored, chunk)
         for flight, start, stop in buffer.writers:
             if start < high and low < stop:
                 timeline.land(flight, min(flight.issued + LOOKAHEAD, timeline.now))
@@ -207,9 +267,8 @@ def _l2_steps(slots: list[int], form: Form, rate: int) -> Sequence[int]:
     return list(dict.fromkeys(slot * longs // rate for slot in slots))
 
 
-def _moves(stored: Stored, chunk: Chunk, address: int, op: str | None) -> list[tuple[str, str]]:
+def _moves(form: Form, chunk: Chunk, route: Route, address: int, op: str | None) -> list[tuple[str, str]]:
     """The MVs of a chunk: down if `op` is None, else up, combining by `op` if there is one."""
-    form = stored.form
     shared = form.shared & L2BS
     fan = "" if len(shared) == 2 else "2" if Unit.L2B in shared else "4"
     if not shared:
@@ -220,13 +279,26 @@ def _moves(stored: Stored, chunk: Chunk, address: int, op: str | None) -> list[t
         opcode, sides = "mvp", ["@.0"]
     else:  # where the copies are equal, ORing them picks one
         opcode, sides = f"mvr{fan}{op or 'lbor'}", [""]
-    moves = []
-    for first, count in chunk.runs:
+    moves, operands = [], iter(route.operands)
+    for _, count in chunk.runs:
         size = count * form.l2_longs
-        assert size % MV_LONGS == 0
-        for plane, side in enumerate(sides):
-            dram = stored.buffer.address + plane * stored.plane_longs + first * form.l2_longs // form.shrink
-            operands = f"$d{dram} $lc{address}{side}" if op is None else f"$lc{address}{side} $d{dram}"
-            moves.append((f"{opcode}/n{size}", operands))
+        for side in sides:
+            dram, l2bm = next(operands), f"$lc{address}{side}"
+            moves.append((f"{opcode}/n{size}", f"{dram} {l2bm}" if op is None else f"{l2bm} {dram}"))
         address += size
     return moves
+
+
+def _addresses(stored: Stored, chunk: Chunk) -> list[tuple[int, int]]:
+    """The slab and the DRAM address of each of a chunk's MVs."""
+    form, start = stored.form, stored.buffer.address
+    return [
+        (slab, start + plane * stored.plane_longs + slot * form.l2_longs // form.shrink)
+        for slab, slot in (divmod(first, stored.period) for first, _ in chunk.runs)
+        for plane in range(form.planes)
+    ]
+
+
+def _extent(stored: Stored, chunk: Chunk) -> tuple[int, int]:
+    """The range of its buffer's slots that a chunk may touch."""
+    return (0, stored.period) if stored.displacements or stored.is_raw else (chunk.runs[0][0], sum(chunk.runs[-1]))

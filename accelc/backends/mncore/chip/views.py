@@ -28,6 +28,13 @@ class Source:
         """Whether every layout of every view costs about the same."""
         return True
 
+    def reads(self, source: Source) -> bool:
+        return self is source
+
+    def overwritable(self) -> Array | None:
+        """The whole array, if whoever holds the last view of it may change it."""
+        return None
+
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         """This view in the tiling's layout."""
         raise NotImplementedError

@@ -1,0 +1,63 @@
+"""Looks ahead for the axes along which each value's elements will later move. That is free on a local axis."""
+
+from collections import defaultdict
+
+from accelc.backends.mncore.chip.steps import reshape_segments
+from accelc.ir import Block, Op, Value, ops
+from accelc.ir.types import Shape
+
+Axes = dict[Value, set[int]]
+
+
+def moved_axes(body: Block) -> dict[Value, Shape]:
+    moved: Axes = defaultdict(set)
+    _visit(body, moved)
+    found = {value: tuple(axis for axis in sorted(axes) if value.shape[axis] > 1) for value, axes in moved.items()}
+    return {value: axes for value, axes in found.items() if axes}
+
+
+def _visit(block: Block, moved: Axes) -> None:
+    for op in reversed(block.ops):
+        if op.kind == "loop":
+            _visit_loop(op, moved)
+        elif op.operands and op.results:
+            if op.kind in ("concat", "update"):
+                moved[op.result] |= _own(op)
+            for operand in op.operands[: None if op.kind in ops.ELEMENTWISE or op.kind == "concat" else 1]:
+                if axes := _own(op) | _inherited(op, operand, moved.get(op.result, set())):
+                    moved[operand] |= axes
+
+
+def _visit_loop(op: Op, moved: Axes) -> None:
+    (body,) = op.regions
+    carried = list(zip(op.operands, body.parameters[1:], body.results, op.results, strict=True))
+    for _ in range(2):  # what one iteration does to its input matters to the output of the one before
+        for _, parameter, made, result in carried:
+            moved[made] |= moved[parameter] | moved[result]
+        _visit(body, moved)
+    for initial, parameter, _, _ in carried:
+        moved[initial] |= moved[parameter]
+
+
+def _own(op: Op) -> set[int]:
+    if op.kind in ("concat", "take", "cumsum"):
+        return {op.attrs["axis"]}
+    if op.kind not in ("slice", "update"):
+        return set()
+    sizes = (op.result if op.kind == "slice" else op.operands[1]).shape
+    rows = enumerate(zip(sizes, op.attrs["starts"], op.attrs["steps"], strict=True))
+    return {axis for axis, (size, start, stride) in rows if size == 1 or start or stride != 1} | set(op.attrs["axes"])
+
+
+def _inherited(op: Op, operand: Value, axes: set[int]) -> set[int]:
+    if not axes:
+        return axes
+    if op.kind == "transpose":
+        return {op.attrs["axes"][axis] for axis in axes}
+    if op.kind == "reshape":
+        segments = reshape_segments(operand.shape, op.result.shape) if operand.size else ()
+        return {axis for sources, targets in segments if axes.intersection(targets) for axis in sources}
+    if op.kind in ("matmul", "take", "take_along"):
+        return set()
+    missing = len(op.result.shape) - len(operand.shape)
+    return {axis - missing for axis in axes if axis >= missing}
