@@ -29,6 +29,7 @@ and a shift by the width or more (or by a negative count) shifts every bit out.
     all_reduce      x                    mesh_axis, parts, op
     all_to_all      x                    mesh_axis, parts        row i is the row of chip i's x that is for this chip
     shift           x                    mesh_axis, parts, by    the x of the chip `by` places before, cyclically
+    custom          any                  types, meaning          made by a backend, which alone knows its `meaning`
 
 Offsets and int32 indices are always in range: whoever makes the op checks and clamps them. Sums and products of
 narrow floats accumulate in float32 or wider, and round once.
@@ -250,5 +251,6 @@ _RULES: dict[str, Callable[..., Type | list[Type]]] = {
     "all_reduce": lambda x, mesh_axis, parts, op: x.type,
     "all_to_all": lambda x, mesh_axis, parts: x.type,
     "shift": lambda x, mesh_axis, parts, by: x.type,
+    "custom": lambda *operands, types, meaning: list(types),
 }
 KINDS = frozenset({*SIGNATURES, *_RULES})
