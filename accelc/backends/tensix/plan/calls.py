@@ -12,6 +12,7 @@ import numpy as np
 from accelc.backends.tensix.plan.expression import Node, constant, transform, walk
 from accelc.ir.ops import COMMUTATIVE, ELEMENTWISE
 from accelc.ir.types import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, UINT32
+from accelc.passes.legalize import Chip, pairs
 
 API, BINARY, SCALAR = "compute_kernel_api.h", "eltwise_binary_sfpu.h", "eltwise_unary/binop_with_scalar.h"
 ONE = 0x3F800000
@@ -73,26 +74,22 @@ FILL = Call("fill_tile_int<DataFormat::Int32>", "eltwise_unary/fill.h", 2, "fill
 TO_BOOL = Call("right_shift_tile<DataFormat::UInt32>", "eltwise_unary/shift.h", 4, scalars="29")
 # A bfloat16 that came through a uint16 buffer, with its NaNs and its -0, moved to the top of the word.
 WIDEN = Call("left_shift_tile<DataFormat::UInt32>", "eltwise_unary/shift.h", 4, scalars="16")
+NARROW = Call("right_shift_tile<DataFormat::UInt32>", "eltwise_unary/shift.h", 4, scalars="16")
+TO_UINT16 = Call("typecast_tile<24, 9>", "eltwise_unary/typecast.h", 8, "typecast_tile_init<24, 9>")
 
-FLOAT_KINDS = (*FLOAT_CALLS, "fma", "eq", "ne", "lt", "le")
-INTEGER_KINDS = (
-    "add",
-    "sub",
-    "mul",
-    "neg",
-    "min",
-    "max",
-    "and",
-    "or",
-    "xor",
-    "not",
-    "shl",
-    "shr",
-    "eq",
-    "ne",
-    "lt",
-    "le",
+_FLOAT_TYPES, _TYPES = "float32 bfloat16", "bool int32 uint32 float32 bfloat16"
+ARITHMETIC = Chip(
+    name="Tensix",
+    types=frozenset(_TYPES.split()),
+    native=pairs(" ".join([*FLOAT_CALLS, "fma"]), _FLOAT_TYPES)
+    | pairs("add sub mul neg min max and or xor not shl shr", "int32 uint32")
+    | pairs("abs", "int32")
+    | pairs("eq ne lt le reduce_max reduce_min", _TYPES)
+    | pairs("reduce_sum cumsum matmul", f"int32 uint32 {_FLOAT_TYPES}"),
+    casts=pairs(_TYPES, _TYPES),
+    reach=dict.fromkeys(("sin", "cos", "tan"), 2.0**22),
 )
+"""What `select` has calls for. Legalisation builds everything else out of it."""
 
 
 def data_format(dtype: np.dtype) -> str:
@@ -148,7 +145,7 @@ def _select(node: Node) -> Node:
     if kind == "bitcast":
         return _retyped(operands[0], node.dtype)
     if kind == "cast":
-        return _cast(operands[0], node.dtype, node.detail or {})
+        return _cast(operands[0], node.dtype)
     if operands[0].dtype in FLOATS:
         return _float(kind, node.dtype, operands, (node.detail or {}).get("ordered", False))
     if operands[0].dtype == BOOL and (logic := _on_float_masks(kind, operands)):
@@ -174,7 +171,7 @@ def _on_float_masks(kind: str, operands: tuple[Node, ...]) -> Node | None:
     return TO_BOOL.on(BOOL, _integer(kind, INT32, (_retyped(masks[0], INT32), masks[1])))
 
 
-def _cast(x: Node, dtype: np.dtype, attributes: dict[str, object]) -> Node:
+def _cast(x: Node, dtype: np.dtype) -> Node:
     def typecast(x: Node, source: int, target: int, instructions: int) -> Node:
         codes = f"<{source}, {target}>"
         return Call(f"typecast_tile{codes}", "eltwise_unary/typecast.h", instructions, f"typecast_tile_init{codes}").on(
@@ -186,7 +183,7 @@ def _cast(x: Node, dtype: np.dtype, attributes: dict[str, object]) -> Node:
     if dtype not in FLOATS:
         return typecast(x, 0, 24 if dtype == UINT32 else 8, 16) if x.dtype in FLOATS else _retyped(x, dtype)
     wide = x if x.dtype in FLOATS else _float_mask(x) or typecast(x, 24 if x.dtype == UINT32 else 8, 0, 4)
-    rounds = dtype == BFLOAT16 and x.dtype != BOOL and not attributes.get("packed")
+    rounds = dtype == BFLOAT16 and x.dtype != BOOL
     return typecast(wide, 0, 5, 8) if rounds else _retyped(wide, dtype)
 
 
@@ -277,6 +274,4 @@ def _with_scalar(kind: str, form: str, value: int, dtype: np.dtype) -> Call | No
         return Call(
             f"{'left' if kind == 'shl' else 'right'}_shift_tile{form}", "eltwise_unary/shift.h", 5, scalars=word
         )
-    if kind in ("eq", "ne"):
-        return Call(f"unary_{kind}_tile_int32", "eltwise_unary/comp.h", 7, f"unary_{kind}_tile_init", word)
     return None

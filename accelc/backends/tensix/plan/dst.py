@@ -30,6 +30,7 @@ class Section:
     lines: list[str] = field(default_factory=list)
     includes: set[str] = field(default_factory=set)
     results: dict[Node, Slot] = field(default_factory=dict)
+    spills: list[Node] = field(default_factory=list)  # among the results, in the order of their places
     cycles: int = 0
     size: int = 0  # bytes of machine code, roughly
     slots_used: int = 0
@@ -198,6 +199,7 @@ class _Allocator:
         for node, slot in self.held.items():
             if self.uses[node] and not self.is_leaf(node):
                 section.results[node] = slot
+                section.spills.append(node)
                 self.known[node] = self.spill(node)
         self.held.clear()
         self.done.append(Section())

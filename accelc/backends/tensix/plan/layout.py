@@ -198,7 +198,9 @@ class Tensor:
     @property
     def storage(self) -> tuple["Tensor", ...]:
         """The real arrays that this one may mean."""
-        return self.alternates[:2] if self.alternates else (self,)
+        if self.alternates is None:
+            return (self,)
+        return tuple(dict.fromkeys(real for turn in self.alternates[:2] for real in turn.storage))
 
     def page(self, slab: str | int, tile_row: str | int, tile_column: str | int) -> str:
         """C++ for the number of a page."""

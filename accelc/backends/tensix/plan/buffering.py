@@ -1,0 +1,207 @@
+"""Circular-buffer planning: turns a tiled sweep into a phase that fits L1, DST and the code space."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from accelc.backends.tensix.chips import Chip, Core
+from accelc.backends.tensix.plan import access as accesses
+from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan.compute import Compute, Edge, NeedsMemory
+from accelc.backends.tensix.plan.expression import Node, Source, apply, transform, walk
+from accelc.backends.tensix.plan.fetch import Fetch, Level
+from accelc.backends.tensix.plan.launches import overflow
+from accelc.backends.tensix.plan.layout import ceil_div
+from accelc.backends.tensix.plan.phase import Phase, Thread
+from accelc.backends.tensix.plan.reader import identifier
+from accelc.backends.tensix.plan.settings import Settings
+from accelc.backends.tensix.plan.streams import Input, Loops, Output, reader_code, writer_code
+from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
+from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
+from accelc.ir.types import BFLOAT16, FLOATS
+
+BLOCK_BYTES = 8192  # of one operand in flight at a time
+DEPTH = 2
+
+# Unpacking a bfloat16 as such turns NaN into infinity. After these ops that is still not a finite number.
+_KEEPS_INFINITY = ("add", "sub", "mul", "fma", "neg", "abs")
+
+
+class TooLarge(Exception):
+    """The sweep needs more buffers, L1 or code space than a core has."""
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """One way to buffer a sweep."""
+
+    block: int
+    depth: int
+    holds_items: bool  # all of an item's tiles wait in L1, so that they are read once
+    holds_shared: bool  # as do the tiles that every item reads alike
+
+
+def build_phase(
+    sweep: Sweep, fitted: Fitted, parts: int, cores: Sequence[Core], chip: Chip, settings: Settings
+) -> Phase:
+    """The fastest buffering that fits. Raises NeedsMemory or TooLarge if there is none."""
+    graph = _Graph(sweep, fitted)
+    loops = Loops(fitted.tiling, bool(sweep.reduced), parts, len(cores), 1)
+    widest = max(store.tensor.tile_bytes for store in sweep.stores)
+    fitting = 1 << max(0, min(BLOCK_BYTES // widest, loops.steps_per_job // 4).bit_length() - 1)
+    block, depth = 1 if fitted.tiling.steps == 1 else settings.block or fitting, settings.depth or DEPTH
+    passes = graph.reductions + any(not store.per_item for store in sweep.stores)
+    shapes = [_Shape(block, depth, False, loops.items_per_core > 1), _Shape(block, depth, False, False)]
+    if passes > 1 and fitted.tiling.steps > 1:
+        shapes[:0] = [_Shape(block, depth, True, True), _Shape(block, settings.depth or 1, True, True)]
+    shapes.append(_Shape(settings.block or 1, depth, False, False) if fitted.tiling.steps > 1 else shapes[-1])
+    problem = ""
+    for shape in dict.fromkeys(shapes):
+        phase = _build(sweep, graph, replace(loops, block=shape.block), shape, cores, chip)
+        if not (problem := overflow(phase, chip)):
+            return phase
+    raise TooLarge(problem)
+
+
+class _Graph:
+    """A fitted sweep in calls, with its padding masked where that matters."""
+
+    def __init__(self, sweep: Sweep, fitted: Fitted) -> None:
+        self.fitted, tiling = fitted, fitted.tiling
+        results = [fitted.nodes[store.node] for store in sweep.stores]
+        for number, store in enumerate(sweep.stores):
+            if store.tensor.zero_padded and (inside := fitted.inside()):
+                results[number] = replace(apply("select", inside, results[number], 0), location=store.node.location)
+        nodes = walk(results)
+        self.reductions = sum(node.kind == "reduce" for node in nodes)
+        edges = []
+        for axis, name in enumerate((ROW, COLUMN)):
+            ragged, tile = tiling.layout.fold[axis + 1] % tiling.layout.tile[axis], tiling.tile[axis + 1]
+            if name in tiling.within and ragged and self.reductions:
+                condition = f"{tile} == {tiling.layout.grid[axis + 1] - 1}" if tile.terms else None
+                edges.append((condition, apply("lt", fitted.lanes(name), ragged)))
+
+        self.copies = (
+            len(results) == 1 and not sweep.reduced and _is_plain(fitted.fetches.get(results[0]), sweep.stores[0])
+        )
+        self.exact_loads = set() if self.copies else _exact_loads(sweep.stores, results, fitted)
+        self.exact_stores = [
+            store.tensor.format == "bfloat16" and not self.copies and not sweep.scans and _only_moves(result, fitted)
+            for store, result in zip(sweep.stores, results, strict=True)
+        ]
+        roots = [*results, *(inside for _, inside in edges)]
+        widened = transform(roots, lambda old, node: _widen(node) if old in self.exact_loads else None)
+        selected = calls.select(widened[root] for root in roots)
+        self.results = [
+            _narrow(selected[widened[result]]) if exact else selected[widened[result]]
+            for result, exact in zip(results, self.exact_stores, strict=True)
+        ]
+        self.edges = [Edge(condition, selected[widened[inside]]) for condition, inside in edges]
+        self.origins = {selected[widened[node]]: node for node in nodes if node.kind == "reduce"}
+        every = walk([*self.results, *(edge.inside for edge in self.edges)])
+        self.leaves = [node for node in every if node.kind in ("load", "lanes")]
+
+
+def _is_plain(fetch: Fetch | None, store: Store) -> bool:
+    """Whether the reader's tiles are just what the writer needs."""
+    return fetch is not None and not fetch.spread and not fetch.transposed and fetch.format == store.tensor.format
+
+
+def _exact_loads(stores: Sequence[Store], results: Sequence[Node], fitted: Fitted) -> set[Node]:
+    """The loads of bfloat16 whose NaNs and -0 must arrive as they are."""
+    exact = {
+        result
+        for store, result in zip(stores, results, strict=True)
+        if store.tensor.format == "float32" or _only_moves(result, fitted)
+    }
+    for node in reversed(walk(results)):
+        sums = node.kind == "reduce" and node.detail[0] == "sum"
+        if node in exact or not (
+            node.kind in _KEEPS_INFINITY or sums or (node.kind == "cast" and node.dtype in FLOATS)
+        ):
+            exact.update(node.operands)
+    return {node for node, fetch in fitted.fetches.items() if node in exact and fetch.format == "bfloat16"}
+
+
+def _only_moves(node: Node, fitted: Fitted) -> bool:
+    """Whether every element is a bfloat16 that came from memory or a constant, with no arithmetic."""
+    if node.kind == "select":
+        return all(_only_moves(operand, fitted) for operand in node.operands[1:])
+    if node.kind == "load":
+        return all(read.tensor.format == "bfloat16" for read in accesses.reads(fitted.fetches[node].access))
+    return node.kind == "constant" and node.dtype == BFLOAT16
+
+
+def _widen(load: Node) -> Node:
+    return calls.WIDEN.on(load.dtype, load)
+
+
+def _narrow(node: Node) -> Node:
+    """The top half of each word, ready for a uint16 buffer: the packer would turn a NaN into infinity."""
+    return replace(calls.TO_UINT16.on(node.dtype, calls.NARROW.on(node.dtype, node)), location=node.location)
+
+
+def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequence[Core], chip: Chip) -> Phase:
+    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS):
+        locations = [sweep.location, *(node.location for node in sweep.nodes)]
+        phase = Phase(sweep.name, cores, locations, full_sync=slots == dst.FULL_SLOTS)
+        loops.declare(phase)
+        inputs = [_input(phase, graph, leaf, loops, shape) for leaf in graph.leaves]
+        outputs = [_output(phase, graph, number, store, loops, shape) for number, store in enumerate(sweep.stores)]
+        if graph.copies:
+            outputs, passes = [replace(outputs[0], buffer=inputs[0].buffer)], [inputs]
+            break
+        sources = {source.node: _source(source, loops) for source in inputs}
+        compute = Compute(phase, loops, inputs, outputs, sources, graph.edges, slots, shape.holds_items, sweep.scans)
+        try:
+            phase.compute, passes = compute.code(), compute.passes
+        except NeedsMemory as shortage:
+            if slots == dst.FULL_SLOTS:
+                raise NeedsMemory(graph.origins[shortage.reduction]) from None
+            continue
+        if not compute.stashes["spill"].most:
+            break
+    phase.reader = reader_code(phase, chip, loops, inputs, passes)
+    phase.writer = writer_code(phase, chip, loops, outputs)
+    tiling = loops.tiling
+    phase.notes |= {"tiles": str(tiling.layout), "steps": tiling.steps, "block": shape.block, "DST slots": slots}
+    if sweep.reduced:
+        phase.notes |= {"items": tiling.items, "parts": loops.parts, "holds items": shape.holds_items}
+    return phase
+
+
+def _input(phase: Phase, graph: _Graph, node: Node, loops: Loops, shape: _Shape) -> Input:
+    fetch = graph.fitted.fetches.get(node)
+    arrays = [read.tensor.name for read in accesses.reads(fetch.access)] if fetch else [f"{node.detail}_numbers"]
+    name = identifier(f"cb_in_{arrays[0]}" if arrays else "cb_numbers", phase.buffers)
+    format = "uint16" if node in graph.exact_loads else fetch.format if fetch else "int32"
+    lasts, block, all_steps = fetch.level if fetch else Level.FIXED, 1, False
+    if graph.copies:
+        lasts = Level.STEP
+    if fetch and lasts == Level.STEP:
+        shared = loops.has_items and not fetch.per_item and shape.holds_shared and loops.parts == 1
+        block, all_steps = loops.block, shared or shape.holds_items
+        if all_steps:
+            lasts, steps = Level.FIXED if shared else Level.ITEM, loops.tiling.steps
+            block = 1 << (steps - 1).bit_length() if steps < 16 else steps
+    turns = {Level.FIXED: 1, Level.ITEM: loops.items_per_core, Level.STEP: shape.depth}[lasts]
+    consumer: Thread = "writer" if graph.copies else "compute"
+    phase.buffer(name, format, block * min(turns, shape.depth), block, "reader", consumer, to_dest=not graph.copies)
+    return Input(node, name, format, fetch, lasts, block, all_steps)
+
+
+def _source(source: Input, loops: Loops) -> Source:
+    place = STEP if source.all_steps else loops.lane if source.lasts == Level.STEP else "0"
+    if source.fetch is None:
+        return Source(source.buffer, place, source.format, "column" if source.node.detail == ROW else "row")
+    return Source(source.buffer, place, source.format, source.fetch.spread, source.fetch.transposed)
+
+
+def _output(phase: Phase, graph: _Graph, number: int, store: Store, loops: Loops, shape: _Shape) -> Output:
+    array = phase.writes(identifier(f"out_{store.tensor.name}", phase.outputs), store.tensor)
+    name, block = f"cb_{array}", 1 if store.per_item else loops.block
+    if not graph.copies:
+        format = "uint16" if graph.exact_stores[number] else store.tensor.format
+        # A held item's results can then leave while the next is being reduced.
+        blocks = ceil_div(min(loops.tiling.steps, 16), block) if shape.holds_items and not store.per_item else 0
+        phase.buffer(name, format, block * max(shape.depth, blocks), block, "compute", "writer")
+    return Output(graph.results[number], name, array, store.tensor, store.per_item)

@@ -1,0 +1,382 @@
+"""A sweep's compute kernel.
+
+Each reduction is one loop over an item's steps, with its running value in DST. A last loop makes the results that
+have the whole space's shape. A value that changes less often than the loop that reads it is computed once, and waits
+in L1; so does one that a later loop wants again, if the item's tiles are all held there.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import isqrt
+
+import numpy as np
+
+from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan.calls import API, Call
+from accelc.backends.tensix.plan.claims import Spread
+from accelc.backends.tensix.plan.dst import Section, origin
+from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, walk
+from accelc.backends.tensix.plan.fetch import Level
+from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
+from accelc.backends.tensix.plan.render import Lines
+from accelc.backends.tensix.plan.streams import Input, Loops, Output
+from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
+from accelc.ir.ops import REDUCTIONS
+from accelc.ir.types import BOOL, FLOATS
+
+SHORT_SUM = 64  # steps; a longer float sum is taken in chunks, so that its rounding errors stay within the contract
+WORTH_KEEPING = 400  # cycles that a value must have cost, to be worth packing and unpacking
+STASH_FORMAT = "uint32"  # carries any 32 bits
+PACK_BYTES = 220  # of machine code
+
+Sink = Callable[[Node, dst.Slot], None]
+"""Packs a value from its slot."""
+
+
+class NeedsMemory(Exception):
+    """A reduction's operand takes more of DST than the running values leave."""
+
+    def __init__(self, reduction: Node) -> None:
+        self.reduction = reduction
+
+
+@dataclass
+class Stash:
+    """A buffer from the compute kernel back to itself. Tiles are appended, read by number, and dropped together."""
+
+    name: str
+    count: int = 0
+    most: int = 0
+
+    @property
+    def pages(self) -> int:
+        """A power of two, so that phases can share it."""
+        return max(8, 1 << self.most.bit_length()) if self.most < 32 else self.most + 1
+
+
+@dataclass
+class Edge:
+    """The padding of the last tiles along one reduced side."""
+
+    condition: str | None  # C++; None if every tile has it
+    inside: Node
+
+
+@dataclass
+class Compute:
+    phase: Phase
+    loops: Loops
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
+    sources: Mapping[Node, Source]  # where each input's tile is, during a step
+    edges: Sequence[Edge]
+    slots: int
+    holds_items: bool  # whether all of an item's tiles stay in L1
+    scans: bool = False
+    passes: list[list[Input]] = field(default_factory=list)  # what streams in during each loop over the steps
+
+    def __post_init__(self) -> None:
+        self.out = Lines()
+        self.known = dict(self.sources)
+        self.includes = {f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format")}
+        self.size = self.cycles = 0
+        self.stashes = {name: Stash(f"cb_{name}") for name in ("fixed", "item", "kept", "spill")}
+        self.packed: dict[str, str] = {}  # a statement that sets the packer's format -> that format
+        self.roots = [*(edge.inside for edge in self.edges), *(output.node for output in self.outputs)]
+        self.levels = {source.node: source.fetch.level if source.fetch else Level.FIXED for source in self.inputs}
+        for node in walk(self.roots):
+            inherited = max((self.levels[operand] for operand in node.operands), default=Level.FIXED)
+            self.levels.setdefault(node, Level.ITEM if node.kind == "reduce" else inherited)
+
+    def code(self) -> Code:
+        loops, out = self.loops, self.out
+        self.each_input("cb_wait_front", Level.FIXED)
+        repeats = loops.items_per_core * loops.steps_per_job > 1
+        self.hoist(self.roots if repeats else [edge.inside for edge in self.edges], Level.FIXED)
+        with loops.items(out):
+            self.each_input("cb_wait_front", Level.ITEM)
+            reductions = [node for node in walk(self.roots) if node.kind == "reduce"]
+            results = [output.node for output in self.outputs]
+            for number, reduction in enumerate(reductions):
+                later = [*(other.operands[0] for other in reductions[number + 1 :]), *results]
+                self.reduce(reduction, later)
+            self.finish_item()
+            self.drop(self.stashes["kept"])
+            self.drop(self.stashes["item"])
+            self.each_input("cb_pop_front", Level.ITEM)
+        self.drop(self.stashes["fixed"])
+        self.each_input("cb_pop_front", Level.FIXED)
+        return Code(self.text(), sorted(self.includes), size=self.size)
+
+    def text(self) -> str:
+        """The body, with formats that never change set just once."""
+        lines, head = self.out.lines, []
+        unpacked = {f"reconfig_data_format_srca({source.buffer});": source.format for source in self.known.values()}
+        unpacked |= {f"reconfig_data_format_srca({stash.name});": STASH_FORMAT for stash in self.stashes.values()}
+        unpacked["reconfig_data_format_srca(cb_carry);"] = STASH_FORMAT
+        for formats in (unpacked, self.packed):
+            used = [line.strip() for line in lines if line.strip() in formats]
+            if len({formats[line] for line in used}) == 1:
+                head.append(used[0])
+                lines = [line for line in lines if line.strip() not in formats]
+        for stash in self.stashes.values():
+            if stash.most:
+                self.phase.buffer(stash.name, STASH_FORMAT, stash.pages, stash.pages, "compute", "compute")
+                head.insert(0, f"constexpr uint32_t {stash.name}_pages = {stash.pages};")
+        return "\n".join([*head, *lines])
+
+    def each_input(self, call: str, lasts: Level) -> None:
+        self.out.add(*(f"{call}({source.buffer}, {source.block});" for source in self.inputs if source.lasts == lasts))
+
+    # Sections
+
+    def emit(self, section: Section) -> None:
+        self.out.add(*section.lines)
+        self.includes |= section.includes
+        self.size += section.size
+
+    def pack(self, slot: dst.Slot, buffer: str, format: str) -> None:
+        statement = f"pack_reconfig_data_format({buffer});"
+        self.packed[statement] = format
+        self.out.add(statement, f"pack_tile({slot}, {buffer});")
+        self.size += PACK_BYTES
+
+    def append(self, slot: dst.Slot, buffer: str) -> None:
+        self.out.add(f"cb_reserve_back({buffer}, 1);")
+        self.pack(slot, buffer, STASH_FORMAT)
+        self.out.add(f"cb_push_back({buffer}, 1);")
+
+    def place_in(self, stash: Stash, spread: Spread | None = None) -> Source:
+        stash.count += 1
+        stash.most = max(stash.most, stash.count)
+        return Source(stash.name, str(stash.count - 1), STASH_FORMAT, spread)
+
+    def drop(self, stash: Stash) -> None:
+        """Empties a stash. Going once round the ring leaves its pointers where they began."""
+        if stash.count:
+            name, rest = stash.name, f"{stash.name}_pages - {stash.count}"
+            self.out.add(f"cb_reserve_back({name}, {rest});", f"cb_push_back({name}, {rest});")
+            self.out.add(f"cb_wait_front({name}, {name}_pages);", f"cb_pop_front({name}, {name}_pages);")
+            stash.count = 0
+
+    def evaluate(self, sinks: Sequence[tuple[Node, Sink]]) -> None:
+        """Computes each node and hands it to its sink, in as many sections as DST needs."""
+        spill, spilled = self.stashes["spill"], dict[Node, Source]()
+        sections = dst.sections(
+            [node for node, _ in sinks],
+            range(self.slots),
+            self.known,
+            lambda node: spilled.setdefault(node, self.place_in(spill)),
+        )
+        waiting, packed = list(sinks), 0
+        for section in sections:
+            self.out.add("tile_regs_acquire();")
+            self.emit(section)
+            self.out.add("tile_regs_commit();", "tile_regs_wait();")
+            for node, sink in [entry for entry in waiting if origin(entry[0]) in section.results]:
+                waiting.remove((node, sink))
+                sink(node, section.results[origin(node)])
+            for node in section.spills:
+                self.append(section.results[node], spill.name)
+            self.out.add("tile_regs_release();")
+            if section.spills:
+                packed += len(section.spills)
+                self.out.add(f"cb_wait_front({spill.name}, {packed});")
+        self.drop(spill)
+
+    def pending(self, roots: Sequence[Node]) -> list[Node]:
+        """The calls that the roots still take. A reduction that is yet to come ends the search."""
+        stop = {*self.known, *(node for node in self.levels if node.kind == "reduce")}
+        return [node for node in walk(roots, stop) if node.kind == "call" and node not in self.known]
+
+    def stash(self, nodes: Sequence[Node], stash: Stash) -> None:
+        places: dict[Node, Source] = {}
+
+        def sink(node: Node, slot: dst.Slot) -> None:
+            places[node] = self.place_in(stash)
+            self.append(slot, stash.name)
+
+        if nodes:
+            self.evaluate([(node, sink) for node in nodes])
+            self.out.add(f"cb_wait_front({stash.name}, {stash.count});")
+            self.known.update(places)
+
+    def hoist(self, roots: Sequence[Node], level: Level) -> None:
+        """Stashes the values of `level` and below that the roots, or faster-changing calls, read."""
+        readers = [node for node in walk(roots, self.known) if self.levels[node] > level and node not in self.known]
+        wanted = map(origin, [*roots, *(operand for node in readers for operand in node.operands)])
+        nodes = [
+            x for x in dict.fromkeys(wanted) if x.kind == "call" and x not in self.known and self.levels[x] <= level
+        ]
+        self.stash(nodes, self.stashes["fixed" if level == Level.FIXED else "item"])
+
+    def keep(self, operand: Node, later: Sequence[Node]) -> None:
+        """Stashes what this loop computes and a later one wants again."""
+        now = dict.fromkeys(self.pending([operand]))
+        readers = [node for node in self.pending(later) if node not in now]
+        wanted = dict.fromkeys(map(origin, [*later, *(x for node in readers for x in node.operands)]))
+        nodes = [x for x in wanted if x in now and self.cost(x) > WORTH_KEEPING]
+        if self.loops.tiling.steps == 1:
+            self.stash(nodes, self.stashes["item"])
+        elif nodes and self.holds_items:
+            self.keep_steps(nodes)
+
+    def cost(self, node: Node) -> int:
+        nodes = walk([node], self.known)
+        return sum(dst.COPY_CYCLES if x in self.known else x.detail.cycles if x.kind == "call" else 0 for x in nodes)
+
+    def keep_steps(self, nodes: Sequence[Node]) -> None:
+        kept, order = self.stashes["kept"], list[Node]()
+
+        def sink(node: Node, slot: dst.Slot) -> None:
+            order.append(node)
+            self.append(slot, kept.name)
+
+        with self.loops.steps(self.out, blocked=False):
+            self.evaluate([(node, sink) for node in nodes])
+        for number, node in enumerate(order):
+            place = f"{kept.count + number} + {STEP} * {len(order)}".removeprefix("0 + ").removesuffix(" * 1")
+            self.known[node] = Source(kept.name, place, STASH_FORMAT)
+        kept.most = kept.count = kept.count + len(order) * self.loops.tiling.steps
+        self.out.add(f"cb_wait_front({kept.name}, {kept.count});")
+
+    def streamed(self, roots: Sequence[Node]) -> tuple[list[str], list[str]]:
+        """Notes a loop over the steps, and gives the statements that go before and after each of its blocks."""
+        stop = {node for node in self.known if node not in self.sources}
+        read = set(walk(roots, stop))
+        sources = [source for source in self.inputs if source.lasts == Level.STEP and source.node in read]
+        self.passes.append(sources)
+        waits, pops = (
+            [f"{call}({x.buffer}, {x.block});" for x in sources] for call in ("cb_wait_front", "cb_pop_front")
+        )
+        return waits, pops
+
+    # Reductions
+
+    def reduce(self, reduction: Node, later: Sequence[Node]) -> None:
+        (operand,), out, tiling = reduction.operands, self.out, self.loops.tiling
+        if tiling.steps > 1:
+            self.hoist([operand], Level.ITEM)
+        self.keep(operand, later)
+        out.add(source_comment(reduction.location), "tile_regs_acquire();")
+        try:
+            self.accumulate(reduction)
+        except dst.OutOfSlots:
+            raise NeedsMemory(reduction) from None
+        section, pool, form = Section(), f"PoolType::{reduction.detail[0].upper()}", calls.data_format(reduction.dtype)
+        for side in sorted(tiling.within, reverse=True):
+            name = f"sfpu_reduce<{pool}, {form}, ReduceDim::REDUCE_{'COL' if side == ROW else 'ROW'}>"
+            section.call(Call(name, API, 12, f"sfpu_reduce_init<{pool}, {form}>"), 0)
+        self.emit(section)
+        out.add("tile_regs_commit();", "tile_regs_wait();")
+        item = self.stashes["item"]
+        self.append(0, item.name)
+        self.known[reduction] = self.place_in(item, _SPREADS[tiling.within])
+        out.add("tile_regs_release();", f"cb_wait_front({item.name}, {item.count});")
+
+    def accumulate(self, reduction: Node) -> None:
+        """Leaves in slot 0 the elementwise reduction of an item's tiles, with no trace of their padding."""
+        (operand,), (op, ordered), dtype, out = reduction.operands, reduction.detail, reduction.dtype, self.out
+        identity, steps = constant(_identity(op, dtype), dtype), self.loops.steps_per_job
+        # The SFPU lets a NaN of the wrong sign lose a max or a min, so slot 1 tracks the opposite extreme.
+        tracks_nan = dtype in FLOATS and op in ("max", "min") and not ordered
+        chunk = 1 << isqrt(steps).bit_length() if dtype in FLOATS and op == "sum" and steps > SHORT_SUM else 0
+        running = 0 if self.loops.tiling.steps == 1 else 2 if tracks_nan or chunk else 1
+
+        def run(node: Node, into: int | None, free: Sequence[int]) -> None:
+            self.emit(dst.evaluate(node, free, into, self.known))
+
+        def combine(kind: str, into: int, other: dst.Slot) -> Node:
+            return Node(kind, dtype, (in_slot(into, dtype), in_slot(other, dtype)), {"ordered": True})
+
+        for slot in range(running):
+            run(identity, slot, [slot])
+        waits, pops = self.streamed([operand])
+        with self.loops.steps(out, waits, blocked=bool(waits)) as after:
+            after += pops
+            section = dst.place(operand, range(running, self.slots), None if running else 0, self.known)
+            self.emit(section)
+            value = int(section.results[origin(operand)])
+            spare = [slot for slot in range(running, self.slots) if slot != value]
+            for edge in self.edges:
+                with out.block(edge.condition and f"if ({edge.condition})"):
+                    masked = calls.WHERE.on(dtype, edge.inside, in_slot(value, dtype), identity)
+                    self.emit(dst.place(masked, spare, value, self.known))
+            if running:
+                run(combine(REDUCTIONS[op], 0, value), 0, [])
+            if running and tracks_nan:
+                run(combine("min" if op == "max" else "max", 1, value), 1, [])
+            if chunk:
+                with out.block(f"if ({STEP} % {chunk} == {chunk - 1})"):
+                    run(combine("add", 1, 0), 1, [])
+                    run(identity, 0, [0])
+        if chunk:
+            run(combine("add", 0, 1), 0, [])
+        if tracks_nan:
+            found = in_slot(0, dtype)
+            suspect = in_slot(1, dtype) if running else found
+            winner = constant(np.copysign(np.nan, 1 if op == "max" else -1), dtype)
+            run(apply("select", apply("ne", suspect, suspect), winner, found), 0, range(2, self.slots))
+
+    # Results
+
+    def finish_item(self) -> None:
+        loops, out = self.loops, self.out
+        tiles = [output for output in self.outputs if not output.per_item]
+        singles = [output for output in self.outputs if output.per_item]
+        if tiles and loops.has_items and loops.tiling.steps > 1:
+            self.hoist([output.node for output in tiles], Level.ITEM)
+        if singles:
+            out.add(*(f"cb_reserve_back({output.buffer}, 1);" for output in singles))
+            self.evaluate([self.result(output) for output in singles])
+            out.add(*(f"cb_push_back({output.buffer}, 1);" for output in singles))
+        if self.scans:
+            self.scan(tiles[0])
+        elif tiles:
+            waits, pops = self.streamed([output.node for output in tiles])
+            with loops.steps(out, [*waits, *(f"cb_reserve_back({x.buffer}, {loops.block});" for x in tiles)]) as after:
+                self.evaluate([self.result(output) for output in tiles])
+                after += [*(f"cb_push_back({output.buffer}, {loops.block});" for output in tiles), *pops]
+
+    def result(self, output: Output) -> tuple[Node, Sink]:
+        format = self.phase.buffers[output.buffer].format
+        return output.node, lambda _, slot: self.pack(slot, output.buffer, format)
+
+    def scan(self, output: Output) -> None:
+        """The running sum goes round a buffer of its own, since packing a step's result clears DST."""
+        loops, out, dtype = self.loops, self.out, output.node.dtype
+        self.phase.buffer("cb_carry", STASH_FORMAT, 2, 1, "compute", "compute")
+        carried = Node("tile", dtype, detail=Source("cb_carry", "0", STASH_FORMAT))
+        operand = Node("same", dtype, (output.node,))
+        total = apply("add", carried, operand)
+        total = calls.select([total])[total]
+
+        def carry(_: Node, slot: dst.Slot) -> None:
+            self.append(slot, "cb_carry")
+
+        self.evaluate([(constant(0, dtype), carry)])
+        waits, pops = self.streamed([output.node])
+        with loops.steps(out, [*waits, f"cb_reserve_back({output.buffer}, {loops.block});"]) as after:
+            out.add("cb_wait_front(cb_carry, 1);")
+            self.evaluate([(total, carry), (total, self.result(output)[1])])
+            out.add("cb_pop_front(cb_carry, 1);")
+            after += [f"cb_push_back({output.buffer}, {loops.block});", *pops]
+        out.add("cb_wait_front(cb_carry, 1);", "cb_pop_front(cb_carry, 1);")
+
+
+_SPREADS: dict[frozenset[str], Spread | None] = {
+    frozenset(): None,
+    frozenset({ROW}): "row",
+    frozenset({COLUMN}): "column",
+    frozenset({ROW, COLUMN}): "scalar",
+}
+
+
+def _identity(op: str, dtype: np.dtype) -> float | int:
+    if op == "sum":
+        return 0
+    if dtype in FLOATS:
+        return -np.inf if op == "max" else np.inf
+    if dtype == BOOL:
+        return op == "min"
+    return np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max

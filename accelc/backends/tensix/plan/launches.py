@@ -1,0 +1,186 @@
+"""Merging phases into launches.
+
+A launch costs microseconds, so neighbouring phases, and loops over them, share one for as long as their buffers,
+arguments and code fit a core. Phases whose readers run ahead of the barriers form a team with kernels of its own,
+if no other phase uses their cores.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from accelc.backends.tensix.chips import KERNEL_CONFIG_BYTES, MAX_RUNTIME_ARGS, MAX_SEMAPHORES, Chip, Core
+from accelc.backends.tensix.plan.layout import Tensor, ceil_div
+from accelc.backends.tensix.plan.phase import THREADS, Buffer, Code, Loop, Phase, Thread, each_phase
+from accelc.errors import CompileError, Location
+
+BARRIER_SEMAPHORES = 2
+TABLE_BYTES = 3 * 1024  # arguments, buffer tables and each kernel's start-up code
+HELPER_BYTES, PHASE_BYTES, STATEMENT_BYTES, COMPUTE_STATEMENT_BYTES = 700, 160, 36, 110  # of machine code, roughly
+L1_SHARE = 0.9  # of what the circular buffers leave, for intermediate arrays
+
+Step = Phase | Loop
+
+
+@dataclass(eq=False)
+class Team:
+    """Phases that have cores in common."""
+
+    phases: list[Phase]
+
+    @cached_property
+    def cores(self) -> list[Core]:
+        return sorted({core for phase in self.phases for core in phase.cores}, key=lambda core: core[::-1])
+
+    @cached_property
+    def numbered(self) -> tuple[list[Buffer], dict[tuple[Phase, str], int]]:
+        """The real circular buffers, and which of them each phase's names mean."""
+        buffers: list[Buffer] = []
+        found: dict[tuple[object, int], int] = {}
+        numbers = {}
+        for phase in self.phases:
+            seen: Counter[object] = Counter()
+            for name, buffer in phase.buffers.items():
+                number = numbers[phase, name] = found.setdefault((buffer.kind, seen[buffer.kind]), len(buffers))
+                seen[buffer.kind] += 1
+                if number == len(buffers):
+                    buffers.append(buffer)
+                buffers[number] = replace(buffer, pages=max(buffer.pages, buffers[number].pages))
+        return buffers, numbers
+
+    @property
+    def l1_bytes(self) -> int:
+        return sum(ceil_div(buffer.size, 64) * 64 for buffer in self.numbered[0])
+
+    def code_bytes(self, thread: Thread) -> int:
+        codes = [code for phase in self.phases if (code := phase.code(thread))]
+        helpers = {helper for code in codes for helper in code.helpers}
+        return sum(PHASE_BYTES + _code_bytes(code, thread) for code in codes) + len(helpers) * HELPER_BYTES
+
+    def problem(self, chip: Chip) -> str:
+        """Why one core cannot hold all of these phases, or nothing if it can."""
+        if self.l1_bytes > chip.l1_free_bytes:
+            return f"{self.l1_bytes:,} bytes of L1, where a core has {chip.l1_free_bytes:,} free"
+        if len(self.numbered[0]) > chip.max_buffers:
+            return f"{len(self.numbered[0])} circular buffers, where a core has {chip.max_buffers}"
+        code = sum(map(self.code_bytes, THREADS)) + TABLE_BYTES
+        if code > KERNEL_CONFIG_BYTES or self.code_bytes("reader") > chip.ncrisc_code_bytes:
+            return f"about {code:,} bytes of code, {self.code_bytes('reader'):,} of them in the reader"
+        arrays = {real for phase in self.phases for tensor in tensors(phase) for real in tensor.storage}
+        words = sum(len(phase.arguments) for phase in self.phases) + len(arrays) + 16
+        return f"{words} runtime arguments" if words > MAX_RUNTIME_ARGS else ""
+
+
+def _code_bytes(code: Code, thread: Thread) -> int:
+    each = COMPUTE_STATEMENT_BYTES if thread == "compute" else STATEMENT_BYTES
+    return code.body.count(";\n") * each if code.size is None else code.size
+
+
+def tensors(phase: Phase) -> list[Tensor]:
+    return [*phase.inputs.values(), *phase.outputs.values()]
+
+
+def overflow(phase: Phase, chip: Chip) -> str:
+    """What a phase needs too much of, with a breakdown, or nothing if it fits a core."""
+    problem = Team([phase]).problem(chip)
+    sizes = (f"  {name}: {x.pages} tiles of {x.format}, {x.size:,} bytes" for name, x in phase.buffers.items())
+    return problem and "\n".join([f"{problem}:", *sizes])
+
+
+def does_not_fit(phase_name: str, problem: str, location: Location | None) -> CompileError:
+    return CompileError(
+        f"the {phase_name} phase needs {problem}",
+        location,
+        "Lower the schedule's block or depth, or leave them to the planner.",
+    )
+
+
+@dataclass(eq=False)
+class Launch:
+    steps: list[Step]
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        return each_phase(self.steps)
+
+    @cached_property
+    def teams(self) -> list[Team]:
+        groups: list[tuple[set[Core], list[Phase]]] = []
+        for phase in self.phases:
+            met = [group for group in groups if not group[0].isdisjoint(phase.cores)]
+            joined = set(phase.cores).union(*(cores for cores, _ in met)), [*(p for _, ps in met for p in ps), phase]
+            groups = [group for group in groups if group not in met] + [joined]
+        apart = [phases for _, phases in groups if any(phase.reader and not phase.reader.waits for phase in phases)]
+        ahead = {phase for phases in apart for phase in phases}
+        sides = ([phase for phase in self.phases if (phase in ahead) == side] for side in (False, True))
+        return [Team(phases) for phases in sides if phases]
+
+    @property
+    def semaphores(self) -> list[str]:
+        return list(dict.fromkeys(name for phase in self.phases for name in phase.semaphores))
+
+    def fits(self, chip: Chip) -> bool:
+        if len(self.phases) > 1 and any(phase.alone for phase in self.phases):
+            return False
+        for team in self.teams:
+            computing = [phase for phase in team.phases if phase.compute]
+            fidelities, widths = {phase.fidelity for phase in computing} - {None}, {p.wide_dst for p in computing}
+            if len(fidelities) > 1 or len(widths) > 1 or team.problem(chip):
+                return False
+        return len(self.semaphores) + BARRIER_SEMAPHORES <= MAX_SEMAPHORES
+
+
+@dataclass(eq=False)
+class HostLoop:
+    """A loop too large for one launch: the host launches its parts over and over."""
+
+    loop: Loop
+    launches: "list[Launch | HostLoop]"
+
+
+def merge(steps: Sequence[Step], chip: Chip) -> list[Launch | HostLoop]:
+    merged: list[Launch | HostLoop] = []
+    for step in steps:
+        last = merged[-1] if merged else None
+        if isinstance(last, Launch) and (longer := Launch([*last.steps, step])).fits(chip):
+            merged[-1] = longer
+        elif isinstance(step, Loop) and not Launch([step]).fits(chip):
+            merged.append(HostLoop(step, merge(step.steps, chip)))
+        else:
+            merged.append(Launch([step]))
+    return merged
+
+
+def each_launch(launches: Sequence[Launch | HostLoop]) -> list[Launch]:
+    return [x for item in launches for x in (each_launch(item.launches) if isinstance(item, HostLoop) else [item])]
+
+
+def keep_in_l1(launches: Sequence[Launch | HostLoop], chip: Chip) -> None:
+    """Moves intermediate arrays, the smallest first, into the L1 that circular buffers leave over."""
+    room, spans = [], dict[Tensor, list[int]]()
+    partners: dict[Tensor, set[Tensor]] = {}  # arrays that take turns behind one accessor
+    for number, item in enumerate(launches):
+        inner = each_launch([item])
+        room.append(L1_SHARE * (chip.l1_free_bytes - max(team.l1_bytes for launch in inner for team in launch.teams)))
+        for tensor in (tensor for launch in inner for phase in launch.phases for tensor in tensors(phase)):
+            together = set(tensor.storage).union(*(partners.get(real, ()) for real in tensor.storage))
+            for real in together:
+                partners[real] = together
+            for real in tensor.storage:
+                spans.setdefault(real, []).append(number)
+
+    def bytes_per_core(tensor: Tensor) -> int:
+        return ceil_div(tensor.layout.page_count, len(chip.cores)) * ceil_div(tensor.tile_bytes, 64) * 64
+
+    for tensor in sorted(spans, key=bytes_per_core):
+        group = partners[tensor]
+        if tensor.memory == "l1" or any(real.role != "scratch" for real in group):
+            continue
+        alive = range(min(spans[real][0] for real in group), max(spans[real][-1] for real in group) + 1)
+        size = sum(map(bytes_per_core, group))
+        if all(room[number] >= size for number in alive):
+            for number in alive:
+                room[number] -= size
+            for real in group:
+                real.memory = "l1"

@@ -1,0 +1,80 @@
+"""Rewrites of legalised IR that leave only forms which the planner has phases for."""
+
+from collections.abc import Callable, Sequence
+
+from accelc.backends.tensix.plan.claims import Claim
+from accelc.backends.tensix.plan.layout import ceil_div
+from accelc.ir import Block, Builder, Function, Op, Value, ops, rewrite
+from accelc.ir.builder import Rewriter
+from accelc.ir.types import BFLOAT16, FLOAT32
+from accelc.passes.dead_code import remove_dead_code
+
+MAX_PIECES = 6  # of one concatenation; each is a branch in the reader
+MAX_SCAN = 48  # tiles that are summed one after another
+
+
+def shorten(function: Function) -> Function:
+    """Makes long concatenations and running sums out of short ones."""
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
+        if op.kind == "concat":
+            return _concat(rewriter.b, operands, op.attrs["axis"])
+        return _cumsum(rewriter.b, operands[0], op.attrs["axis"]) if op.kind == "cumsum" else None
+
+    wanted = any(op.kind == "cumsum" or len(op.operands) > MAX_PIECES for op in function.body.walk())
+    return rewrite(function, rule) if wanted else function
+
+
+def _concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
+    while len(parts) > MAX_PIECES:
+        parts = [b.concat(parts[start : start + MAX_PIECES], axis) for start in range(0, len(parts), MAX_PIECES)]
+    return b.concat(parts, axis)
+
+
+def _cumsum(b: Builder, x: Value, axis: int) -> Value:
+    """Sums within short runs, all at once, and then adds to each run the total of those before it."""
+    length = x.shape[axis]
+    if length <= MAX_SCAN:
+        return b.op("cumsum", x, axis=axis)
+    if x.dtype == BFLOAT16:
+        return b.cast(_cumsum(b, b.cast(x, FLOAT32), axis), BFLOAT16)
+    target = min(32, round(length**0.5))
+    divisors = [size for size in range(max(4, target // 2), MAX_SCAN + 1) if length % size == 0]
+    run = min(divisors, key=lambda size: abs(size - target), default=target)
+    runs = ceil_div(length, run)
+    if runs * run > length:
+        x = b.concat([x, b.full(ops.with_size(x.shape, axis, runs * run - length), 0, x.dtype)], axis)
+    within = b.op("cumsum", b.reshape(x, (*x.shape[:axis], runs, run, *x.shape[axis + 1 :])), axis=axis + 1)
+    totals = _cumsum(b, b.narrow(b.narrow(within, axis + 1, run - 1, 1), axis, 0, runs - 1), axis)
+    before = b.concat([b.full(ops.with_size(totals.shape, axis, 1), 0, x.dtype), totals], axis)
+    whole = b.reshape(b.add(within, before), x.shape)
+    return whole if runs * run == length else b.narrow(whole, axis, 0, length)
+
+
+def with_claims(function: Function, kinds: frozenset[str], offers: Callable[[Block], Sequence[Claim]]) -> Function:
+    """Replaces every op of these kinds, and whatever is fused with it, by an op of kind "custom".
+
+    Its operands are the claim's needs and its results the claim's outputs. Where two claims offer one value the later
+    wins, and the loser's planner is asked again.
+    """
+    while unclaimed := sum(op.kind in kinds for op in function.body.walk()):
+        blocks = [function.body, *(region for op in function.body.walk() for region in op.regions)]
+        function = _claim(function, [claim for block in blocks for claim in offers(block)])
+        assert sum(op.kind in kinds for op in function.body.walk()) < unclaimed, "no planner takes these ops"
+    return function
+
+
+def _claim(function: Function, claims: Sequence[Claim]) -> Function:
+    by_op = {value.op: claim for claim in claims for value in claim.outputs}
+    made: dict[Claim, Sequence[Value]] = {}
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Sequence[Value] | None:
+        if (claim := by_op.get(op)) is None:
+            return None
+        if claim not in made:
+            needs = [rewriter.new.get(need.value, need.value) for need in claim.needs]
+            types = tuple(value.type for value in claim.outputs)
+            made[claim] = rewriter.b.emit("custom", needs, {"types": types, "meaning": claim})
+        return [made[claim][list(claim.outputs).index(op.result)]]
+
+    return remove_dead_code(rewrite(function, rule))

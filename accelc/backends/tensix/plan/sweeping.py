@@ -1,0 +1,165 @@
+"""Planning a sweep: one phase if it can be, and otherwise the few that it comes apart into."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Protocol
+
+import numpy as np
+
+from accelc.backends.tensix.chips import Chip, Core
+from accelc.backends.tensix.plan import access as accesses
+from accelc.backends.tensix.plan.access import Access, Read, axis_name, every_position
+from accelc.backends.tensix.plan.buffering import build_phase
+from accelc.backends.tensix.plan.compute import NeedsMemory
+from accelc.backends.tensix.plan.expression import Node, transform, walk
+from accelc.backends.tensix.plan.index import Index, flatten, variable
+from accelc.backends.tensix.plan.layout import Layout, Shape, Tensor
+from accelc.backends.tensix.plan.phase import Phase
+from accelc.backends.tensix.plan.settings import Settings
+from accelc.backends.tensix.plan.sweep import Choice, Fitted, Store, Sweep, choose
+from accelc.backends.tensix.plan.tiling import Tiling
+from accelc.errors import Location
+from accelc.ir.types import BFLOAT16
+
+
+class Program(Protocol):
+    chip: Chip
+    settings: Settings
+    cores: Sequence[Core]
+
+    def temporary(self, name: str, shape: Shape, dtype: np.dtype, format: str | None = None) -> Tensor: ...
+
+    def pick_cores(self, jobs: int) -> list[Core]: ...
+
+    def add(self, phase: Phase) -> None: ...
+
+
+def whole(tensor: Tensor, shape: Shape) -> Read:
+    """Reads the tensor as an array of `shape`."""
+    return Read(tensor, flatten(every_position(shape), shape))
+
+
+def load(access: Access, dtype: np.dtype, location: Location | None = None) -> Node:
+    if isinstance(access, accesses.Fill):
+        return Node("constant", dtype, detail=access.value, location=location)
+    if isinstance(access, accesses.Count):
+        return Node("index", dtype, detail=access.index, location=location)
+    return Node("load", dtype, detail=access, location=location)
+
+
+def copy(program: Program, source: Tensor, target: Tensor, location: Location | None) -> None:
+    node = load(whole(source, target.shape), target.dtype, location)
+    fill(program, node, target, target.shape, location)
+
+
+def fill(program: Program, node: Node, target: Tensor, shape: Shape, location: Location | None) -> None:
+    """Writes a graph with no reduction into `target`, in the target's own layout if it has one."""
+    tilings = [Tiling.whole(shape, target.chosen)] if target.chosen else None
+    name = "copy" if node.kind == "load" else "map"
+    plan_sweep(program, Sweep(name, shape, [Store(node, target)], location=location), tilings)
+
+
+def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None = None) -> None:
+    """Adds the phases that carry out a sweep, and gives its results their layouts. Raises TooLarge."""
+    tilings = tilings and list(tilings)
+    choice = choose(sweep, program.chip, len(program.cores), tilings)
+    if unpacked := _unpack_block_floats(program, choice.fitted, sweep.location):
+        plan_sweep(program, _reading(sweep, unpacked), tilings)
+    elif choice.parts > 1:
+        _share_first_reduction(program, sweep, choice)
+    else:
+        _add(program, sweep, choice.fitted, 1)
+
+
+def _add(program: Program, sweep: Sweep, fitted: Fitted, parts: int) -> None:
+    tiling, stores, converted = fitted.tiling, [], []
+    for store in sweep.stores:
+        layout, tensor = tiling.item_layout(parts) if store.per_item else tiling.layout, store.tensor
+        cannot_mask = store.per_item and tensor.zero_padded
+        if tensor.chosen not in (None, layout) or (cannot_mask and tensor.chosen):
+            tensor = program.temporary(tensor.name, tensor.shape, tensor.dtype)
+            converted.append((tensor, store.tensor))
+        elif tensor.chosen is None:
+            tensor.zero_padded &= layout == store.wish and not cannot_mask
+        stores.append(replace(store, tensor=tensor, wish=layout))
+    free = [store.tensor for store in stores if store.tensor.chosen is None]
+    for store in stores:
+        store.tensor.chosen = store.wish
+    for tensor, layout in fitted.layouts.items():
+        tensor.chosen = layout
+    cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps)
+    try:
+        phase = build_phase(replace(sweep, stores=stores), fitted, parts, cores, program.chip, program.settings)
+    except NeedsMemory as shortage:
+        for tensor in free:
+            tensor.chosen = None
+        reduction = next(old for old, new in fitted.nodes.items() if new is shortage.reduction)
+        sweep = _through_memory(program, sweep, reduction.operands[0], tiling.layout)
+        _add(program, sweep, Fitted.of(sweep, tiling), parts)
+        return
+    program.add(phase)
+    for source, target in converted:
+        copy(program, source, target, sweep.location)
+
+
+def _replacing(sweep: Sweep, old: Node, new: Node) -> Sweep:
+    nodes = transform((store.node for store in sweep.stores), lambda node, _: new if node is old else None)
+    return replace(sweep, stores=[replace(store, node=nodes[store.node]) for store in sweep.stores])
+
+
+def _through_memory(program: Program, sweep: Sweep, node: Node, layout: Layout) -> Sweep:
+    """Computes a node in a phase of its own, and gives the sweep that reads it back."""
+    tensor = program.temporary("terms", sweep.space, node.dtype)
+    reduces = any(inner.kind == "reduce" for inner in walk([node]))
+    stores = [Store(node, tensor, wish=layout)]
+    plan_sweep(program, replace(sweep, name="map", stores=stores, reduced=sweep.reduced if reduces else ()))
+    return _replacing(sweep, node, load(whole(tensor, sweep.space), node.dtype, node.location))
+
+
+def _share_first_reduction(program: Program, sweep: Sweep, choice: Choice) -> None:
+    """Cores reduce a part each, and a second phase combines the parts. The rest of the sweep then reads the result."""
+    reductions = [node for node in sweep.nodes if node.kind == "reduce"]
+    first, tiling, parts = reductions[0], choice.fitted.tiling, choice.parts
+    kept = tuple(1 if axis in sweep.reduced else size for axis, size in enumerate(sweep.space))
+    partial = program.temporary("parts", (parts, *kept), first.dtype)
+    alone = replace(sweep, name="partial", stores=[Store(first, partial, per_item=True)])
+    _add(program, alone, Fitted.of(alone, tiling), parts)
+
+    # The parts take the place of the first reduced axis.
+    axis = sweep.reduced[0]
+    space = (*kept[:axis], parts, *kept[axis + 1 :])
+    element = variable(axis_name(axis), parts) * prod(kept) + flatten(every_position(kept), kept)
+    combined = replace(first, operands=(load(Read(partial, element), first.dtype, first.location),))
+    if len(reductions) == 1 and all(store.per_item for store in sweep.stores):
+        plan_sweep(program, replace(_replacing(sweep, first, combined), space=space, reduced=(axis,)))
+        return
+    result = program.temporary("reduced", kept, first.dtype)
+    plan_sweep(program, Sweep("reduce", space, [Store(combined, result, True)], (axis,), location=sweep.location))
+    rest = _replacing(sweep, first, load(whole(result, kept), first.dtype, first.location))
+    if len(reductions) > 1:
+        plan_sweep(program, rest)
+        return
+    for shape, per_item in ((sweep.space, False), (kept, True)):
+        if stores := [replace(store, per_item=False) for store in rest.stores if store.per_item == per_item]:
+            plan_sweep(program, Sweep("map", shape, stores, location=sweep.location))
+
+
+def _unpack_block_floats(program: Program, fitted: Fitted, location: Location | None) -> dict[Tensor, Tensor]:
+    """Only the unpacker understands a shared exponent, so anything but whole pages comes from a bfloat16 copy."""
+    gathered = [fetch.access for fetch in fitted.fetches.values() if fetch.pages is None]
+    copies: dict[Tensor, Tensor] = {}
+    for tensor in (read.tensor for access in gathered for read in accesses.reads(access)):
+        if tensor.block_float and tensor not in copies:
+            copies[tensor] = program.temporary(tensor.name, tensor.shape, BFLOAT16, "bfloat16")
+            copies[tensor].chosen = tensor.layout
+            copy(program, tensor, copies[tensor], location)
+    return copies
+
+
+def _reading(sweep: Sweep, tensors: Mapping[Tensor, Tensor]) -> Sweep:
+    def rule(_: Node, node: Node) -> Node | None:
+        return replace(node, detail=accesses.rebuild(node.detail, Index.of, tensors)) if node.kind == "load" else None
+
+    nodes = transform((store.node for store in sweep.stores), rule)
+    return replace(sweep, stores=[replace(store, node=nodes[store.node]) for store in sweep.stores])
