@@ -34,7 +34,9 @@ def _sum_on_boards(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value |
         terms = b.op("all_gather", b.reshape(x, (1, *x.shape)), axis=0, **along)
     else:
         axis, size = op.attrs["axis"], op.result.shape[op.attrs["axis"]]
-        parts = [b.reshape(b.narrow(x, axis, part * size, size), (1, *op.result.shape)) for part in range(along["parts"])]
+        parts = [
+            b.reshape(b.narrow(x, axis, part * size, size), (1, *op.result.shape)) for part in range(along["parts"])
+        ]
         terms = b.op("all_to_all", b.concat(parts, 0), **along)
     return b.reshape(b.reduce(op.attrs.get("op", "sum"), terms, [0]), op.result.shape)
 
@@ -105,24 +107,21 @@ class _Linker:
                     rewriter.new[value] = inputs[value] = Value(*value.type)
             return rewriter.new[value]
 
-        if is_last:  # every parameter needs a layout, and those that are updated must end in their own arrays
-            for index, value in enumerate(self.function.body.parameters):
-                if self.parameters[value].name not in self.emitted.arrays or index in self.function.updates.values():
-                    bring(value)
-        for value in [value for op in work for value in op.inputs if value.op not in work]:
+        if is_last:
+            # Every parameter needs a layout, and each updated one ends in its own array, whatever that holds by now.
+            latest = {name: value for value, name in self.names.items()}
+            names = self.emitted.parameters
+            targets = {result: latest[names[index]] for result, index in self.function.updates.items()}
+            needed = [*targets.values(), *(latest[name] for name in names if name not in self.emitted.arrays)]
+        else:
+            bases = {self.overwritten(value, number): result for result, value in enumerate(outputs)}
+            targets, needed = {result: base for base, result in bases.items() if base}, []
+        for value in [*needed, *Block(ops=work).captures()]:
             bring(value)
         rewriter.inline(Block(ops=work))
         body = rewriter.b.block
         body.results = list(map(bring, outputs))
         body.parameters, order = list(inputs.values()), list(inputs)
-        if is_last:
-            targets = {result: self.function.body.parameters[index] for result, index in self.function.updates.items()}
-            for result, target in list(targets.items()):  # unless it was written there already
-                if self.names.get(outputs[result]) == self.names[target]:
-                    body.results[result] = inputs[target]
-        else:
-            targets = {result: base for result, value in enumerate(outputs) if (base := self.overwritten(value, number)) in inputs}
-            targets = {result: base for base, result in {base: result for result, base in targets.items()}.items()}
         function = Function(
             self.function.name,
             [self.parameter(value, place) for place, value in enumerate(order)],
@@ -145,7 +144,9 @@ class _Linker:
         name = self.names[value]
         given = next((parameter for parameter in self.function.parameters if parameter.name == name), None)
         # Nobody looks at an array between segments, so nothing may be assumed of it.
-        spec = given.spec if given else Spec(*value.type, range=(-math.inf, math.inf) if value.dtype in FLOATS else None)
+        spec = (
+            given.spec if given else Spec(*value.type, range=(-math.inf, math.inf) if value.dtype in FLOATS else None)
+        )
         known = self.emitted.arrays.get(name)
         layout = known.layout if known else given and given.layout
         return Parameter(f"a{place}", spec, layout, resident=bool(given) or bool(known))
