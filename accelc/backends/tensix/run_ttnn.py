@@ -148,7 +148,10 @@ class Launcher:
                 continue
             own = buffers[buffer["index"]] = ttnn.CBDescriptor(buffer["pages"] * page_bytes, cores(buffer), [format])
             if buffer.get("array"):
-                own.set_buffer_from_cb(ttnn.cb_descriptor_from_sharded_tensor(0, self.tensors[buffer["array"]]))
+                tensor = self.tensors[buffer["array"]]
+                own.set_buffer_from_cb(
+                    ttnn.cb_descriptor_from_sharded_tensor(0, tensor, 0, own.total_size, own.core_ranges)
+                )
         semaphores = [
             ttnn.SemaphoreDescriptor(item["id"], core_ranges=cores(item), initial_value=item.get("initial", 0) % 2**32)
             for item in stage.get("semaphores", [])

@@ -25,10 +25,9 @@ class Code(IntEnum):
 class Path(IntEnum):
     """Where the unpacker sends a tile."""
 
-    SOURCE = 0  # to SrcA or SrcB
-    MOVED = 1  # on from there to DST
-    ADDED = 2  # the same, by adding zero to it
-    DIRECT = 3  # straight to a 32-bit DST
+    SOURCE = 0  # to SrcA or SrcB, and perhaps moved on from there to DST
+    ADDED = 1  # from there to DST by adding zero to it
+    DIRECT = 2  # straight to a 32-bit DST
 
 
 class Status(IntEnum):

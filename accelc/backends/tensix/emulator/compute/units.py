@@ -104,7 +104,7 @@ def load_dst(core: Any, unit: int, buffer: int, address: int, row_length: int, a
     else:
         require(core, not (adds and core.integer_math) or format == Code.UINT16, Fault.INTEGER_MODE, 0)
         spend_on_operands(core, size, 0, costs.elementwise_phase)
-        path = Path.ADDED if adds else Path.MOVED
+        path = Path.ADDED if adds else Path.SOURCE
     variant = format & 15 | path << 4 | core.wide << 6 | (row_length != 0) << 7
     run(core, Number.UNPACK, variant, address, 0, 0, target, row_length, 0)
 

@@ -56,11 +56,11 @@ TANH_PIECES = (
     (3, 0, 1),
 )
 GELU_PIECES = (
-    (0, 0.1928, -0.00010443),
-    (0.5, 0.4939, -0.1604),
-    (1, 0.6188, -0.2796),
-    (1.5, 0.6099, -0.2635),
-    (2, 0.5402, -0.1194),
+    (0, 0.19274902, -0.00010442734),
+    (0.5, 0.49389648, -0.16040039),
+    (1, 0.61865234, -0.27954102),
+    (1.5, 0.60986328, -0.26342773),
+    (2, 0.54003906, -0.11938477),
     (3, 0.5, 0),
 )
 SIGMOID_PIECES = ((0, 0.2265625, 0), (1, 0.265625, -0.046875), (2, 0, 0.5))
@@ -203,15 +203,16 @@ def _accurate_exp(x: Lanes) -> Lanes:
     return where(x == x, in_range, x)
 
 
-def _fitted_exp2(biased: Lanes) -> Lanes:
+def _fitted_exp2(biased: Lanes, constant_term: float = EXP2_FIT[0]) -> Lanes:
     """2^(biased - 127), good to about 0.2%."""
     fixed_point = (_clamped(biased, 0, 255) * 2.0**23).to(I32)
-    series = _polynomial((fixed_point & FRACTION).to(F32) * 2.0**-23, EXP2_FIT)
+    series = _polynomial((fixed_point & FRACTION).to(F32) * 2.0**-23, (constant_term, *EXP2_FIT[1:]))
     return ((fixed_point & INFINITY) | (series.bits & FRACTION)).floats
 
 
-def _exp_for(unit: Sfpu, x: Lanes) -> Lanes:
-    return _accurate_exp(x) if unit.wide else _fitted_exp2(where(x == x, fma(x, LOG2_E, 127), x))
+def _exp_for(unit: Sfpu, x: Lanes, constant_term: float = 1 + 2**-9) -> Lanes:
+    """`exp_tile` itself holds the fit's first coefficient as a float16."""
+    return _accurate_exp(x) if unit.wide else _fitted_exp2(where(x == x, fma(x, LOG2_E, 127), x), constant_term)
 
 
 def _approximate_exp(unit: Sfpu, x: Lanes, clamps: bool) -> Lanes:
@@ -241,7 +242,7 @@ def _divide(unit: Sfpu, a: Lanes, b: Lanes) -> Lanes:
 
 
 def _sigmoid(unit: Sfpu, x: Lanes) -> Lanes:
-    return _reciprocal(unit, 1 + _exp_for(unit, -x))
+    return _reciprocal(unit, 1 + _exp_for(unit, -x, EXP2_FIT[0]))
 
 
 def _log_for(unit: Sfpu, x: Lanes) -> Lanes:
@@ -275,7 +276,7 @@ def _gelu(x: Lanes) -> Lanes:
 
 
 def _cbrt(x: Lanes) -> Lanes:
-    return where(abs(x) < math.inf, _signed_like(_exp(_log(abs(x)) * (1 / 3)), x), math.nan)
+    return where(abs(x) < math.inf, _signed_like(_exp(_log(abs(x)) * (1 / 3)), x), x)
 
 
 def _atan2_of_moderate(y: Lanes, x: Lanes) -> Lanes:
@@ -288,7 +289,7 @@ ON_FLOATS: dict[str, Callable[..., Lanes]] = {
     "div_binary_tile": _divide,
     "recip_tile": lambda unit, x: unit.rounded(_coarse(unit, _reciprocal(unit, x), 7 if unit.blackhole else 13)),
     "sqrt_tile": lambda unit, x: _finished(unit, _coarse(unit, _sqrt(flushed(x.bits).floats), 10)),
-    "rsqrt_tile": lambda unit, x: _coarse(unit, _in_float64(lambda x: 1 / _sqrt(x + 0.0))(unit, x), 10),
+    "rsqrt_tile": lambda unit, x: _coarse(unit, _in_float64(lambda x: 1 / _sqrt(x))(unit, x), 10),
     "cbrt_tile": _in_float64(_cbrt),
     "power_binary_tile": _in_float64(_power),
     "exp_tile": lambda unit, x: unit.rounded(_exp_for(unit, x)),

@@ -220,8 +220,8 @@ def reduce(routine: Routine, fpu: Fpu, dimension: int, takes_maximum: bool, keep
                 line.store(row, column.item(row * WIDTH))
             factors = scaler.at(half * (2 * FACE)) if takes_maximum else scaler
             pool.faces(transposed.at(half * FACE), factors, 2 * FACE, FACE, 2, line, is_empty, data_is_source_b=True)
-            for row in routine.loop(WIDTH):
-                column.store(row * WIDTH, line.item(row))
+            for row in routine.loop(WIDTH):  # a maximum gets there by an addition, which no NaN survives
+                column.store(row * WIDTH, nan_to_infinity(line.item(row)))
         return
     # The faces are pooled into one row, which goes back through a source register and is pooled, and scaled, again.
     line.store(0, routine.constant(0))

@@ -50,10 +50,9 @@ def unpack(routine: Routine, format: int, path: int, wide: bool, row_major: bool
         if path != Path.DIRECT and format != Code.UINT16:
             if format == Code.FLOAT32:
                 bits &= TF32 if wide else BFLOAT16
-            if path != Path.SOURCE:
-                bits = flushed_to_plus_zero(bits)
+                bits = bits if wide else flushed(bits)
             if path == Path.ADDED:
-                bits = nan_to_infinity(bits)
+                bits = nan_to_infinity(flushed_to_plus_zero(bits))
         routine.out.store(index, bits)
 
 

@@ -1,0 +1,212 @@
+"""Type-checks Tensix kernels against the untouched headers of the ttnn 0.81.1 wheel.
+
+    python .ci/check_metalium.py [FILE.py | PROGRAM_FOLDER]...
+
+With no arguments it takes every example, for both chips, and one kernel that makes every emulated compute call.
+Readers and writers are checked in full. A compute kernel is checked as the unpack thread, which covers every call's
+name, arguments and static assertions; the math and pack threads need the vendor's own compiler.
+"""
+
+import dataclasses
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import accelc
+from accelc import settings
+from accelc.backends import carriers
+from accelc.backends.tensix import launch
+from accelc.backends.tensix.allocation import Allocation
+from accelc.backends.tensix.chips import Chip, chip_named
+from accelc.backends.tensix.emulator.kernels.toolchain import LIBRARY_FOLDERS, LIBRARY_SETTINGS
+from accelc.backends.tensix.formats import FORMATS
+from accelc.cli.sources import find_kernels
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+TARGETS = ("wormhole", "blackhole")
+WHEEL = "ttnn==0.81.1 --no-deps --only-binary=:all: --python-version 3.12 --platform manylinux_2_34_x86_64"
+ZIG = Path(importlib.util.find_spec("ziglang").origin).with_name("zig")
+
+# The unpack thread sees the vendor compiler's two headers, but needs only these declarations from them.
+REPLAY_DECLARATIONS = """
+#pragma once
+extern volatile unsigned long __instrn_buffer[];
+namespace sfpi {}
+namespace lltt {
+enum ExecBool : bool { NoExec, Exec };
+template <ExecBool executes = NoExec> void record(unsigned start, unsigned length);
+void replay(unsigned start, unsigned length);
+constexpr unsigned long replay_insn(unsigned start, unsigned length) { return start + length; }
+}
+"""
+TILE_SHAPE_TABLES = {
+    "tile_num_faces": 4,
+    "partial_face": 0,
+    "tile_face_r_dim": 16,
+    "narrow_tile": 0,
+    "tile_r_dim": 32,
+    "tile_c_dim": 32,
+    "num_faces_r_dim": 2,
+    "num_faces_c_dim": 2,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    label: str = dataclasses.field(compare=False)
+    chip: str
+    kind: str
+    files: tuple[tuple[str, str], ...]  # the kernel first
+    macros: tuple[str, ...]
+    descriptors: str = dataclasses.field(compare=False)
+
+
+def vendor_headers() -> Path:
+    folder = settings.cache_folder() / "ttnn-0.81.1"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            subprocess.run([sys.executable, "-m", "pip", "download", "-q", *WHEEL.split(), "-d", scratch], check=True)
+            with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+                wanted = (".h", ".hpp", ".cc", ".inl", ".tpp")
+                wheel.extractall(scratch, [name for name in wheel.namelist() if name.endswith(wanted)])
+            Path(scratch, "ttnn").rename(folder)
+    return folder
+
+
+def programs(paths: list[Path]) -> Iterator[tuple[str, accelc.Program]]:
+    for path in paths:
+        if path.is_dir():
+            yield str(path), accelc.load(path)
+        elif "accelc.kernel" in path.read_text():
+            for name, kernel in find_kernels(str(path)).items():
+                for target in TARGETS:
+                    yield name, kernel.compile(target=target)
+
+
+def probe_programs() -> Iterator[tuple[str, accelc.Program]]:
+    sys.path.insert(0, str(REPOSITORY))
+    from tests.tensix.compute.probes import PROBES
+
+    steps = tuple({step.code: step for probe in PROBES for step in probe.steps}.values())
+    for target in TARGETS:
+        with tempfile.TemporaryDirectory() as folder:
+            dataclasses.replace(PROBES[0], chip=target, steps=steps).write(Path(folder))
+            yield "every compute call", accelc.load(folder)
+
+
+def jobs(label: str, program: accelc.Program) -> Iterator[Job]:
+    emitted = program.build.emitted
+    chip, stages = chip_named(emitted.target), launch.stages_from_json(emitted.stages)
+    allocation = Allocation(chip, {name: carriers.carried(info) for name, info in emitted.arrays.items()}, stages)
+    headers = [(name, text) for name, text in emitted.files.items() if name.endswith((".h", ".hpp"))]
+
+    def words(argument: launch.Argument) -> list[int]:
+        if isinstance(argument, launch.Accessor):
+            return allocation.arrays[argument.array].accessor_words(chip)
+        return [argument % 2**32] if isinstance(argument, int) else [0] * (1 + isinstance(argument, launch.NocXY))
+
+    for stage in launch.each_stage(stages):
+        for kernel in stage.kernels:
+            arguments = ",".join(str(word) for argument in kernel.compile_args for word in words(argument))
+            named = ",".join(f'{{"{name}",{value % 2**32}u}}' for name, value in kernel.named_args.items())
+            macros = [f"NOC_INDEX={kernel.noc_index}", *(f"{name}={text}" for name, text in kernel.defines.items())]
+            macros += [f"KERNEL_COMPILE_TIME_ARGS={arguments}"] * bool(arguments)
+            macros += [f"KERNEL_COMPILE_TIME_ARG_MAP={named}"] * bool(named)
+            files = ((kernel.file, emitted.files[kernel.file]), *headers)
+            where = f"{label}, {kernel.file} on {chip.name}"
+            yield Job(where, chip.name, kernel.kind, files, tuple(macros), descriptors(chip, stage, kernel))
+
+
+def descriptors(chip: Chip, stage: launch.Stage, kernel: launch.Kernel) -> str:
+    """The header in which the vendor's host code describes the buffers and the compute configuration."""
+    formats = {buffer.index: FORMATS[buffer.format] for buffer in stage.buffers}
+    each = [formats.get(index, FORMATS["bfloat16"]) for index in range(chip.max_buffers)]
+    tables = {name: [value] * len(each) for name, value in TILE_SHAPE_TABLES.items()}
+    tables["src_format"] = tables["dst_format"] = [format.code for format in each]
+    tables["tile_size"] = [format.tile_bytes for format in each]
+    lines = ["#pragma once", "#include <cstdint>"]
+    for unit in ("unpack", "pack"):
+        for name, values in tables.items():
+            element = "uint16_t" if name == "tile_size" else "uint8_t"
+            lines.append(f"constexpr {element} {unit}_{name}[] = {{{', '.join(map(str, values))}}};")
+    if kernel.kind == "compute":
+        lines.append(f"constexpr bool DST_ACCUM_MODE = {kernel.config.fp32_dest_acc_en:d};")
+        lines.append(f"#define DST_SYNC_MODE DstSync::{'SyncFull' if kernel.config.dst_full_sync_en else 'SyncHalf'}")
+    return "\n".join(lines)
+
+
+def options(job: Job, ttnn: Path) -> list[str]:
+    chip = chip_named(job.chip)
+    revision = "wormhole_b0" if job.chip == "wormhole" else job.chip
+    metal, family = f"hw/ckernels/{revision}/metal", "hw/inc/internal/tt-1xx"
+    folders = f"""
+        .. ../ttnn ../ttnn/cpp . api hostdevcommon/api hw/inc hw/firmware/src/tt-1xx {metal}/common {metal}/llk_io
+        {metal}/llk_api {family} {family}/{job.chip} {family}/{job.chip}/noc {family}/{job.chip}/wormhole_b0_defines
+        tt-llk/common tt-llk/tools/include tt-llk/tt_llk_{revision}/common/inc tt-llk/tt_llk_{revision}/llk_lib
+    """
+    processor = {
+        "writer": "PROCESSOR_INDEX=0 COMPILE_FOR_BRISC",
+        "reader": "PROCESSOR_INDEX=1 COMPILE_FOR_NCRISC",
+        "compute": "PROCESSOR_INDEX=2 COMPILE_FOR_TRISC=0 UCK_CHLKC_UNPACK",
+    }[job.kind]
+    macros = f"""
+        {processor} ARCH_{job.chip.upper()} TENSIX_FIRMWARE KERNEL_BUILD PROGRAMMABLE_CORE_TYPE=0 NOC_MODE=0
+        NUM_DRAM_BANKS={chip.dram_banks} IS_NOT_POW2_NUM_DRAM_BANKS=1 NUM_L1_BANKS={len(chip.cores)}
+        IS_NOT_POW2_NUM_L1_BANKS=1 PCIE_NOC_X=0 PCIE_NOC_Y=3 DISPATCH_MESSAGE_ADDR=0 FULL_KERNEL_NAME="kernel"
+    """
+    return [
+        *"--target=riscv32-unknown-elf -march=rv32im -std=c++20 -fsyntax-only -w -nostdinc -fno-exceptions".split(),
+        "-Wno-missing-template-arg-list-after-template-kw",
+        *(f"-I{ttnn / 'tt_metal' / folder}" for folder in folders.split()),
+        *(f"-isystem{ZIG.parent / 'lib' / folder}" for folder in LIBRARY_FOLDERS),
+        *(f"-D_LIBCPP_{name}={value}" for name, value in LIBRARY_SETTINGS.items()),
+        *(f"-D{macro}" for macro in (*macros.split(), *job.macros)),
+    ]
+
+
+def errors(job: Job, ttnn: Path) -> str:
+    kernel = f'void kernel_main();\n#include "program/{job.files[0][0]}"\n'
+    files = {f"program/{name}": text for name, text in job.files} | {
+        # In the vendor's library the 32-bit integer types are long, and std::size_t comes unasked.
+        "integers.h": "#define __DEFINED_int32_t\n#define __DEFINED_uint32_t\n"
+        "typedef long int32_t;\ntypedef unsigned long uint32_t;\n#include <cstddef>\n",
+        "sfpi.h": '#include "lltt.h"\n',
+        "lltt.h": REPLAY_DECLARATIONS,
+        "chlkc_descriptors.h": job.descriptors,
+        "defines_generated.h": "",
+        "kernel_includes.hpp": kernel,
+        "chlkc_unpack.cpp": "#define TRISC_UNPACK\n" + kernel,
+    }
+    entry = {"writer": "brisck.cc", "reader": "ncrisck.cc", "compute": "trisck.cc"}[job.kind]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_text(text, encoding="utf-8")
+        command = [ZIG, "clang", "-I.", "-include", "integers.h", *options(job, ttnn)]
+        source = ttnn / "tt_metal/hw/firmware/src/tt-1xx" / entry
+        result = subprocess.run([*command, source], cwd=folder, capture_output=True, text=True)
+    return f"{job.label}:\n{result.stderr}" if result.returncode else ""
+
+
+def main() -> None:
+    ttnn, examples = vendor_headers(), REPOSITORY / "examples"
+    if paths := [Path(argument) for argument in sys.argv[1:]]:
+        found = list(programs(paths))
+    else:
+        found = [*programs(sorted([*examples.glob("*.py"), *examples.glob("metalium/*/")])), *probe_programs()]
+    distinct = list(dict.fromkeys(job for label, program in found for job in jobs(label, program)))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = [text for text in pool.map(lambda job: errors(job, ttnn), distinct) if text]
+    print(*failures, f"{len(distinct) - len(failures)} of {len(distinct)} kernels type-check", sep="\n")
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()
