@@ -12,6 +12,7 @@ from accelc.ir import Block, Function, Op, Spec, Value, ops, rewrite
 from accelc.ir.builder import Rewriter, Rule
 from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INTEGERS
 from accelc.passes import intervals
+from accelc.passes.conditions import implied
 from accelc.passes.dead_code import remove_dead_code
 from accelc.passes.intervals import FORMATS, FULL, INF, Range, in_dtype, padded
 from accelc.passes.simplify import Simplifier
@@ -20,7 +21,8 @@ __all__ = ["Narrower", "Range", "Ranges", "analyze", "narrow"]
 
 FUNCTION_ULPS = 8  # room for the error of an elementary function
 SUM_ULPS = 256  # and for that of a sum, relative to the sum of its terms' magnitudes
-EXACT_ITERATIONS = 2  # of a loop, before bounds that still move are given up
+EXACT_ITERATIONS = 3  # of a loop, before bounds that still move are given up
+DERIVED_DEPTH = 6
 
 
 class Ranges(dict[Value, Range]):
@@ -33,12 +35,17 @@ class Ranges(dict[Value, Range]):
     def __init__(self, slack: float = 0.0, has_nan: bool = True, limits: Mapping[Value, Range] | None = None) -> None:
         super().__init__()
         self.slack, self.has_nan, self.limits = slack, has_nan, limits or {}
+        self._loop_depth = 0
 
     def run(self, block: Block, arguments: Sequence[Range]) -> list[Range]:
         self._record(block.parameters, arguments)
         for op in block.ops:
-            if op.kind != "check":
-                self._record(op.results, self._loop(op) if op.kind == "loop" else [self.infer(op)])
+            if op.kind == "loop":
+                self._loop_depth += 1
+                self._record(op.results, self._loop(op))
+                self._loop_depth -= 1
+            elif op.results:
+                self._record(op.results, [self.infer(op)])
         return [self[value] for value in block.results]
 
     def _record(self, values: Sequence[Value], ranges: Sequence[Range]) -> None:
@@ -114,20 +121,31 @@ class Ranges(dict[Value, Range]):
         return Range(lo, hi, False, nan or (lo < -largest and hi > largest))
 
     def _select(self, condition: Value, then: Value, otherwise: Value) -> Range:
-        """Each side is bounded by the comparison that chooses it."""
+        """Each side is bounded by the condition that chooses it."""
+        if not (self._loop_depth or then in condition.operands or otherwise in condition.operands):
+            return self[then].join(self[otherwise])
         return self._given(then, condition, True).join(self._given(otherwise, condition, False))
 
     def _given(self, value: Value, condition: Value, holds: bool) -> Range:
-        found = self[value]
-        if condition.kind not in ("lt", "le", "ne") or value not in condition.operands:
-            return found
-        smaller, larger = condition.operands if holds else condition.operands[::-1]
-        if condition.kind == "ne":
-            return found._replace(nan=False) if not holds else found
-        if not holds and self[larger if value is smaller else smaller].nan:
-            return found
-        lo, hi = (found.lo, self[larger].hi) if value is smaller else (self[smaller].lo, found.hi)
-        return found.meet(Range(lo, hi, nan=not holds))
+        facts = implied(condition, holds, self)
+        if not (facts and self._loop_depth):
+            return facts.get(value, self[value])
+        # In a loop it pays to derive the side afresh: a `break` may be all that keeps a carried value finite.
+        narrower = Ranges(self.slack, self.has_nan)
+        narrower.update(facts)
+
+        def derive(value: Value, depth: int) -> None:
+            if value in narrower:
+                return
+            if depth and value.op and value.kind in ops.SIGNATURES:
+                for operand in value.operands:
+                    derive(operand, depth - 1)
+                narrower[value] = self[value].meet(narrower.infer(value.op))
+            else:
+                narrower[value] = self[value]
+
+        derive(value, DERIVED_DEPTH)
+        return narrower[value]
 
     def _loop(self, loop: Op) -> list[Range]:
         (body,), count = loop.regions, loop.attrs["count"]

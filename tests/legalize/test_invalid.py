@@ -19,6 +19,11 @@ def checks(body, *specs):
     return sum(op.kind == "check" for op in legalized(build(body, *specs), NO_NAN).function.body.walk())
 
 
+def argmax(b, x):
+    wins = b.or_(b.eq(x, b.reduce("max", x, [0])), b.ne(x, x))
+    return b.reduce("min", b.select(wins, b.iota(x.shape, 0), x.size), [0])
+
+
 def softmax(b, x):
     e = b.exp(b.sub(x, b.reduce("max", x, [1])))
     return b.div(e, b.reduce("sum", e, [1]))
@@ -40,6 +45,7 @@ def softmax(b, x):
         (lambda b, x: b.loop(3, [x], lambda i, y: [b.select(b.lt(i, 2), b.log(y), y)]), floats([0.5])),
         (lambda b, x, y: b.op("matmul", b.exp(x), y), floats([[100, 1]], [[0], [1]])),
         (softmax, floats([[-inf, -inf]])),
+        (lambda b, x: argmax(b, b.sqrt(x)), floats([1, -1])),
     ],
 )
 def test_invalid_operations_raise(body, arrays):

@@ -74,7 +74,9 @@ def test_every_element_lies_in_its_range(seed):
 
         def step(index, carried):
             inner = random_ops(rng, b, [carried, inputs[1]], 3)
-            return [[value for value in inner if value.dtype == carried.dtype][-1]]
+            size = b.add(b.mul(carried, carried), b.abs(inputs[1]))
+            latest = [value for value in inner if value.dtype == carried.dtype][-1]
+            return [b.select(b.lt(inputs[2], size), inputs[0], latest) if seed % 2 else latest]
 
         return [*values, *b.loop(5, inputs[:1], step)]
 
@@ -105,3 +107,12 @@ def test_a_comparison_with_a_possible_nan_stays():
 def test_a_counter_is_bounded_by_its_loop():
     function = build(lambda b, x: b.loop(1000, [x], lambda i, n: [b.add(n, b.and_(i, 3))]), Spec((), INT32, (0, 5)))
     assert analyze(function)[function.body.results[0]][:2] == (0, 3005)
+
+
+def test_a_break_keeps_a_carried_value_finite():
+    def escape(b, c):
+        return b.loop(1000, [c], lambda i, z: [b.select(b.lt(4, b.mul(z, z)), z, b.add(b.mul(z, z), c))])
+
+    function = build(escape, Spec(4, FLOAT32, (-2, 1)))
+    found = analyze(function)[function.body.results[0]]
+    assert found.within(-2, 5.1) and not found.nan

@@ -1,12 +1,13 @@
 """Where an elementwise op on numbers is invalid: the cases in which NumPy makes a NaN."""
 
+import math
 from collections.abc import Callable
 
 from accelc.passes.legalize.terms import Term
 
 
 def _difference(x: Term, y: Term) -> Term:
-    if x.range.finite or y.range.finite:
+    if not any(x.range.holds(infinity) and y.range.holds(infinity) for infinity in (-math.inf, math.inf)):
         return _never(x)
     return (x if x.value.size < y.value.size else y).is_infinite & x.equals(y)
 

@@ -20,7 +20,7 @@ from functools import reduce
 
 from accelc.ir import Block, Function, Op, Value, ops
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BOOL, FLOAT32, FLOATS, INT32
+from accelc.ir.types import BOOL, FLOAT32, FLOATS, INT32, INTEGERS
 from accelc.passes.intervals import FORMATS, FULL, Range
 from accelc.passes.legalize.domains import invalid_where
 from accelc.passes.legalize.expander import has_nan_bits
@@ -77,11 +77,26 @@ def _is_arithmetic(op: Op) -> bool:
 
 def _wholly_moved(op: Op) -> Sequence[Value]:
     if op.kind == "update":
-        return op.operands[1:2]
+        # Patching a computed array may be meant to remove its NaNs. A buffer that is filled part by part keeps them.
+        return op.operands[:2] if op.operands[0].kind in ("parameter", "update", "loop") else op.operands[1:2]
     return () if op.kind in ("slice", "take", "take_along") else moved_operands(op)
 
 
+def _searched(op: Op) -> list[Value]:
+    """The array, if the op picks the position of its extreme, where a NaN would win: `argmax` and `argmin`."""
+    if op.kind != "select" or op.operands[0].kind != "or":
+        return []
+    tests = {test.kind: test.operands for test in op.operands[0].operands}
+    if tests.keys() != {"eq", "ne"} or len(set(tests["ne"])) > 1:
+        return []
+    return [x for x in tests["ne"][:1] if any(peak.kind == "reduce" and peak.operands[0] is x for peak in tests["eq"])]
+
+
 def _passes_nan_from(op: Op) -> Iterable[Value]:
+    """A NaN's position is as plausible as any other, so it counts as the NaN itself on its way to a result."""
+    if op.result.dtype in INTEGERS:
+        is_integral = op.kind != "select" and all(x.dtype in INTEGERS for x in op.operands) and not moved_operands(op)
+        return op.operands if is_integral else [*_searched(op), *_wholly_moved(op)]
     if op.kind == "hypot" or (op.kind == "pow" and not op.operands[1].splat):
         return ()
     return op.operands if _is_arithmetic(op) else _wholly_moved(op)
