@@ -57,12 +57,12 @@ class Reference:
         self.variables = {name: [array] for name, array in inputs.items()}  # one member while the value is exact
         self.has_float64 = has_float64
         self.pairs = pairs  # of members that are pushed opposite ways, after NumPy's own result
-        self.multiplies_infinity = False
+        self.multiplies_infinity = self.searches_nan = False
         self.rng = np.random.default_rng(0)
 
     def copy(self):
         other = Reference({}, self.has_float64, self.pairs)
-        other.variables, other.multiplies_infinity = dict(self.variables), self.multiplies_infinity
+        other.variables = dict(self.variables)
         return other
 
     def members(self, name):
@@ -170,6 +170,7 @@ class Reference:
                 raise Unsuitable("needs float64")
             if ".view(" in step.source and FLOAT64 in (x.dtype for x in arrays):
                 raise Unsuitable("needs float64")
+        self.searches_nan |= ".argm" in step.source and any(np.isnan(x).any() for x in floats)
         if step.accuracy == Accuracy.SUM and any(np.isinf(x).any() for x in floats):
             self.multiplies_infinity |= bool(re.search(r"@|dot|einsum", step.source))
 

@@ -65,7 +65,7 @@ def _may_refuse(error, kernel, reference, expected, target):
     if not has_float64(target):
         return isinstance(error, CompileError) and re.search("NumPy turns this|bits of a float64", error.message)
     if "invalid operation" in error.message:
-        return _holds(np.isnan, [members[0] for members in expected])
+        return reference.searches_nan or _holds(np.isnan, [members[0] for members in expected])
     if "NaN" in error.message or "nan" in error.message:
         return _holds(np.isnan, kernel.inputs.values())
     return reference.multiplies_infinity or ("range" in error.message and _holds(np.isinf, kernel.inputs.values()))

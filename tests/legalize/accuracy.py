@@ -67,7 +67,9 @@ def ulp_errors(kind, got, operands):
     size = np.maximum(np.abs(wanted), float(info.tiny))
     if kind in ("sin", "cos", "tan"):
         size = np.where(np.abs(operands[0].astype(FLOAT64)) > PROMISED_ANGLE, 1 + (kind == "tan") * size**2, size)
-    errors = np.abs(got - wanted) / np.ldexp(wanted.dtype.type(1), np.frexp(size)[1] - info.nmant - 1)
+    # An overflow is one step past the largest number.
+    stepped = np.clip(got, *np.ldexp(np.array([-1, 1], wanted.dtype), info.maxexp))
+    errors = np.abs(stepped - wanted) / np.ldexp(wanted.dtype.type(1), np.frexp(size)[1] - info.nmant - 1)
     underflows = np.maximum(np.abs(wanted), np.abs(got)) < float(info.tiny) * (1 + 4 * float(info.eps))
     is_right = (np.isinf(got) & (got == rounded)) | (np.isnan(wanted) & ~np.isfinite(got)) | underflows
     return np.where(is_right, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf)).astype(FLOAT64)

@@ -39,8 +39,7 @@ def test_a_declared_range_keeps_the_accuracy(bounds):
 def test_fast_precision(kind):
     operands = arguments(kind, FLOAT32, count=500, valid_only=True)
     got = run(NO_NAN, applying(kind), *operands, precision="fast")
-    nearly_overflows = np.isinf(got) & (np.abs(exact(kind, operands)) > 3.402e38)
-    assert ulp_errors(kind, got, operands)[~nearly_overflows].max() <= 2**12
+    assert ulp_errors(kind, got, operands).max() <= 2**12
 
 
 @pytest.mark.parametrize("atol", [1e-2, 1e-5])
