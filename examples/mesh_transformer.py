@@ -1,4 +1,4 @@
-"""A transformer block on a 32-chip Galaxy: sequences are split over its 8 rows, and heads and MLP over its 4 columns."""
+"""A transformer block on a 32-chip Galaxy: sequences are split over its 8 rows, heads and MLP over its 4 columns."""
 
 from typing import Annotated
 

@@ -54,7 +54,9 @@ def build(function: Function, returns: Any, options: Options, shards: list[Shard
     for name, spec in specs:
         _promise(made, name, spec)
     specs += [(emitted.results[index], spec) for index, spec in function.result_specs.items()]
-    return replace(made, work=work, sources=sources, storage={name: s.storage for name, s in specs if s.storage})
+    storage = {name: spec.storage for name, spec in specs if spec.storage}
+    resident = {name for name, p in zip(emitted.parameters, function.parameters, strict=True) if p.resident}
+    return replace(made, storage=storage, resident=resident, work=work, sources=sources)
 
 
 def _promise(made: Build, name: str, spec: Spec) -> None:

@@ -24,6 +24,7 @@ class Placement:
     target: Target
     info: ArrayInfo
     split: Split | None = None
+    is_lasting: bool = False  # whether the layout holds the whole array, in a form that later kernels accept
 
     @property
     def shape(self) -> Shape:
@@ -75,6 +76,7 @@ class DeviceArray:
         self.images: list[Image] = []
         self.kept_promises: set[Any] = set()  # those already enforced on its present values
         self._is_private = False
+        self._copy: tuple[Placement, list[Image]] | None = None
 
     @classmethod
     def holding(cls, images: list[Image], placement: Placement, storage: str | None) -> DeviceArray:
@@ -90,17 +92,24 @@ class DeviceArray:
     nbytes = property(lambda self: self.size * self.dtype.itemsize)
 
     def images_for(self, placement: Placement) -> list[Image]:
-        """Its images as a program needs them. A program built for another layout gets them through the host."""
+        """Its images as a program needs them. One that was compiled for another layout gets a copy through the host."""
         is_written = placement.info.role == "inout"
         if not (self.placement and self.placement.is_like(placement) and (self._is_private or not is_written)):
-            images = placement.upload(self.numpy() if self.waiting is None else self.waiting, is_written)
-            if self.placement and not is_written:
-                return images
-            self.images, self.placement, self.waiting, self._is_private = images, placement, None, is_written
+            if not is_written and (self.placement or not placement.is_lasting):
+                if not (self._copy and self._copy[0].is_like(placement)):
+                    self._copy = placement, placement.upload(self.host_view())
+                return self._copy[1]
+            self.images = placement.upload(self.host_view(), is_written)
+            self.placement, self.waiting, self._is_private = placement, None, is_written
             self.shard = placement.split.shard if placement.split else None
         if is_written:
             self.kept_promises.clear()
+            self._copy = None
         return self.images
+
+    def host_view(self) -> np.ndarray:
+        """Its values, which must not be changed."""
+        return self.numpy() if self.waiting is None else self.waiting
 
     def numpy(self) -> np.ndarray:
         if self.placement is None:

@@ -28,6 +28,7 @@ class Build:
     returns: Any  # what a call gives: a place in `emitted.results`, None, or a tuple, list or dict of these
     splits: dict[str, Split] = field(default_factory=dict)  # on a mesh, by array
     storage: dict[str, str] = field(default_factory=dict)  # by array, where a Spec named one
+    resident: set[str] = field(default_factory=set)  # the parameters whose layouts a device array can keep
     work: dict[str, int] = field(default_factory=dict)  # flops, by the unit that can do them
     sources: dict[str, str] = field(default_factory=dict)  # the user's lines behind the ops, by "file:line"
 
@@ -87,6 +88,7 @@ def _array_to_json(name: str, build: Build) -> dict[str, Any]:
         **{key: getattr(info, key) for key in ("layout", "place", "integral", "refuses_nan")},
         "range": info.range and [bound if math.isfinite(bound) else str(bound) for bound in info.range],
         "storage": build.storage.get(name),
+        "resident": name in build.resident,
         "split": name in build.splits and build.splits[name]._asdict(),
     }
     entry = {"role": info.role, "shape": list(info.shape), "dtype": info.dtype.name}
@@ -161,7 +163,9 @@ def from_files(manifest: Any, texts: dict[str, str], read_bytes: Callable[[str],
     top = _Fields(manifest, "", known.split())
     entries = {
         name: _Fields(
-            entry, f"arrays.{name}", "role shape dtype layout place range integral refuses_nan storage split".split()
+            entry,
+            f"arrays.{name}",
+            "role shape dtype layout place range integral refuses_nan storage resident split".split(),
         )
         for name, entry in top.get("arrays", dict).items()
     }
@@ -209,7 +213,8 @@ def from_files(manifest: Any, texts: dict[str, str], read_bytes: Callable[[str],
     storage = {name: found for name, entry in entries.items() if (found := entry.get("storage", str, None))}
     work = top.read("work", dict, lambda work: {unit: int(flops) for unit, flops in work.items()}, {})
     sources = top.read("sources", dict, lambda lines: {place: str(text) for place, text in lines.items()}, {})
-    return Build(emitted, returns, splits, storage, work, sources)
+    resident = {name for name, entry in entries.items() if entry.get("resident", bool, False)}
+    return Build(emitted, returns, splits, storage, resident, work, sources)
 
 
 def _array_from_json(entry: _Fields) -> ArrayInfo:

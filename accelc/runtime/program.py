@@ -34,7 +34,7 @@ class Program:
         emitted = build.emitted
         self.target = target or (Mesh.wired(emitted.target, emitted.mesh) if emitted.mesh else emitted.target)
         self.placements = {
-            name: Placement(self.target, info, build.splits.get(name))
+            name: Placement(self.target, info, build.splits.get(name), name in build.resident)
             for name, info in emitted.arrays.items()
             if info.role != "scratch"
         }
@@ -164,7 +164,7 @@ class Program:
         if not isinstance(array, DeviceArray):
             enforce(name, array, placement.info)
         elif (promised := promises(placement.info)) and promised not in array.kept_promises:
-            enforce(name, array.numpy() if array.waiting is None else array.waiting, placement.info)
+            enforce(name, array.host_view(), placement.info)
             array.kept_promises.add(promised)
         return array
 
@@ -200,4 +200,11 @@ def require_target(name: str, array: DeviceArray, target: Target) -> None:
 
 def load(folder: str | PathLike[str]) -> Program:
     """A saved program, from its files as they now are. No Python in the folder is run."""
-    return Program(storage.load(Path(folder)))
+    program = Program(storage.load(Path(folder)))
+    for name, placement in program.placements.items():
+        try:
+            placement.blank()
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError) as error:
+            problem = f"program.json: the layout of arrays.{name} is damaged ({type(error).__name__}: {error})"
+            raise InputError(problem, hint="Compile it again, or see docs/program-format.md.") from None
+    return program

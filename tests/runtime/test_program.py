@@ -132,7 +132,7 @@ def test_the_disk_cache_is_used_and_survives_damage(monkeypatch):
     entry = settings.cache_folder() / "programs" / f"{keys[0]}.zip"
     entry.write_bytes(entry.read_bytes().replace(b"fvmul", b"fvadd"))
     assert accelc.kernel(cube).compile(X, target="mncore").files == files
-    monkeypatch.setattr(compiler, "build", None)
+    monkeypatch.setattr(compiler, "build", lambda *args: pytest.fail("compiled again"))
     assert accelc.kernel(cube).compile(X, target="mncore").files == files
 
 
@@ -141,7 +141,8 @@ def test_processes_race_safely_and_emit_the_same_code(target):
     script = f"""if True:
         import hashlib, accelc
         from examples.softmax import softmax
-        print(hashlib.sha256(repr(softmax.compile(accelc.Spec((9, 71), "float32"), target={target!r}).files).encode()).hexdigest())"""
+        program = softmax.compile(accelc.Spec((9, 71), "float32"), target={target!r})
+        print(hashlib.sha256(repr(program.files).encode()).hexdigest())"""
     runs = [
         subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, cwd=accelc.__path__[0] + "/..")
         for _ in range(3)

@@ -149,7 +149,7 @@ class _Linker:
         )
         known = self.emitted.arrays.get(name)
         layout = known.layout if known else given and given.layout
-        return Parameter(f"a{place}", spec, layout, resident=bool(given) or bool(known))
+        return Parameter(f"a{place}", spec, layout, resident=True)
 
     def add_stage(self, function: Function, inputs: list[str], is_last: bool) -> list[str]:
         emitted, number = self.emitted, len(self.emitted.stages)

@@ -26,7 +26,8 @@ UFUNC_METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
 
 
 def _axes(a: Traced, axis: Any) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    is_all = axis is None or (a.ndim == 0 and axis in (0, -1))
+    return tuple(range(a.ndim)) if is_all else normalize_axis_tuple(axis, a.ndim)
 
 
 def _reduce(op: str, value: Value, axes: tuple[int, ...], keepdims: bool) -> Any:

@@ -7,7 +7,7 @@ wanted in one cut only, so that constants and free parameters are born split.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from accelc.ir import Block, Function, Op, Value, ops
+from accelc.ir import Block, Function, Op, Value
 from accelc.passes.partition.cuts import Cut, Plan, even_cut, plan_from, whole_plan
 
 
@@ -74,13 +74,7 @@ class _Propagation:
     def cheapest_plan(self, op: Op) -> Plan:
         have = [self.decided.cuts[operand] for operand in op.operands]
         starts = [(place, cut) for place, cut in enumerate(have) if cut]
-        if op.kind in ops.ELEMENTWISE and len({cut.shift for _, cut in starts}) > 1:
-            # Slices of a stencil meet in the middle, so that each moves by its own halo only.
-            place, cut = starts[0]
-            starts = [(place, cut._replace(shift=(cut.chunk * self.parts - op.operands[place].shape[cut.axis]) // 2))]
-        plans = [plan for place, cut in starts if (plan := plan_from(op, place, cut, self.parts))]
-        if op.kind == "concat":
-            plans = [p.result and plan_from(op, -1, p.result._replace(shift=0), self.parts) or p for p in plans]
+        plans = [self.aligned(op, plan) for place, cut in starts if (plan := plan_from(op, place, cut, self.parts))]
 
         def traffic(plan: Plan) -> int:
             triples = zip(op.operands, have, plan.operands, strict=True)
@@ -88,6 +82,17 @@ class _Propagation:
             return gathered + (2 * op.result.size if plan.is_partial else 0)
 
         return min(plans, key=traffic, default=whole_plan(op))
+
+    def aligned(self, op: Op, plan: Plan) -> Plan:
+        """Slices of a stencil meet in the middle of their source, so that each moves by its own halo only."""
+        cut, source = plan.result, plan.operands[0]
+        if cut and op.kind == "concat" and cut.axis == op.attrs["axis"]:
+            return plan_from(op, -1, cut._replace(shift=0), self.parts) or plan
+        if cut and source and op.kind == "slice":
+            size, extent = op.result.shape[cut.axis], op.operands[0].shape[cut.axis]
+            if 2 * size > extent:
+                return plan_from(op, -1, cut._replace(shift=source.shift + (extent - size) // 2), self.parts) or plan
+        return plan
 
     def only_wish(self, value: Value) -> Cut | None:
         return next(iter(self.wanted[value])) if len(self.wanted[value]) == 1 else None
