@@ -15,19 +15,20 @@ import numpy as np
 from accelc import settings
 from accelc.arguments import Argument, Arguments, Signature
 from accelc.backends.interface import ArrayInfo, Options
-from accelc.errors import CompileError, InputError
+from accelc.errors import AccelcError, CompileError, InputError
 from accelc.frontend import trees
 from accelc.frontend.python.calls import callee
 from accelc.frontend.python.source import remember_source
 from accelc.frontend.run import active_run
 from accelc.frontend.trace import run_eagerly, trace
 from accelc.ir import Function, Parameter, Spec
+from accelc.ir.types import FLOATS
 from accelc.passes.pipeline import Observer
 from accelc.runtime import compiler, storage
 from accelc.runtime.device_array import DeviceArray, to_device
 from accelc.runtime.host_arrays import BrokenPromise, enforce
 from accelc.runtime.mesh import Mesh, Target, as_target, chip_of
-from accelc.runtime.program import Program, require_target
+from accelc.runtime.program import FailedCheck, Program, require_target
 
 if TYPE_CHECKING:
     from accelc.profiling.profile import Profile
@@ -163,10 +164,9 @@ class Kernel:
             program = self._program(function, returns, arguments)
             try:
                 return program.run([argument.array for argument in arguments.arrays], returns)
-            except BrokenPromise as broken:
-                # A backend may assume that an array is finite. This one is not, so it needs the slower code.
-                argument = arguments.arrays[program.build.emitted.parameters.index(broken.name)]
-                if argument.spec.range or not program.placements[broken.name].info.range:
+            except (BrokenPromise, FailedCheck) as error:
+                # A backend may assume that no infinity enters a product. One does, so it takes the slower code.
+                if (argument := _assumed_finite(error, function, program, arguments)) is None:
                     raise
                 argument.spec = Spec(*argument.spec.type, **{**argument.spec.extras, "range": (-math.inf, math.inf)})
 
@@ -230,6 +230,20 @@ class Kernel:
         shards = [getattr(argument.array, "shard", None) for argument in arguments.arrays]
         make = functools.partial(compiler.build, function, returns, options, shards)
         return make() if options.observe else storage.cached(compiler.program_key(function, options, shards), make)
+
+
+def _assumed_finite(error: AccelcError, function: Function, program: Program, arguments: Arguments) -> Argument | None:
+    """The argument that should be declared as possibly infinite, if that would avoid the error."""
+    from accelc.passes.legalize.invalid import INFINITE_FACTOR
+
+    for name, argument in zip(program.build.emitted.parameters, arguments.arrays, strict=True):
+        if argument.spec.range is None and argument.spec.dtype in FLOATS:
+            was_assumed = (
+                isinstance(error, BrokenPromise) and error.name == name and program.placements[name].info.range
+            )
+            if was_assumed or (error.message == INFINITE_FACTOR and not function.updates):
+                return argument
+    return None
 
 
 def _fits(program: Program, name: str, argument: Argument) -> bool:

@@ -85,6 +85,9 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
         return dispatch_function(function, args, kwargs)
 
+    def __pow__(self, exponent: Any) -> Any:  # type: ignore[override]
+        return np.square(self) if type(exponent) is int and exponent == 2 else np.power(self, exponent)
+
     def __getitem__(self, key: Any) -> Traced:
         from accelc.frontend.indexing import read
 

@@ -171,6 +171,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Traced:
     if x is None or y is None:
         raise refuse("the shape of `np.where(condition)` depends on data", MASK_HINT)
     dtype = where_dtype(x, y)
+    x, y = (np.asarray(side) if type(side) is int else side for side in (x, y))  # it wraps, if it does not fit
     return wrap(current().b.select(value_as(condition, BOOL), value_as(x, dtype), value_as(y, dtype)))
 
 

@@ -168,7 +168,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if holds_symbolic(repeats) and not np.isscalar(sample(repeats)):
         raise refuse("the shape of `np.repeat`'s result depends on data", "Give the repeats as Python numbers.")
-    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
     if np.size(repeats) != 1:
         return take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
     count, spread = int(np.ravel(repeats)[0]), np.expand_dims(a, axis + 1)
