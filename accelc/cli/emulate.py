@@ -6,7 +6,7 @@ import click
 
 from accelc.backends.mncore.asm import assemble
 from accelc.backends.mncore.asm.assembler import RULES
-from accelc.backends.mncore.emulator import MV_LATENCY, Machine, dump, time_program
+from accelc.backends.mncore.emulator import MV_LATENCY, Machine, dump, preparing_engine, time_program
 from accelc.backends.mncore.isa.chip import STEPS_PER_MOVE
 from accelc.backends.mncore.judge import read_source
 
@@ -36,7 +36,8 @@ from accelc.backends.mncore.judge import read_source
 )
 def command(file: str, rules: str, mode: str | None, check_only: bool, shows_time: bool, mv_latency: int) -> None:
     """Check and run MN-Core 2 assembly, and print what its `d get` statements find."""
-    program = assemble(read_source(file), file, mode, rules)
+    with preparing_engine():
+        program = assemble(read_source(file), file, mode, rules)
     if not check_only:
         machine = Machine(rules)
         for statement, values in machine.dumps(program):

@@ -3,14 +3,17 @@
 import ctypes
 import importlib.util
 import itertools
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from accelc.errors import InternalError
 from accelc.native.cache import Sources, cached_bytes, fingerprint
-from accelc.native.progress import building
+from accelc.progress import showing
 
 Imports = Iterable["Library | Mapping[str, int]"]
 
@@ -25,6 +28,10 @@ _C_TYPES: dict[str, Any] = {
     "f64": ctypes.c_double,
 }
 _serial_numbers = itertools.count()
+
+
+def building(what: str) -> AbstractContextManager[None]:
+    return showing(f"Building {what} (kept for later runs)")
 
 
 def split_signature(signature: str) -> tuple[str, list[str]]:
@@ -125,17 +132,28 @@ def _module_file(module: str) -> Path:
     return Path(spec.origin)
 
 
+def _numba_ir(module: str) -> str:
+    """numba runs in a process of its own, so that its settings and ours never meet, and its memory is given back."""
+    import subprocess
+
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {
+        "NUMBA_OPT": "0",
+        "NUMBA_DISABLE_JIT": "0",
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+    }
+    command = [sys.executable, "-P", "-c", "from accelc.native.python import main; main()", module]
+    child = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if child.returncode:
+        raise InternalError(f"cannot compile {module}:\n{child.stderr}")
+    return child.stdout
+
+
 def from_python(module: str, sources: Sources = (), imports: Imports = ()) -> Library:
     """The routines that a module marks with `accelc.native.python.export`.
 
-    Neither the module nor numba is imported when the cache has them. `sources` are the other files that it draws on.
+    This process imports neither the module nor numba. `sources` are the other files that the module draws on.
     """
-
-    def build() -> object:
-        from accelc.native.python import exported_ir
-
-        return exported_ir(importlib.import_module(module))
-
     numba_version = _module_file("numba").with_name("_version.py")
     sources = [_module_file(module), _FOLDER / "python.py", numba_version, *sources]
-    return from_ir(module.removeprefix("accelc.backends."), build, sources, imports=imports, optimize=1)
+    return from_ir(module.removeprefix("accelc.backends."), lambda: _numba_ir(module), sources, imports=imports)

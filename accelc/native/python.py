@@ -4,7 +4,10 @@ Only modules that `from_python` builds import this one. Routines take numbers an
 (of records too), and can neither allocate nor raise. Division by zero gives 0, and indices are not checked.
 """
 
+import gc
+import importlib
 import operator
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -158,3 +161,9 @@ def exported_ir(module: ModuleType) -> llvm.ModuleRef:
         if not defined.is_declaration and defined.name not in exports and not defined.name.startswith("llvm."):
             defined.linkage = llvm.Linkage.internal
     return linked
+
+
+def main() -> None:
+    """Prints the IR of the module named on the command line."""
+    gc.disable()  # the process is short-lived, and numba makes many objects
+    sys.stdout.write(str(exported_ir(importlib.import_module(sys.argv[1]))))

@@ -13,7 +13,7 @@ import numpy as np
 
 from accelc.backends.interface import ArrayInfo, Emitted, Image, Timing
 from accelc.backends.mncore.asm import Program, assemble
-from accelc.backends.mncore.emulator import Machine, time_programs
+from accelc.backends.mncore.emulator import Machine, preparing_engine, time_programs
 from accelc.backends.mncore.images import blank_image, from_image, to_image
 from accelc.backends.mncore.isa.chip import GROUPS, MEMORIES
 from accelc.backends.mncore.isa.moves import CHUNK
@@ -154,4 +154,5 @@ class Executable:
 
 
 def load(program: Emitted) -> Executable:
-    return Executable(program)
+    with preparing_engine():
+        return Executable(program)

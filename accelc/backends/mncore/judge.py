@@ -10,7 +10,7 @@ from typing import NamedTuple
 from accelc.backends.mncore.asm import Program, assemble
 from accelc.backends.mncore.asm.assembler import MAX_SOURCE_BYTES
 from accelc.backends.mncore.asm.debug import Get
-from accelc.backends.mncore.emulator import Machine
+from accelc.backends.mncore.emulator import Machine, preparing_engine
 from accelc.backends.mncore.emulator.dump import float_value, lanes
 from accelc.backends.mncore.isa.chip import FORMATS
 from accelc.errors import InputError, Location
@@ -118,7 +118,8 @@ def _around_marker(testcase: str, name: str) -> tuple[Program, Program]:
 
 def judge(testcase: str, answer: str, testcase_name: str = "testcase.vsm", answer_name: str = "answer.vsm") -> Verdict:
     """Raises an AccelcError if the answer does not assemble, or stops the emulator."""
-    inputs, outputs = _around_marker(testcase, testcase_name)
+    with preparing_engine():
+        inputs, outputs = _around_marker(testcase, testcase_name)
     code = _COMMENT.sub("", answer)
     program = assemble(_DEBUG_STATEMENT.sub("", code), answer_name, rules="contest")
     size = len("\n".join(line.strip() for line in code.splitlines() if line.strip()))

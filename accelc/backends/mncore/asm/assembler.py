@@ -158,23 +158,17 @@ def _choose_mode(program: Program, mode: str | None, rules: str) -> str:
 
 def _check(program: Program, is_cautious: bool) -> None:
     needs = [requirements(shape, program.mode, is_cautious) for shape in program.shapes]
-    limits: list[Any] = []
-    claims: list[Any] = []
-    accesses: list[Any] = []
-    shapes = []
-    for need in needs:
-        bounds = []
-        for table, entries in (limits, need.limits), (claims, need.claims), (accesses, need.accesses):
-            bounds += [len(table), len(table) + len(entries)]
-            table += entries
-        shapes.append((*bounds, *need.effects))
+    tables, bounds = {}, []
+    for name, dtype in ("limits", records.LIMIT), ("claims", records.CLAIM), ("accesses", records.ACCESS):
+        packed = [getattr(need, name) for need in needs]
+        tables[name] = np.frombuffer(b"".join(packed), dtype)
+        ends = np.cumsum([0, *map(len, packed)]) // dtype.itemsize
+        bounds += [ends[:-1], ends[1:]]
     arrays = {
+        **tables,
         "uses": program.uses,
         "numbers": program.numbers,
-        "shapes": np.array(shapes, records.SHAPE),
-        "limits": np.array(limits, records.LIMIT),
-        "claims": np.array(claims, records.CLAIM),
-        "accesses": np.array(accesses, records.ACCESS),
+        "shapes": np.column_stack([*bounds, np.array([need.effects for need in needs], np.int64)]),
         "recent": np.zeros(records.RECENT_WRITES, records.RECENT_WRITE),
     }
     state = np.zeros((), records.CHECK)
@@ -186,7 +180,9 @@ def _check(program: Program, is_cautious: bool) -> None:
             pair = CHANNELS.index((hazard.memory, hazard.writer)), CHANNELS.index((hazard.memory, reader))
             state["hazard_steps"][pair], state["hazard_cycles"][pair] = hazard.steps, hazard.cycles
     if fault := _routine("check_program")(state):
-        raise explain(program, fault, state, needs[program.uses["shape"][state["use"]]].limits)
+        raise explain(
+            program, fault, state, np.frombuffer(needs[program.uses["shape"][state["use"]]].limits, records.LIMIT)
+        )
 
 
 def check_rules(rules: str) -> None:

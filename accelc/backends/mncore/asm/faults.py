@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from accelc.backends.mncore.asm import records
 from accelc.backends.mncore.asm.program import Program
 from accelc.backends.mncore.asm.requirements import CHANNELS, FIELDS, Limit
@@ -54,11 +56,11 @@ def _hazard(program: Program, check: Any) -> tuple[str, str]:
     return f"{message} (manual {rule.section})", f"{hint}{other_way}."
 
 
-def explain(program: Program, fault: int, check: Any, limits: list[Limit]) -> AssemblyError:
+def explain(program: Program, fault: int, check: Any, limits: np.ndarray) -> AssemblyError:
     """`check` is the checker's final state, and `limits` are those of the expression at fault."""
     use, other_use, detail = int(check["use"]), int(check["other_use"]), int(check["detail"])
     if fault == records.BAD_NUMBER:
-        return _bad_number(program, use, detail, limits[detail])
+        return _bad_number(program, use, detail, Limit(*limits[detail].tolist()))
     if fault == records.CONFLICT:
         message, hint = list(FIELDS.values())[detail]
     elif fault == records.HAZARD:

@@ -1,8 +1,10 @@
 """What a shape asks of its numbers, of the other expressions in its step, and of the steps before it."""
 
+from array import array
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from accelc.backends.mncore.asm.records import EXCLUSIVE, MAX_NUMBER
 from accelc.backends.mncore.asm.syntax import EVERY_CYCLE, READABLE, Expression, Mask, Operand
@@ -19,6 +21,7 @@ from accelc.backends.mncore.isa.transfers import (
 
 _GRFS, _LMS = ("grf0", "grf1"), ("lm0", "lm1")
 _EVERY_UNIT = 0xFF
+_ANY_EXPRESSION = Expression("", "")  # what an operand in a PE needs does not depend on its expression
 _OWN_STEP = "Move one of them to a step of its own."
 
 FIELDS: dict[str, tuple[str, str]] = {
@@ -158,28 +161,6 @@ def _operand_claims(expression: Expression, operand: Operand, writes: bool) -> I
         yield _mask_claim(operand.mask)
 
 
-def _unit_claims(expression: Expression) -> Iterator[Claim]:
-    if expression.slot in ("mv", "mask"):
-        yield _claim("line")
-        return
-    yield _claim("line", 0)
-    yield _claim(expression.slot)
-    if expression.slot != "wait":
-        yield _claim("idle", expression.slot == "nop")
-    if expression.forward == "lbf":
-        yield _claim("lbf")
-    if expression.slot in hazards.MAU_SLOTS:
-        yield _claim("precision", ord(expression.opcode.precision))
-    if expression.name in ("vfma", "vmul", "mwrite"):
-        shared = expression.sources[expression.name != "mwrite"]
-        yield _claim(
-            "mau input", READABLE.index(shared.memory) << 8 | shared.negated << 7 | ord(shared.conversion or " ")
-        )
-    if expression.mask:
-        yield _claim("flush")
-        yield _mask_claim(expression.mask)
-
-
 def _path(expression: Expression) -> str:
     """The name that the table of hazards has for a transfer."""
     if expression.slot == "mv" or expression.name == "l2bmi":
@@ -217,27 +198,66 @@ def _needed_forwards(expression: Expression, is_cautious: bool) -> int:
     return sum({1 << FORWARDS.index(operand.memory) for operand in expression.sources if operand.memory in checked})
 
 
+def _pack(*records: tuple[Any, ...]) -> bytes:
+    """As the native checker reads them: every field is a 64-bit integer, and an address comes last."""
+    fields = [each[:-1] + each[-1] if isinstance(each[-1], Address) else each for each in records]
+    return array("q", chain.from_iterable(fields)).tobytes()
+
+
 class Requirements(NamedTuple):
-    limits: list[Limit]
-    claims: list[Claim]
-    accesses: list[Access]
-    effects: tuple[int, ...]  # the fields of a SHAPE record from `steps` on
+    """Packed records."""
+
+    limits: bytes
+    claims: bytes
+    accesses: bytes
+    effects: tuple[int, ...] = ()  # the fields of a SHAPE record from `steps` on
+
+
+@lru_cache(maxsize=1 << 14)
+def _operand_requirements(expression: Expression, operand: Operand, writes: bool, mode: str) -> Requirements:
+    limits = _limits(expression, operand, mode) if operand.number >= 0 else []
+    return Requirements(
+        _pack(*limits),
+        _pack(*_operand_claims(expression, operand, writes)),
+        _pack(*_accesses(expression, operand, writes)),
+    )
+
+
+@lru_cache(maxsize=1 << 12)
+def _unit_requirements(
+    slot: str, forward: str | None, precision: str, shared: Operand | None, flush: Mask | None
+) -> Requirements:
+    """`shared` is the MAU's second input, which mwrite also uses."""
+    claims = [_claim("line")] if slot in ("mv", "mask") else [_claim("line", 0), _claim(slot)]
+    if slot in hazards.SLOTS and slot != "wait":
+        claims.append(_claim("idle", slot == "nop"))
+    if forward == "lbf":
+        claims.append(_claim("lbf"))
+    if slot in hazards.MAU_SLOTS:
+        claims.append(_claim("precision", ord(precision)))
+    if shared:
+        claims.append(
+            _claim(
+                "mau input", READABLE.index(shared.memory) << 8 | shared.negated << 7 | ord(shared.conversion or " ")
+            )
+        )
+    if flush and slot != "mask":
+        claims += [_claim("flush"), _mask_claim(flush)]
+    return Requirements(b"", _pack(*claims), b"")
 
 
 @lru_cache(maxsize=1 << 14)
 def requirements(expression: Expression, mode: str, is_cautious: bool) -> Requirements:
-    limits, claims, accesses = [], list(_unit_claims(expression)), []
-    flags = (0, EVERY_CYCLE, 0)
+    slot, forward, flags = expression.slot, expression.forward, (0, EVERY_CYCLE, 0)
+    shared = expression.sources[slot == "mau"] if expression.name in ("vfma", "vmul", "mwrite") else None
+    parts = [_unit_requirements(slot, forward, expression.opcode.precision, shared, expression.mask)]
     for writes, operands in (False, expression.sources), (True, expression.destinations):
         for operand in operands:
-            if operand.number >= 0:
-                limits += _limits(expression, operand, mode)
-            claims += _operand_claims(expression, operand, writes)
-            accesses += _accesses(expression, operand, writes)
+            context = _ANY_EXPRESSION if operand.memory in READABLE else expression
+            parts.append(_operand_requirements(context, operand, writes, mode))
             if operand.memory == "omr":
                 mask = operand.mask or Mask(0)
                 flags = (operand.entry, mask.cycles, 0 if mask.is_fixed else mask.entry)
-    slot, forward = expression.slot, expression.forward
     effects = (
         expression.steps,
         slot == "mv",
@@ -246,8 +266,9 @@ def requirements(expression: Expression, mode: str, is_cautious: bool) -> Requir
         expression.keeps_forwards,
         1 << FORWARDS.index(forward) if forward else 0,
         _needed_forwards(expression, is_cautious),
-        _turnaround_kind(expression, expression.destinations[0]) if slot == "l1bm" and expression.goes_up else 0,
+        _turnaround_kind(expression, expression.destinations[0]) if slot == "l1bm" and not forward else 0,
         _turnaround_kind(expression, expression.sources[0]) if slot == "turnaround" else 0,
         *flags,
     )
-    return Requirements(limits, claims, accesses, effects)
+    limits, claims, accesses, _ = zip(*parts, strict=True)
+    return Requirements(b"".join(limits), b"".join(claims), b"".join(accesses), effects)

@@ -1,6 +1,8 @@
 """The chip's memories, as the host reads and writes them."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +26,17 @@ def engine() -> dict[str, Callable[..., int]]:
     with native.building("the MN-Core 2 emulator"):
         library = native.from_python(f"{__package__}.engine.steps", [_FOLDER / "engine", _FOLDER / "state.py", *shared])
     return {name: library.function(name, signature) for name, signature in _SIGNATURES.items()}
+
+
+@contextmanager
+def preparing_engine() -> Iterator[None]:
+    """Loads the engine beside other work. On a cold cache it and the assembler are then built at the same time."""
+    loader = threading.Thread(target=engine, daemon=True)
+    loader.start()
+    try:
+        yield
+    finally:
+        loader.join()
 
 
 @cache

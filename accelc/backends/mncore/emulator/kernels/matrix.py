@@ -96,7 +96,9 @@ class _MatrixUnit:
         """The sum of the blocks' exponents, and whether one of them is zero."""
         return rows.field + vector.field - 2 * self.factors.bias, rows.field.min(vector.field) == 0
 
-    def finish(self, finite: Vector, c: Vector, rows: _Blocks, vector: _Blocks, is_active: Vector | bool = True) -> Vector:
+    def finish(
+        self, finite: Vector, c: Vector, rows: _Blocks, vector: _Blocks, is_active: Vector | bool = True
+    ) -> Vector:
         """Corrects the results that infinities and invalid blocks decide."""
         is_invalid = (rows.is_invalid | vector.is_invalid) & is_active
         may_be_huge = rows.field.max(vector.field) == self.factors.max_exponent
@@ -116,7 +118,7 @@ class _Singles(_MatrixUnit):
     """Singles and pseudo-singles, whose dot products are exact in doubles."""
 
     def terms(self, x: Vector) -> list[Vector]:
-        """Reals whose products, term by term, give a quarter of the multiplier's: whole, less dropped, plus stand-in."""
+        """Reals whose products, term by term, give a quarter of the multiplier's: whole - dropped + stand-in."""
         cut, kept = MULTIPLIER_CUT[self.precision], -1 << SINGLE.fraction_bits - BLOCK_BITS[self.precision]
         whole, low = _half_value(x, x & SINGLE.fraction_mask & kept), x & (1 << cut) - 1
         return [whole, _half_value(x, low), _half_value(x, low.min(1) << cut - 1)] if cut else [whole]
@@ -130,7 +132,9 @@ class _Singles(_MatrixUnit):
         rows, terms = _blocks(columns), [self.terms(column) for column in columns]
         for each_cycle in self.kernel.loop(CYCLES, 1):
             sums: list[Vector] = []  # none is rounded, so several chains of additions can run side by side
-            for count, (lane, index) in enumerate((lane, index) for lane in range(len(used)) for index in range(len(terms[0]))):
+            for count, (lane, index) in enumerate(
+                (lane, index) for lane in range(len(used)) for index in range(len(terms[0]))
+            ):
                 element = self.elements.load(4 * MAB * each_cycle + index * len(used) + lane, 1).as_real()
                 factor = -terms[lane][index] if index == 1 else terms[lane][index]
                 sums.append(factor * element if count < 2 else factor.intrinsic("fmuladd", element, sums[-2]))
@@ -165,7 +169,10 @@ class _Halves(_MatrixUnit):
     def __init__(self, kernel: Kernel, opcode: Opcode) -> None:
         super().__init__(kernel, opcode)
         self.pairs, self.digit_pairs = (kernel.scratch(2 * self.PAIRS * MAB) for _ in range(2))
-        self.elements, self.exponents = kernel.scratch(CYCLES * self.PAIRS * MAB), kernel.scratch(2 * (2 + CYCLES) * MAB)
+        self.elements, self.exponents = (
+            kernel.scratch(CYCLES * self.PAIRS * MAB),
+            kernel.scratch(2 * (2 + CYCLES) * MAB),
+        )
         self.narrowed = kernel.scratch(MAB)
         self.narrowed[0] = kernel.zero.shuffle([0] * MAB)
 
@@ -176,16 +183,24 @@ class _Halves(_MatrixUnit):
     def exact_sum(self, part: Vector, cycle: Vector) -> Vector:
         sums = []
         for index in range(self.PAIRS):
-            factors = self.digit_pairs[(part * self.PAIRS + index) * MAB], self.elements[(cycle * self.PAIRS + index) * MAB]
+            factors = (
+                self.digit_pairs[(part * self.PAIRS + index) * MAB],
+                self.elements[(cycle * self.PAIRS + index) * MAB],
+            )
             products = reduce(mul, [each.view(16).resize(32, signed=True) for each in factors])
             sums.append(products.shuffle(range(0, 16, 2)) + products.shuffle(range(1, 16, 2)))
         return reduce(add, sums).to_real(32)
 
     def rounded_sum(self, part: Vector, vector: Vector) -> Vector:
         def value(x: Vector) -> Vector:
-            return self.digits(x).resize(32, signed=True).to_real(32) * floats.power_of_two(where(is_zero(x), -EXTENDED_SHIFT, x.like(0)), 32)
+            return self.digits(x).resize(32, signed=True).to_real(32) * floats.power_of_two(
+                where(is_zero(x), -EXTENDED_SHIFT, x.like(0)), 32
+            )
 
-        pairs, elements = [self.pairs[(part * self.PAIRS + index) * MAB].view(16) for index in range(self.PAIRS)], value(vector)
+        pairs, elements = (
+            [self.pairs[(part * self.PAIRS + index) * MAB].view(16) for index in range(self.PAIRS)],
+            value(vector),
+        )
         columns = [value(pair.shuffle(range(side, 16, 2))) for pair in pairs for side in (0, 1)]
         return reduce(add, [(column * elements[lane]).intrinsic("rint") for lane, column in enumerate(columns)])
 
@@ -238,10 +253,14 @@ class _Doubles(_MatrixUnit):
     def exact(self, at: Vector, pe: Vector, vector: Vector, c: Vector, power: Vector, skips: Vector) -> Vector:
         row, fraction = self.kernel.operand(pe + self.first_row)[at], DOUBLE.fraction_mask
         products = [
-            floats.multiply_exactly(row[lane] & fraction, vector[lane] & fraction, MULTIPLIER_CUT["d"], (row ^ vector)[lane] < 0)
+            floats.multiply_exactly(
+                row[lane] & fraction, vector[lane] & fraction, MULTIPLIER_CUT["d"], (row ^ vector)[lane] < 0
+            )
             for lane in range(MAB)
         ]
-        return floats.add_double(reduce(add, products), 2 * BLOCK_BITS["d"] - 2, c, power, self.adder, skips, self.result)
+        return floats.add_double(
+            reduce(add, products), 2 * BLOCK_BITS["d"] - 2, c, power, self.adder, skips, self.result
+        )
 
     def quick(self, columns: list[Vector], vector: Vector, c: Vector, power: Vector) -> tuple[Vector, Vector]:
         elements, sums = _half_value(vector, vector & DOUBLE.fraction_mask), []
