@@ -17,7 +17,7 @@ from accelc.errors import CompileError, Location
 
 BARRIER_SEMAPHORES = 2
 TABLE_BYTES = 3 * 1024  # arguments, buffer tables and each kernel's start-up code
-HELPER_BYTES, PHASE_BYTES, STATEMENT_BYTES, COMPUTE_STATEMENT_BYTES = 700, 160, 36, 110  # of machine code, roughly
+HELPER_BYTES, PHASE_BYTES, STATEMENT_BYTES, COMPUTE_STATEMENT_BYTES = 600, 450, 45, 110  # of machine code, roughly
 L1_SHARE = 0.9  # of what the circular buffers leave, for intermediate arrays
 
 Step = Phase | Loop

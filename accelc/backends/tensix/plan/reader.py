@@ -21,7 +21,11 @@ from accelc.backends.tensix.plan.tiling import COLUMN, ROW, Tiling
 
 STAGING_PAGES = 4
 TRANSFER_UNIT = 64  # bytes; suits every alignment rule of both chips
-PAGE_READ_BYTES, GATHER_BYTES = 130, 330  # of machine code, for each piece of an access
+BUFFER_BYTES, PAGE_READ_BYTES, GATHER_BYTES = (
+    170,
+    150,
+    330,
+)  # of machine code: for a buffer, and each piece of an access
 
 Scope = dict[str, Index]  # the run-time indices that have been read, by their atoms' text
 
@@ -209,7 +213,7 @@ class Reader:
         if columns > 1:
             self.shorten(across, scope, in_face=not fetch.tiling.layout.linear)
         self.out.add(statement)
-        self.size += GATHER_BYTES
+        self.size += GATHER_BYTES if statement else PAGE_READ_BYTES
         if isinstance(access, Choice):
             heads = self.branches([tests for tests, _ in access.pieces], scope)
             for head, (_, piece) in zip(heads, access.pieces, strict=True):

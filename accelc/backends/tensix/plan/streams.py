@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from accelc.backends.tensix.chips import FORMATS, Chip
+from accelc.backends.tensix.chips import FORMATS, L1_ALIGNMENT, Chip
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.expression import Node
 from accelc.backends.tensix.plan.fetch import Fetch, Level
+from accelc.backends.tensix.plan.index import Index, variable
 from accelc.backends.tensix.plan.layout import Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
-from accelc.backends.tensix.plan.reader import PAGE_READ_BYTES, Reader, used_bytes
+from accelc.backends.tensix.plan.reader import BUFFER_BYTES, PAGE_READ_BYTES, Reader, used_bytes
 from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.tiling import ITEM, STEP, Tiling
 
@@ -129,6 +130,7 @@ def reader_code(
 
     def read(source: Input, place: str) -> None:
         out.add(source_comment(source.node.location))
+        reader.size += BUFFER_BYTES
         if source.fetch is None:
             reader.lanes(source.buffer, source.node.detail, loops.tiling.layout.linear)
         else:
@@ -184,12 +186,25 @@ def writer_code(phase: Phase, chip: Chip, loops: Loops, outputs: Sequence[Output
             out.add(f"noc_async_write_page({page}, {output.array}, {source});")
         else:
             out.add(f"noc_async_write({source}, {output.array}.get_noc_addr({page}), {size});")
-        writer.size += PAGE_READ_BYTES
+        writer.size += BUFFER_BYTES + PAGE_READ_BYTES
+
+    def write_element(output: Output) -> None:
+        """Every element of the tile is the result, so one of them suits the NoC's alignment."""
+        tensor, size = output.tensor, output.tensor.element_bytes
+        number = loops.tiling.item_layout(loops.parts).element(variable(loops.job, loops.jobs), Index(), Index())
+        page, offset = tensor.layout.locate(number)
+        source = f"get_read_ptr({output.buffer}) + {offset * size % L1_ALIGNMENT}".removesuffix(" + 0")
+        out.add(source_comment(output.node.location))
+        out.add(f"noc_async_write({source}, {output.array}.get_noc_addr({page}, {offset * size}), {size});")
+        writer.size += BUFFER_BYTES + PAGE_READ_BYTES
 
     with loops.items(out):
         for output in (output for output in outputs if output.per_item):
             out.add(f"cb_wait_front({output.buffer}, 1);")
-            write(output, loops.job, "0")
+            if loops.tiling.gives_scalars:
+                write_element(output)
+            else:
+                write(output, loops.job, "0")
             out.add("noc_async_writes_flushed();", f"cb_pop_front({output.buffer}, 1);")
         if tiles := [output for output in outputs if not output.per_item]:
             page = writer.resolve(loops.tiling.layout.page(*loops.tiling.tile), writer.scope)

@@ -172,8 +172,8 @@ class _Model:
         )
         afterwards = 0.0
         for store in self.sweep.stores:
-            pages, layout = (tiling.items, tiling.item_layout()) if store.per_item else (tiles, tiling.layout)
-            traffic += pages * layout.used_elements * store.tensor.tile_bytes // PAGE
+            layout = tiling.result_layout(store.per_item, store.wanted)
+            traffic += layout.page_count * layout.used_elements * store.tensor.tile_bytes // PAGE
             if store.wanted not in (None, layout):
                 afterwards += self.conversion(store.tensor.size, store.wanted or layout, layout)
         per_tile = max(self.arithmetic, reading) + 0.2 * reading
@@ -195,7 +195,8 @@ class _Model:
                 total += (self.reductions > 1) * memory / ceil_div(tiling.items * parts, self.cores) / 2
                 if parts > 1:
                     passes = self.reductions + any(not store.per_item for store in self.sweep.stores)
-                    combining = ceil_div(tiling.items, self.cores) * parts * CALL_CYCLES + 2 * PHASE_CYCLES
+                    pages = parts * tiling.result_layout(True, None).page_count * (not tiling.gives_scalars)
+                    combining = max(pages / self.cores, min(pages, parts)) * CALL_CYCLES + 2 * PHASE_CYCLES
                     total += (passes - 1) * memory / 2 + self.reductions * combining
                 options.append((total + afterwards, parts))
         return min(options)

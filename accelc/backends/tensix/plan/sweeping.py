@@ -75,7 +75,7 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
 def _add(program: Program, sweep: Sweep, fitted: Fitted, parts: int) -> None:
     tiling, stores, converted = fitted.tiling, [], []
     for store in sweep.stores:
-        layout, tensor = tiling.item_layout(parts) if store.per_item else tiling.layout, store.tensor
+        layout, tensor = tiling.result_layout(store.per_item, store.wanted, parts), store.tensor
         cannot_mask = store.per_item and tensor.zero_padded
         if tensor.chosen not in (None, layout) or (cannot_mask and tensor.chosen):
             tensor = program.temporary(tensor.name, tensor.shape, tensor.dtype)

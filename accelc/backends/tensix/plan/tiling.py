@@ -81,6 +81,16 @@ class Tiling:
         return folded((parts, *(self.space[axis] for axis in kept)), [(0, *slabs), *lanes], self.layout.linear)
 
     @property
+    def gives_scalars(self) -> bool:
+        """Whether an item's result is one element, which can be written to its place in any layout."""
+        return len(self.within) == 2
+
+    def result_layout(self, per_item: bool, wanted: Layout | None, parts: int = 1) -> Layout:
+        if not per_item:
+            return self.layout
+        return wanted or Layout.flat([parts * self.items]) if self.gives_scalars else self.item_layout(parts)
+
+    @property
     def overhangs(self) -> bool:
         """Whether some tiles are all padding."""
         return self.layout.padded is not None
