@@ -1,0 +1,116 @@
+"""Blocked products on the matrix unit."""
+
+import numpy as np
+import pytest
+
+import accelc
+from accelc.backends.tensix.matmul import accuracy
+from tests.tensix.matmul.helpers import (
+    BFLOAT16,
+    CHIPS,
+    ON_FPU,
+    assert_within_contract,
+    error_share,
+    multiply,
+    normal,
+    source_of,
+)
+
+
+@pytest.mark.parametrize(
+    ("target", "left", "right", "schedule"),
+    [
+        ("blackhole", (200, 300), (300, 170), ON_FPU),
+        ("blackhole", (2, 1, 70, 64), (3, 64, 33), {"grid": (1, 1)}),
+        ("blackhole", (290, 160), (160, 230), {"grid": (3, 2), "block_m": 64, "block_n": 64, "block_k": 64}),
+        ("blackhole", (40, 1000), (1000, 70), {"split_k": 5, "grid": (3, 1)}),
+        ("wormhole", (130, 330), (330, 100), {"grid": (2, 2), "block_k": 96, "split_k": 2}),
+    ],
+)
+def test_bfloat16_shapes_and_schedules(target, left, right, schedule):
+    a, b = normal(left, BFLOAT16), normal(right, BFLOAT16)
+    program = multiply.with_options(schedule=schedule).compile(a, b, target=target)
+    assert "matmul_block" in source_of(program)
+    assert_within_contract(program(a, b), a, b)
+
+
+@pytest.mark.parametrize("target", CHIPS)
+def test_hostile_bfloat16_values(target):
+    a, b = np.zeros((8, 64), BFLOAT16), np.ones((64, 8), BFLOAT16)
+    a[0, :2], b[0, 0] = (1e8, 1), 0
+    a[1, [0, 16, 32]] = -1, -(2.0**-23), 1  # Wormhole's FPU makes -16 of this sum
+    a[2, :8], b[:8, 4] = (1 + 7 / 128, *[2.0**-11 * 0.96] * 7), 1 + 1 / 128  # the worst case of a group
+    a[3, 45], b[45, :4] = np.inf, (4, 2.0**-20, -0.25, 0)
+    a[4, 50:52] = np.inf, -np.inf
+    a[5, 52], b[52] = np.nan, 2.0**-20
+    b[60, 7], a[6, 60] = -np.inf, 0.125
+    found = multiply.on(target).with_options(schedule=ON_FPU)(a, b)
+    assert_within_contract(found[:3, :7], a[:3], b[:, :7])
+    assert found[0, 0] == 1
+    assert found[3, :3].tolist() == [np.inf, np.inf, -np.inf]
+    assert found[6, 7] == -np.inf
+    assert not np.isfinite(found[3:6].astype(np.float32)).any()
+    assert not np.isfinite(found[:, 7].astype(np.float32)).any()
+    assert not found[7, :7].any()
+
+
+@pytest.mark.parametrize("target", CHIPS)
+def test_long_sums_keep_the_bound(target):
+    a, b = np.full((32, 20_000), 0.1, BFLOAT16), np.full((20_000, 32), 1.0546875, BFLOAT16)
+    assert_within_contract(multiply.on(target).with_options(schedule={"grid": (1, 1)})(a, b), a, b)
+
+
+def test_the_bound_rules_out_blockings():
+    assert accuracy.fpu_error("HiFi3", 8, 16, 1, offset=True) <= accuracy.BFLOAT16_BOUND
+    assert accuracy.fpu_error("HiFi3", 8, 64, 1, offset=True) > accuracy.BFLOAT16_BOUND
+    specs = accelc.Spec((32, 1 << 20), BFLOAT16), accelc.Spec((1 << 20, 32), BFLOAT16)
+    with pytest.raises(accelc.CompileError, match="within its bound"):
+        multiply.with_options(schedule={"block_k": 32, "split_k": 1}).compile(*specs, target="blackhole")
+
+
+@accelc.kernel(precision="fast")
+def dense(x, w, bias, skip):
+    return np.maximum(x @ w.T + bias, 0) + skip
+
+
+@pytest.mark.parametrize(("target", "splits"), [("wormhole", 1), ("blackhole", 2)])
+def test_an_epilogue_is_fused(target, splits):
+    x, w, bias, skip = (normal(shape, BFLOAT16) for shape in ((100, 200), (150, 200), (150,), (100, 150)))
+    program = dense.with_options(schedule={"split_k": splits, "block_k": 64}).compile(x, w, bias, skip, target=target)
+    scratch = [info for info in program.build.emitted.arrays.values() if info.role == "scratch"]
+    assert len(scratch) == splits - 1
+    expected = dense.on("numpy")(*(array.astype(np.float64) for array in (x, w, bias, skip)))
+    np.testing.assert_allclose(program(x, w, bias, skip).astype(np.float64), expected, rtol=2.0**-6, atol=0.15)
+
+
+def test_fidelity_trades_accuracy_for_time():
+    a, b = abs(normal((64, 256))), abs(normal((256, 64)))
+    errors = [
+        error_share(multiply.on("blackhole").with_options(precision="fast", schedule={"fidelity": name})(a, b), a, b)
+        for name in ("LoFi", "HiFi2", "HiFi4")
+    ]
+    assert 2.0**-3 > errors[0] > errors[1] > errors[2] and errors[2] < 2.0**-9
+
+
+@pytest.mark.parametrize(("storage", "bound"), [("bfp8_b", 2.0**-6), ("bfp4_b", 2.0**-3)])
+def test_block_float_weights(storage, bound):
+    a, b = normal((70, 100), BFLOAT16), normal((100, 90), BFLOAT16)
+    program = multiply.with_options(precision="fast", schedule=ON_FPU).compile(
+        a, accelc.Spec(b.shape, storage), target="wormhole"
+    )
+    assert error_share(program(a, b), a, b) < bound
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ({"fidelity": "LoFi"}, 'only under precision="fast"'),
+        ({"block_m": 50}, "multiple of 32"),
+        ({"grid": (9, 8)}, r"at most \(8, 8\)"),
+        ({"block_m": 1024, "block_n": 1024, "block_k": 512}, "bytes of L1.*partial sums"),
+    ],
+)
+def test_bad_schedules_are_refused(schedule, message):
+    spec = accelc.Spec((2048, 2048), BFLOAT16)
+    with pytest.raises(accelc.CompileError, match=message):
+        multiply.with_options(schedule=schedule).compile(spec, spec, target="wormhole")

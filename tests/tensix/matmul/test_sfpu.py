@@ -1,0 +1,90 @@
+"""Products that need all 32 bits."""
+
+import numpy as np
+import pytest
+
+import accelc
+from tests.tensix.matmul.helpers import BFLOAT16, CHIPS, assert_within_contract, multiply, normal, source_of
+
+
+@pytest.mark.parametrize(
+    ("target", "left", "right"),
+    [
+        ("wormhole", (37, 70), (70, 101)),
+        ("blackhole", (100, 64), (64, 3)),
+        ("wormhole", (2, 1, 5, 40), (3, 40, 33)),
+        ("blackhole", (3, 9, 33), (33, 64)),
+        ("wormhole", (200,), (200, 1100)),
+        ("blackhole", (3, 70, 130), (130,)),
+        ("wormhole", (50, 3), (3, 40)),
+    ],
+)
+def test_float32_shapes(target, left, right):
+    a, b = normal(left), normal(right)
+    assert_within_contract(multiply.on(target)(a, b), a, b)
+
+
+@pytest.mark.parametrize("target", CHIPS)
+def test_hostile_float32_values(target):
+    a, b = np.zeros((8, 40), np.float32), np.ones((40, 8), np.float32)
+    a[0, :2], b[0, 0] = (1e8, 1), 0  # the small term survives a large neighbour
+    a[1, :9] = 1, *[2.0**-13] * 8  # a group of the FPU would round these away
+    a[2, 3] = 1 + 2.0**-15  # more bits than TF32 has
+    a[3, 5], b[5, 1], b[5, 2], b[5, 3] = np.inf, 1e-30, -0.25, 0
+    a[4, 6:8] = np.inf, -np.inf
+    a[5, 9] = np.nan
+    found = multiply.on(target)(a, b)
+    assert found[0, 0] == 1
+    assert found[1, 7] == 1 + 2.0**-10
+    assert found[2, 7] == a[2, 3]
+    assert found[3, :3].tolist() == [np.inf, np.inf, -np.inf]
+    assert np.isnan(found[3, 3]) and np.isnan(found[4:6]).all()
+    assert not found[6:].any()
+
+
+def test_long_sums_do_not_drift():
+    """One core has all of K, and every addition of the constant rounds the same way."""
+    a, b = np.full((2, 40_000), 0.1, np.float32), np.ones((40_000, 2), np.float32)
+    a[1, 0], a[1, 1:] = 1, 2.0**-24 * 0.99
+    assert_within_contract(multiply.on("wormhole").with_options(schedule={"cores": 1})(a, b), a, b)
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("wormhole", np.int32), ("blackhole", np.uint32), ("wormhole", np.int8)])
+def test_integers_wrap(target, dtype):
+    limits, generator = np.iinfo(dtype), np.random.default_rng(0)
+    a, b = (generator.integers(limits.min, limits.max, shape, dtype) for shape in ((13, 70), (70, 45)))
+    np.testing.assert_array_equal(multiply.on(target)(a, b), a @ b, strict=True)
+
+
+def test_one_bfloat16_row_is_summed_in_float32():
+    x, w = np.ones(4096, BFLOAT16), np.ones((4096, 64), BFLOAT16)
+    assert (multiply.on("blackhole")(x, w) == 4096).all()
+
+
+@accelc.kernel
+def layers(x, first, second):
+    for layer in range(len(first)):
+        x = second[layer] @ np.tanh(x @ first[layer].T)
+    return x
+
+
+@pytest.mark.parametrize("target", CHIPS)
+def test_stacked_weights_stream_in_one_launch(target):
+    x, first, second = normal((192,)), normal((5, 288, 192)) / 16, normal((5, 192, 288)) / 16
+    weights = [accelc.to_device(w, target) for w in (first, second)]
+    np.testing.assert_allclose(layers.on(target)(x, *weights), layers.on("numpy")(x, first, second), atol=1e-5)
+    program = layers.compile(x, *weights, target=target)
+    assert len(program.build.emitted.stages) == 1
+    assert program.profile().dram_bytes < 1.1 * (first.nbytes + second.nbytes)
+    assert "matmul_block" not in source_of(program)
+
+
+@accelc.kernel
+def both_ways(x, w):
+    hidden = x @ w
+    return hidden @ w.T, x.T @ hidden
+
+
+def test_a_device_array_serves_transposed_too():
+    x, w = normal((20, 40)), normal((40, 70))
+    accelc.check(both_ways, accelc.to_device(x, "wormhole"), accelc.to_device(w, "wormhole"), target="wormhole")
