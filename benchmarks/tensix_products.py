@@ -30,7 +30,7 @@ planning: list[float] = []
 
 
 def product(a: Any, b: Any) -> Any:
-    return a @ b
+    return (a @ b).astype(a.dtype)
 
 
 def attention(q: Any, k: Any, v: Any) -> Any:

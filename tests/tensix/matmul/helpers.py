@@ -13,7 +13,7 @@ ON_FPU = {"split_k": 1}  # any key of the FPU kernel's selects it, however small
 
 @accelc.kernel
 def multiply(a, b):
-    return a @ b
+    return (a @ b).astype(a.dtype)
 
 
 def normal(shape, dtype=np.float32, seed=0):

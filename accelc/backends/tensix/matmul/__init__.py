@@ -14,6 +14,7 @@ from accelc.backends.tensix.matmul.softmax_pattern import find_attention
 from accelc.backends.tensix.plan.claims import Claim, Context
 from accelc.ir import Function, Op, Value, rewrite
 from accelc.ir.builder import Rewriter
+from accelc.ir.types import BFLOAT16, FLOAT32
 from accelc.passes.ranges import analyze
 from accelc.passes.simplify import simplify
 
@@ -49,4 +50,10 @@ def claims(ops: Sequence[Op], context: Context) -> list[Claim]:
 def _claim(op: Op, context: Context) -> Claim:
     left, right = op.operands
     claim = claim_blocked if uses_fpu(left, right, context.chip, context.options) else claim_dots
-    return claim(op, left, right, context)
+    return claim(op, _unwidened(left), _unwidened(right), context)
+
+
+def _unwidened(operand: Value) -> Value:
+    """Both units widen bfloat16 as they load it."""
+    widens = operand.kind == "cast" and (operand.operands[0].dtype, operand.dtype) == (BFLOAT16, FLOAT32)
+    return operand.operands[0] if widens else operand

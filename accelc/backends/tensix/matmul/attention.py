@@ -110,7 +110,7 @@ def claim_attention(found: Attention, context: Context) -> Claim | None:
         Need(found.keys, Layout.tiled(found.keys.shape), format, bool(n % TILE or depth % TILE), transposed_ok=True),
         Need(found.values, Layout.tiled(found.values.shape), format, bool(n % TILE)),
         Need(constants, Layout.tiled(constants.shape), format),
-        *(Need(bias.value, Layout.tiled(scores), _bias_format(bias.value), bool(n % TILE), scores) for bias in arrays),
+        *(_bias_need(bias, scores) for bias in arrays),
     ]
 
     def build(context: Context, operands: list[Operand]) -> None:
@@ -120,9 +120,10 @@ def claim_attention(found: Attention, context: Context) -> Claim | None:
     return Claim([found.result], needs, build, "attention")
 
 
-def _bias_format(value: Value) -> str:
-    """Only a 32-bit row can be broadcast into a 32-bit DST."""
-    return "float32" if value.dtype == BFLOAT16 and value.shape[-2:-1] in ((), (1,)) else default_format(value.dtype)
+def _bias_need(bias: Bias, scores: tuple[int, ...]) -> Need:
+    """Whatever a mask's padding holds, it adds zero or hides a key; a bias's padding might be NaN."""
+    zero_padding = bias.masks is None and scores[-1] % TILE != 0
+    return Need(bias.value, Layout.tiled(scores), zero_padding=zero_padding, shape=scores)
 
 
 def _band(bias: np.ndarray, m: int, n: int) -> Band:

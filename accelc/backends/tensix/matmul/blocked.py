@@ -34,9 +34,10 @@ def claim_blocked(op: Op, left: Value, right: Value, context: Context) -> Claim:
     epilogue = Epilogue.after(op.result, context)
     # To the FPU zero times anything is zero, so one operand's padding silences the other's.
     ragged = product.k % TILE != 0
+    right_layout = Layout((prod(product.right_batch), product.k, product.n))
     needs = [
-        Need(left, Layout((prod(product.left_batch), product.m, product.k))),
-        Need(right, Layout((prod(product.right_batch), product.k, product.n)), zero_padding=ragged, transposed_ok=True),
+        Need(left, Layout((prod(product.left_batch), product.m, product.k)), _format(left, context)),
+        Need(right, right_layout, _format(right, context), ragged, transposed_ok=True),
         *epilogue.needs(layout),
     ]
 
@@ -47,6 +48,12 @@ def claim_blocked(op: Op, left: Value, right: Value, context: Context) -> Claim:
         _Multiplication(context, op.location, product, operands[0], operands[1]).add_phases(out, epilogue, operands[2:])
 
     return Claim([epilogue.result], needs, build, "matmul")
+
+
+def _format(operand: Value, context: Context) -> str:
+    """A block float stays one. A bfloat16 that is held wider is rounded, or the FPU would truncate it."""
+    stored = context.peek(operand)[1]
+    return stored if stored.startswith("bfp") else default_format(operand.dtype)
 
 
 @dataclass(frozen=True)

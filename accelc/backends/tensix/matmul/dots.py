@@ -12,7 +12,6 @@ from accelc.backends.tensix.chips import FORMATS, Core
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_pagewise, parts_tensor
-from accelc.backends.tensix.matmul.placement import cores_by_bank
 from accelc.backends.tensix.matmul.product import Product, slab_in, swap_last
 from accelc.backends.tensix.matmul.sharing import Job, Sharing, best_sharing, chunk_of
 from accelc.backends.tensix.plan import dst
@@ -20,9 +19,10 @@ from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context,
 from accelc.backends.tensix.plan.index import Index, flatten, variable
 from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Shape, Tensor, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
+from accelc.backends.tensix.plan.placement import cores_by_bank
 from accelc.errors import Location
 from accelc.ir import Op, Value, ops
-from accelc.ir.types import BFLOAT16, FLOATS
+from accelc.ir.types import BFLOAT16, FLOAT32, FLOATS
 
 BLOCK = 6  # tiles that are read together; a multiple of every strip's width
 PREFETCH_BYTES = 768 * 1024  # of the matrix, that a core can hold before the vectors are ready
@@ -92,19 +92,24 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
         Need(dots.matrix, matrix_layout, zero_padding=ragged, transposed_ok=True),
     ]
 
+    # A bfloat16 result that is only widened again need not be rounded.
+    result, users = op.result, context.users(op.result)
+    if len(users) == 1 and users[0] and users[0].kind == "cast" and users[0].result.dtype == FLOAT32 and not job.integer:
+        result = users[0].result
+
     def build(context: Context, operands: list[Operand]) -> None:
         fold = product.slabs, product.m, product.n
         layout = Layout(fold, dots.axes(dots.swapped), linear=product.m == 1)
-        if plan.splits == 1 and context.wish(op.result) == (packed := _rows_layout(fold, layout.axes)).over(fold):
+        if plan.splits == 1 and context.wish(result) == (packed := _rows_layout(fold, layout.axes)).over(fold):
             layout = packed
-        out = context.output(op.result, layout, default_format(op.result.dtype))
+        out = context.output(result, layout, default_format(result.dtype))
         parts = out if plan.splits == 1 else parts_tensor(context, "parts", layout, plan.splits, out, wide_format)
         context.add(_phase(op.location, product, job, plan, cores, operands[0], operands[1], parts))
         if plan.splits > 1:
             source = Side("parts", parts, parts.page(f"part * {job.slabs} + slab", "row", "column"))
             add_pagewise(context, "dots_sum", op.location, source, plan.splits, out, dst.Section())
 
-    return Claim([op.result], needs, build, "dots")
+    return Claim([result], needs, build, "dots")
 
 
 def _rows_layout(fold: tuple[int, int, int], axes: Shape | None) -> Layout:

@@ -44,11 +44,13 @@ class Epilogue:
     @staticmethod
     def after(product: Value, context: Context) -> "Epilogue":
         def fits(result: Value, others: list[Value]) -> bool:
+            others = _before_casts(others)
             tiles = [expression.tile("cb", 0, default_format(x.dtype), x.dtype, "row") for x in others]
             node = Epilogue(product, result, others).graph(tiles)
             return len(others) <= MAX_INPUTS and dst.slots_needed(node) < dst.HALF_SLOTS
 
-        return Epilogue(product, *expression.elementwise_tail(product, context, fits))
+        result, others = expression.elementwise_tail(product, context, fits)
+        return Epilogue(product, result, _before_casts(others))
 
     def needs(self, layout: Layout) -> list[Need]:
         return [Need(other, layout, shape=self.product.shape) for other in self.others]
@@ -80,3 +82,8 @@ class Epilogue:
             for side, other in zip(sides, self.others, strict=True)
         ]
         return dst.evaluate(self.graph(tiles), range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")
+
+
+def _before_casts(values: Sequence[Value]) -> list[Value]:
+    """A conversion costs next to nothing in DST, and a pass over memory anywhere else."""
+    return list(dict.fromkeys(value.operands[0] if value.kind == "cast" else value for value in values))

@@ -101,7 +101,7 @@ def _scores(value: Value, budget: int) -> tuple[Value, float, tuple[Bias, ...]] 
         product, scale, biases = found
         number = None if other.splat is None else float(other.splat)
         if value.kind == "add" or (value.kind == "sub" and is_first):
-            return product, scale, (*biases, Bias(other, 1.0 if value.kind == "add" else -1.0))
+            return product, scale, (*biases, Bias(_plain(other), 1.0 if value.kind == "add" else -1.0))
         if value.kind == "select" and number is not None and number <= MASKING:
             return product, scale, (*biases, Bias(value.operands[0], number, masks=not is_first))
         if number is not None and 0 < number < np.inf and (value.kind == "mul" or (value.kind == "div" and is_first)):
