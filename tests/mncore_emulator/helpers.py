@@ -6,7 +6,7 @@ from accelc.backends.mncore.asm import assemble
 from accelc.backends.mncore.emulator import Machine
 
 PES = 4096
-# Raise this to compare more lanes with the model than the suite has time for; 64 covers the whole chip.
+# Raise this to fuzz longer and compare more lanes with the model; 64 covers the whole chip.
 EFFORT = int(os.environ.get("ACCELC_TEST_EFFORT", "1"))
 
 
