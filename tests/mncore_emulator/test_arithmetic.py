@@ -104,7 +104,7 @@ def test_vector_unit(opcode):
 
 @pytest.mark.parametrize("opcode", ["fvfma", "fvmul", "dvfmau"])
 def test_the_quick_paths_agree_with_the_full_arithmetic(opcode):
-    """One awkward lane sends its whole MAB down the slow path, which gives a second opinion on the MAB's other lanes."""
+    """One awkward lane sends its MAB down the slow path, which gives a second opinion on the other lanes."""
     rng, form = np.random.default_rng(3), FORMATS[opcode[0]]
     shape, real = (64, PES, 64 // form.bits), f"f{form.bits // 8}"
     lines = [f"{opcode} $lm{at}v $ln{at}v {f'$lr{at}v' * ('fma' in opcode)} $ls{at}v" for at in range(0, 128, 8)]

@@ -90,7 +90,8 @@ def test_unreadable_files_are_refused(tmp_path):
         ("mnist/03-relu", "zero $t | fmax $lm0v $aluf $ln0v | fmax $lm8v $t $ln8v"),
         (
             "mnist/17-dram-dl-256-16",
-            "mvp/n256 $d0 $lc0@.0 | mvp/n256 $d256 $lc0@.1 | l2bmd $lc0 $lb0 | nop/2 | l1bmm $lb0 $lm0v | l1bmm $lb16 $lm8v",
+            "mvp/n256 $d0 $lc0@.0 | mvp/n256 $d256 $lc0@.1 | l2bmd $lc0 $lb0 | "
+            "nop/2 | l1bmm $lb0 $lm0v | l1bmm $lb16 $lm8v",
         ),
     ],
 )

@@ -143,8 +143,8 @@ def test_the_low_long_of_t_is_kept_only_if_no_flag_is_set():
 
 def test_masked_flags_become_zero():
     text = (
-        SET_FLAGS
-        + 'lpassa $ls0 $omr6 | lpassa $ls0 $omr6/$imr5 | lpassa $ls0 $omr7/0110 | imm i"-1" $lr0v/$imr6 | imm i"-1" $lr8v/$imr7'
+        SET_FLAGS + "lpassa $ls0 $omr6 | lpassa $ls0 $omr6/$imr5 | lpassa $ls0 $omr7/0110 | "
+        'imm i"-1" $lr0v/$imr6 | imm i"-1" $lr8v/$imr7'
     )
     found = run(text, lm1=N).read("grf0", 0, 8)
     assert_array_equal(found, np.vstack([LONG_MASK[::2], np.broadcast_to(FIXED_MASK[::2], (4, PES))]))
