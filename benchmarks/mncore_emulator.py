@@ -73,7 +73,10 @@ def step_seconds(line: str) -> float:
             row = 4 * vector % {"d": 4, "h": 16}.get(precision, 8)
             setup += [f"{convert} $ln{8 * vector}v $ln{8 * vector}v", f"{precision}mwrite $aluf $lx{row}", "nop"]
     machine.run(assemble("\n".join(["isub $lm0v $ln0v $omr1", *setup])))
-    lines = [line.format(at=8 * (step % VECTORS), wide=16 * (step % VECTORS), row=256 * (step % VECTORS)) for step in range(STEPS)]
+    lines = [
+        line.format(at=8 * (step % VECTORS), wide=16 * (step % VECTORS), row=256 * (step % VECTORS))
+        for step in range(STEPS)
+    ]
     program = assemble("\n".join(lines))
     return best_seconds(lambda: machine.run(program)) / STEPS
 
@@ -97,7 +100,10 @@ def mixed_step_seconds() -> dict[str, float]:
         x = RNG.standard_normal(shape, np.float32)
         program = accelc.kernel(function).compile(x, target="mncore")
         assembled = [assemble(text) for name, text in program.files.items() if name.endswith(".vsm")]
-        idle = sum(each.for_each_use([shape.steps * (shape.slot == "nop") for shape in each.shapes]).sum() for each in assembled)
+        idle = sum(
+            each.for_each_use([shape.steps * (shape.slot == "nop") for shape in each.shapes]).sum()
+            for each in assembled
+        )
         steps = sum(each.steps for each in assembled) - idle
         seconds[function.__name__] = best_seconds(lambda program=program, x=x: program(x), 3) / steps
     return seconds
@@ -179,7 +185,11 @@ def main() -> None:
         print(f"{name:34}{measured:>34}   {target}", flush=True)
 
     def in_yardsticks(name: str, seconds: float, target: float | None) -> None:
-        row(name, f"{seconds * 1e6:.1f} us = {seconds / yardstick:.2f} yardsticks", f"at most {target}" if target else "")
+        row(
+            name,
+            f"{seconds * 1e6:.1f} us = {seconds / yardstick:.2f} yardsticks",
+            f"at most {target}" if target else "",
+        )
 
     megabytes, yardstick = peak_megabytes(), yardstick_seconds()
     row("yardstick", f"{yardstick * 1e6:.1f} us")
