@@ -1,18 +1,35 @@
 """Runs emitted Tensix programs on the emulator."""
 
-from accelc.backends.interface import Emitted, Image, Timing
+from dataclasses import replace
+
+import numpy as np
+
+from accelc.backends import carriers
+from accelc.backends.interface import ArrayInfo, Emitted, Image, Timing
+from accelc.backends.tensix import images as pages
 from accelc.backends.tensix.emulator.loader import LoadedProgram
 from accelc.backends.tensix.emulator.simulation import Images, Simulation
 from accelc.backends.tensix.emulator.timing import distinct_chips, summarize
-from accelc.backends.tensix.images import blank_image, from_image, to_image
 from accelc.errors import InputError
 
-__all__ = ["Executable", "blank_image", "from_image", "load", "to_image"]
+
+def to_image(array: np.ndarray, info: ArrayInfo, target: str = "") -> Image:
+    return pages.to_image(carriers.encode(array, info), carriers.carried(info))
+
+
+def from_image(image: Image, info: ArrayInfo, target: str = "") -> np.ndarray:
+    return carriers.decode(pages.from_image(image, carriers.carried(info)), info)
+
+
+def blank_image(info: ArrayInfo, target: str = "") -> Image:
+    return pages.blank_image(carriers.carried(info))
 
 
 class Executable:
     def __init__(self, program: Emitted) -> None:
-        self.program = LoadedProgram(program)
+        arrays = {name: carriers.carried(info) for name, info in program.arrays.items()}
+        constants = {name: carriers.encode(value, program.arrays[name]) for name, value in program.constants.items()}
+        self.program = LoadedProgram(replace(program, arrays=arrays, constants=constants))
 
     def run(self, images: list[dict[str, Image]]) -> None:
         """Chips that talk to each other start at unrelated times, as they would in a machine."""

@@ -54,8 +54,7 @@ def simple(reader="", writer="", cores=ORIGIN, buffers=None, semaphores=(), head
 
 def images_for(executable, **inputs):
     infos = executable.program.infos
-    if "x" not in inputs:
-        inputs["x"] = numbered(infos["x"].shape[0])
+    inputs.setdefault("x", np.arange(np.prod(infos["x"].shape)).reshape(infos["x"].shape).astype(infos["x"].dtype))
     return {
         name: device.to_image(inputs[name], info) if name in inputs else device.blank_image(info)
         for name, info in infos.items()

@@ -19,8 +19,9 @@ class Costs(Struct):
     l1_load: float = 7
     l1_store: float = 4
     buffer_call: float = 8
-    read_issue: float = 15
-    write_issue: float = 13
+    read_issue: float = 17.2
+    write_issue: float = 12.4
+    dram_write_issue: float = 20.8
     stateful_share: float = 0.5  # of those, for a command that was set up earlier
     barrier: float = 8
 
@@ -35,15 +36,17 @@ class Costs(Struct):
     multicast_acknowledge: float = 1
 
     # DRAM
-    dram_read_latency: float = 95
-    dram_write_latency: float = 100
+    dram_read_latency: float = 82.6
+    dram_write_latency: float = 113
     dram_read_rate: float = 22.3  # bytes a cycle, for each bank
     dram_write_rate: float = 22.0
-    dram_request: float = 8  # the least time that a bank spends on a request
-    dram_short_write: float = 64  # the same for a write of less than a burst
+    dram_read_request: float = 9.2  # the least time that a bank spends on a request
+    dram_write_request: float = 6
+    dram_short_write: float = 41  # the same for a write of less than a burst
+    dram_turnaround: float = 61  # between a read and a write
     dram_burst: float = 128  # bytes
     dram_buffer: float = 64  # how far a bank lets writes run ahead of it
-    dram_streaming: float = 0.5  # how much of a bank's slowness holds up the links that it sends on
+    dram_streaming: float = 0.0438  # how much of a bank's slowness holds up the links that it sends on
 
     # The compute pipeline; the engine gives each call's own cost
     compute_start: float = 300
@@ -52,34 +55,48 @@ class Costs(Struct):
     handoff: float = 12  # of DST between math and pack, or of pages between pack and unpack
 
     # The fabric
-    ethernet_latency: float = 480
+    ethernet_latency: float = 351
     ethernet_efficiency: float = 0.96
-    fabric_issue: float = 60
-    router_send: float = 130
+    fabric_issue: float = 2.04
+    router_send: float = 195
     router_receive: float = 120
-    router_mesh: float = 80  # more for each packet on a 2D route
-    router_ring: float = 40  # more for each packet where deadlock avoidance is on
+    router_forward: float = 27.7  # more for a packet that passes through
+    router_delay: float = 0.541  # the share of a router's work that comes before the packet moves on
+    router_mesh: float = 215  # more for each packet on a 2D route
+    router_ring: float = 36.2  # more for each packet where deadlock avoidance is on
     connection: float = 500  # to open or close one
 
 
 WORMHOLE = Costs()
 BLACKHOLE = replace(
     WORMHOLE,
+    dram_write_issue=27.1,
+    fabric_issue=60,
+    router_ring=2.34,
+    router_delay=0.435,
+    router_forward=202,
+    dram_buffer=64,
+    dram_turnaround=1.76,
+    multicast_reserve_hop=16.8,
+    interface=35,
     launch=1200,
-    read_issue=22,
+    read_issue=26.3,
     write_issue=14,
     packet_gap=1.3,
     served_flit=1.02,
-    dram_read_latency=125,
-    dram_write_latency=50,
+    dram_read_latency=109,
+    dram_write_latency=4.38,
     dram_read_rate=46.5,
     dram_write_rate=44,
-    dram_request=16,
-    dram_short_write=10,
-    ethernet_latency=520,
-    router_send=90,
-    router_receive=80,
-    router_mesh=70,
+    dram_read_request=18.4,
+    dram_write_request=4,
+    router_buffer=100,
+    dram_streaming=0.28,
+    dram_short_write=4.18,
+    ethernet_latency=270,
+    router_send=113,
+    router_receive=23.7,
+    router_mesh=19.9,
 )
 
 COSTS = {"wormhole": WORMHOLE, "blackhole": BLACKHOLE}

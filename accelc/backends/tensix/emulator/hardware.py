@@ -1,6 +1,7 @@
 """The machine's code, and the lazily mapped memory of a chip."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +19,7 @@ from accelc.backends.tensix.emulator.subset.language import LOG_WORDS, layout
 
 FOLDER = Path(__file__).parent
 ENGINE_BYTES = -(-compute.STATE_BYTES // 64) * 64
+MAX_SPARE_CHIPS = 8
 
 lock = threading.RLock()
 """Held while the machine runs, since it has one log."""
@@ -96,9 +98,9 @@ def geometry_of(chip: Chip) -> int:
 
 
 class Hardware:
-    """One chip's memory. Mapping it afresh costs a page fault for each 4 KiB used, so one is kept for the next run."""
+    """One chip's memory. Mapping it afresh costs a page fault for each 4 KiB used, so a few are kept for later runs."""
 
-    _spare: dict[str, "Hardware"] = {}
+    _spare: dict[str, list["Hardware"]] = defaultdict(list)
 
     def __init__(self, chip: Chip) -> None:
         count = len(chip.cores)
@@ -122,10 +124,12 @@ class Hardware:
 
     @classmethod
     def take(cls, chip: Chip) -> "Hardware":
-        return cls._spare.pop(chip.name, None) or cls(chip)
+        with lock:
+            return cls._spare[chip.name].pop() if cls._spare[chip.name] else cls(chip)
 
     def give_back(self) -> None:
-        self._spare[self.name] = self
+        if len(self._spare[self.name]) < MAX_SPARE_CHIPS:
+            self._spare[self.name].append(self)
 
     def reset(self, **fields: Any) -> int:
         """Gives the address of the chip's record."""

@@ -4,10 +4,11 @@ from enum import IntEnum, IntFlag
 
 from accelc.backends.tensix.emulator.subset.language import I32, U8, Struct
 
-# RV32IM under its own mnemonics, then what the assembler adds.
+# RV32IM under its own mnemonics, then what the assembler adds. The chips lack Zicond's CZERO pair. It stands in for
+# the branch over a move that they would take, which costs as much, so that choosing a value is no branch on data.
 Op = IntEnum(  # type: ignore[misc]
     "Op",
-    """ADD SUB AND OR XOR SLL SRL SRA SLT SLTU MUL MULH MULHSU MULHU DIV DIVU REM REMU
+    """ADD SUB AND OR XOR SLL SRL SRA SLT SLTU CZERO_EQZ CZERO_NEZ MUL MULH MULHSU MULHU DIV DIVU REM REMU
     ADDI ANDI ORI XORI SLLI SRLI SRAI SLTI SLTIU LUI
     LB LBU LH LHU LW SB SH SW BEQ BNE BLT BGE BLTU BGEU JAL JALR FENCE
     CHECK_STACK CALL COMPUTE TRAP EXIT""",
@@ -28,7 +29,6 @@ class Instruction(Struct):
 class Branch(IntEnum):
     PLAIN = 0
     POLL = 1  # closes a loop that does the same again until another thread changes memory
-    SELECT = 2  # skips a few register operations and nothing else
 
 
 class Call(IntEnum):
@@ -91,7 +91,7 @@ class Property(IntEnum):
 
 
 class Flag(IntFlag):
-    """Of a transfer. Its transaction id lies above these, from TAG_SHIFT on."""
+    """Of a transfer. Its transaction id lies among these, in 4 bits from TAG_SHIFT on."""
 
     NOC1 = 1
     MULTICAST = 2
@@ -101,10 +101,11 @@ class Flag(IntFlag):
     ONE_PACKET = 32
     STATEFUL = 64  # most of the command was set up earlier
     INCREMENT = 128
+    SEMAPHORE = 1 << 15  # a write of one word that others wait for
 
 
 TAG_SHIFT = 8
-CHANNEL_SHIFT = 12  # and above the id, the virtual channel
+CHANNEL_SHIFT = 12  # and its virtual channel in 3
 
 
 class Barrier(IntEnum):

@@ -4,7 +4,7 @@ import linecache
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -83,6 +83,11 @@ class LoadedProgram:
         self._kernel_count = 0
         plans = [self._stage_plan(number, stage) for number, stage in enumerate(self.stages)]
         self.address = self._program_record(plans)
+
+    @cached_property
+    def _routes_in_two_dimensions(self) -> bool:
+        """Such packets can turn onto an axis that no connection names."""
+        return any("mesh/api.h" in text or "fabric_set_unicast_route" in text for text in self.files.values())
 
     @property
     def groups(self) -> np.ndarray:
@@ -168,7 +173,7 @@ class LoadedProgram:
             case launch.PerChip(values) if len(values) == self.chip_count:
                 return [plan.Source.PER_CHIP << 32 | self.per_chip.setdefault(values, len(self.per_chip))]
             case launch.Fabric(axis, step, link) if link < self.mesh.links:
-                self.fabric_axes.add(axis)
+                self.fabric_axes.update((0, 1) if self._routes_in_two_dimensions else (axis,))
                 return [4 * link + 2 * axis + (step < 0)] + [0] * (isa.CONNECTION_WORDS - 1)
         problems = {
             launch.NocXY: "a core outside the grid",

@@ -41,7 +41,7 @@ class Records:
 def view(kind: Any, address: int, count: int = 1) -> np.ndarray:
     """The records, or the scalars of a dtype, that lie at an address."""
     dtype = layout(kind)
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(int(address)), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * (count * dtype.itemsize)).from_address(int(address))), dtype)
 
 
 def record_at(kind: type, address: int) -> Any:

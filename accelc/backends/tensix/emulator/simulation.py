@@ -23,7 +23,7 @@ from accelc.backends.tensix.emulator.messages import Log, Wait, deadlock
 from accelc.backends.tensix.emulator.records import Records, record_at
 from accelc.backends.tensix.emulator.subset.language import layout
 from accelc.backends.tensix.images import to_image
-from accelc.errors import InputError
+from accelc.errors import EmulationError, InputError
 
 WORK_BETWEEN_RETURNS = 1 << 18  # some tens of milliseconds, after which Python can take a Ctrl-C
 MAX_SKEW = 30_000  # cycles between the chips' starts
@@ -165,6 +165,8 @@ class Simulation:
     def run(self) -> None:
         """All of it, where no other process takes part."""
         self.advance()
+        if self.machine["outbox"]:
+            raise EmulationError("a fabric packet left the mesh axes that the program's connections name")
         if waits := self.waits():
             raise deadlock(waits)
         self.download()
@@ -190,6 +192,6 @@ class Simulation:
     def __exit__(self, *_: object) -> None:
         self._log.flush()
         self._call(self._code.stop)
-        for chip in self.chips.values():
+        for chip in reversed(self.chips.values()):
             chip.give_back()
         self.chips = {}

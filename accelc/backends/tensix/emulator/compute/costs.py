@@ -1,7 +1,8 @@
 """The cycles that compute calls take. The SFPU's instruction counts are in `calls`.
 
-The rates of the FPU and SFPU are published. Those of unpacking and packing follow from Wormhole's L1 ports, and are
-assumed for Blackhole. The overheads are estimates from the number of instructions in the vendor's routines.
+The rates of the FPU and SFPU are published. One unpacker's rate is fitted to the published matrix products. Those of
+both together and of packing follow from Wormhole's L1 ports, and are assumed for Blackhole.
+The overheads are estimates from the number of instructions in the vendor's routines.
 """
 
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class Costs(NamedTuple):
     accumulating_bytes_per_cycle: int = 32
 
 
-COSTS = (Costs(), Costs())
+COSTS = (Costs(unpack_bytes_per_cycle=47), Costs(unpack_bytes_per_cycle=70))
 """Wormhole's, then Blackhole's."""
 
 SFPU_REDUCE_CYCLES = ((200, 130), (250, 110))

@@ -105,7 +105,7 @@ def assemble(assembly: str, files: list[str], compute_calls: Mapping[str, int], 
     code = [linker.encode(*instruction) for instruction in instructions]
     for offset, expression in listing.pointers:
         listing.data[offset : offset + 4] = linker.value(expression, (files[0], 1)).to_bytes(4, "little")
-    _classify_branches(code)
+    _mark_polling_loops(code)
     calls = sum(op == Op.COMPUTE or (op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT) for op, *_, call in code)
     lines = [line for _, _, line in instructions]
     return Binary(code, lines, listing.data.hex(), listing.text.hex(), 4 * len(code) + CALL_BYTES * calls)
@@ -127,6 +127,8 @@ def _read(assembly: str, files: list[str], data_limit: int) -> Listing:
             line = next((place for place in own if place[0] in files and place[1]), line)
         elif word in (".text", ".data", ".bss", ".section"):
             section = rest.split(",")[0].strip('"') if word == ".section" else word
+        elif word == ".comm":
+            _add_data(listing, listing.data, word, rest, data_limit, line)
         elif section.startswith((".debug", ".note", ".eh_frame")):
             pass
         elif label := re.match(r'("[^"]+"|[\w.$]+):', statement):
@@ -143,7 +145,7 @@ def _read(assembly: str, files: list[str], data_limit: int) -> Listing:
             listing.constructors += [rest] if word == ".word" else []
         elif not word.startswith("."):
             _add_instruction(listing, statement.partition("#")[0].strip(), line)
-        elif not section.startswith(".text") or word == ".comm":
+        elif not section.startswith(".text"):
             _add_data(listing, listing.text if section == ".host" else listing.data, word, rest, data_limit, line)
     return listing
 
@@ -215,7 +217,9 @@ class Linker:
             return [Op.JAL, RA, 0, 0, self.index(name, line)]
         if mnemonic == "jump":
             mnemonic, operands = "jal", ["zero", operands[0]]
-        op = Op.__members__.get({"unimp": "trap", "ebreak": "trap"}.get(mnemonic, mnemonic).upper().split(".")[0])
+        op = Op.__members__.get(
+            {"unimp": "trap", "ebreak": "trap", "fence.tso": "fence"}.get(mnemonic, mnemonic).upper().replace(".", "_")
+        )
         if op is None:
             raise Refusal(f"needs the instruction `{mnemonic}`, which a Tensix's RISC-V cores lack", line)
         if op >= Op.FENCE:
@@ -252,14 +256,12 @@ def _plain_name(symbol: str) -> str:
     return "::".join(parts) or symbol
 
 
-def _classify_branches(code: list[list[int]]) -> None:
+def _mark_polling_loops(code: list[list[int]]) -> None:
     branches = [index for index, instruction in enumerate(code) if Op.BEQ <= instruction[0] <= Op.BGEU]
     targets = {code[index][4] for index in branches}
     for index in branches:
         target = code[index][4]
-        if index < target <= index + 5 and all(skipped[0] <= Op.LUI for skipped in code[index + 1 : target]):
-            code[index][1] = Branch.SELECT
-        elif index - 24 < target <= index and targets.isdisjoint(range(target + 1, index + 1)):
+        if index - 24 < target <= index and targets.isdisjoint(range(target + 1, index + 1)):
             code[index][1] = Branch.POLL if _repeats_itself(code[target : index + 1]) else Branch.PLAIN
 
 

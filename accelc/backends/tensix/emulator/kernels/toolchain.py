@@ -24,9 +24,9 @@ LEAST_STACK = 256
 
 # Calls are neither merged nor turned into jumps, so that each keeps its own line.
 OPTIONS = """
-    --target=riscv32-unknown-elf -march=rv32im -std=c++20 -O2 -S -w -nostdinc -gline-tables-only -fno-pic
-    -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-c++-static-destructors -fno-unroll-loops -ffp-contract=off
-    -fno-strict-aliasing -fno-finite-loops -fno-delete-null-pointer-checks -fno-optimize-sibling-calls
+    --target=riscv32-unknown-elf -march=rv32im_zicond -std=c++20 -O2 -S -w -nostdinc -gline-tables-only
+    -fno-pic -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-c++-static-destructors -fno-unroll-loops
+    -ffp-contract=off -fno-strict-aliasing -fno-finite-loops -fno-delete-null-pointer-checks -fno-optimize-sibling-calls
     -fno-color-diagnostics -ferror-limit=1 -Wno-c++11-narrowing -Wno-invalid-constexpr
     -mllvm -riscv-no-aliases -mllvm -enable-tail-merge=false -mllvm -trap-unreachable
 """.split()
@@ -100,7 +100,7 @@ def _constants() -> dict[str, object]:
     for name in ("TAG_SHIFT", "CHANNEL_SHIFT", "DRAM_ROW", "SEMAPHORE_BASE", "HEADERS", "CONNECTION_WORDS"):
         values[name] = getattr(isa, name)
     zeros = {"MEM_ZEROS_BASE": isa.ZEROS_BASE, "MEM_ZEROS_SIZE": isa.ZEROS_BYTES}
-    return {f"ACCELC_{name}": value for name, value in values.items()} | zeros
+    return {**{f"ACCELC_{name}": value for name, value in values.items()}, **zeros}
 
 
 def _chip_macros(chip: Chip) -> dict[str, object]:

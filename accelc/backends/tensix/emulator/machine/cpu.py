@@ -207,17 +207,6 @@ def grow_stack(thread: Thread, pc: int) -> None:
 
 
 @outlined
-def branch_blindly(thread: Thread, pc: int) -> None:
-    """A branch on unknown data is harmless if it only chooses between register values."""
-    code = thread.kernel.code
-    thread.pc = pc
-    if code[pc].rd != Branch.SELECT:
-        refuse_unknown(thread, "has a branch that")
-    for skipped in range(pc + 1, code[pc].immediate):
-        thread.registers[code[skipped].rd] = UNKNOWN
-
-
-@outlined
 def interpret(thread: Thread) -> int:
     """Runs until a call, leaving `pc` on it, or until the thread should give way."""
     code, registers, windows = thread.kernel.code, thread.registers, thread.windows
@@ -269,6 +258,10 @@ def interpret(thread: Thread) -> int:
                 result, unknown = signed(left) < signed(right), unknown | right
             case Op.SLTU:
                 result, unknown = left < right, unknown | right
+            case Op.CZERO_EQZ:
+                result, unknown = left if right else 0, unknown | right
+            case Op.CZERO_NEZ:
+                result, unknown = 0 if right else left, unknown | right
             case Op.MUL:
                 result, unknown, cycles = left * right, unknown | right, cycles + 1
             case Op.MULH:
@@ -309,8 +302,9 @@ def interpret(thread: Thread) -> int:
                 continue
             case Op.BEQ | Op.BNE | Op.BLT | Op.BGE | Op.BLTU | Op.BGEU:
                 if (left | right) & UNKNOWN:
-                    branch_blindly(thread, pc - 1)
-                elif not holds(instruction.op, left, right):
+                    thread.pc = pc - 1
+                    refuse_unknown(thread, "has a branch that")
+                if not holds(instruction.op, left, right):
                     continue
                 if immediate < pc and (cycles > QUANTUM or instruction.rd == Branch.POLL):
                     thread.pc, thread.clock = immediate, thread.clock + cycles

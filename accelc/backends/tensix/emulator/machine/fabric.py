@@ -202,7 +202,7 @@ def handle(chip: Chip, router: Router, frame: Frame, time: float, cycles: float)
         cycles += chip.costs.router_mesh
     elif chip.machine.program.wraps[frame.direction >> 1]:
         cycles += chip.costs.router_ring
-    return claim(router.processor[0], time, cycles, chip.now) + cycles
+    return claim(router.processor[0], time, cycles, chip.now) + cycles * chip.costs.router_delay
 
 
 def transmit(chip: Chip, router: Router, frame: Frame, time: float) -> None:
@@ -226,12 +226,13 @@ def accept(machine: Machine, frame: Frame) -> None:
 
 def receive(chip: Chip, frame: Frame) -> None:
     header, router = frame.header[0], chip.routers[4 * frame.link + (frame.direction ^ 1)]
-    time = handle(chip, router, frame, frame.time, chip.costs.router_receive)
     if header.by_device:
         is_for_here = last = header.device == chip.number
     else:
         is_for_here, last = header.distance == 1, header.distance == 1 and header.range == 1
         header.distance, header.range = max(1, header.distance - 1), header.range - is_for_here
+    cycles = chip.costs.router_receive + (0.0 if last else chip.costs.router_forward)
+    time = handle(chip, router, frame, frame.time, cycles)
     if is_for_here:
         deliver(chip, router, frame, time)
     if last:

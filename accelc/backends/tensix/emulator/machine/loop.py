@@ -152,7 +152,7 @@ def finish_thread(thread: Thread) -> None:
     check_nothing_in_flight(thread)
     if thread.connections:
         raise Fault(thread, "returns with a fabric connection open", "Call close() on it.")
-    thread.waiting, thread.matched = Wait.FINISHED, 0
+    thread.waiting = Wait.FINISHED
     chip.ended = max(chip.ended, thread.clock, chip.now)
     chip.running -= 1
     if address_of(chip.machine.profile):

@@ -44,8 +44,8 @@ def prepare(core: Core) -> None:
     plan = at(CorePlan, chip.stage.cores[core.number])
     core.launch, core.plan = chip.launch, plan
     core.incoming[0].first = None
-    for noc in range(2):
-        core.interfaces[noc].user = None
+    for each in range(2):
+        core.interfaces[each].user, core.threads[each].matched = None, 0
     for index in range(plan.buffer_count):
         reset_buffer(core, plan.buffers[index])
     for index in range(MAX_SEMAPHORES):

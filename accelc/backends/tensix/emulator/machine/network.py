@@ -6,7 +6,7 @@ pass. If its head must wait, its tail holds the links behind, as in any wormhole
 
 from accelc.backends.tensix.emulator.isa import TAG_SHIFT, Flag
 from accelc.backends.tensix.emulator.machine.events import PORT_ORDER, SIGNAL_ORDER, allocate, resume, schedule
-from accelc.backends.tensix.emulator.machine.state import TAGS, Chip, Core, Interface, Link, Packet, Port, Wait
+from accelc.backends.tensix.emulator.machine.state import TAGS, Bank, Chip, Core, Interface, Link, Packet, Port, Wait
 from accelc.backends.tensix.emulator.subset.language import address_of, array, at, inline, memmove, memset, size_of
 
 
@@ -88,8 +88,12 @@ def claim(link: Link, head: float, duration: float, now: float) -> float:
 
 
 def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float, accepted: float) -> float:
-    """Sends a packet from a port, and gives the time at which its head arrives. That is `accepted` or later."""
-    machine, noc, hop = chip.machine, port.noc, chip.costs.hop
+    """Sends a packet from a port, and gives the time at which its head arrives, having waited until `accepted`.
+
+    Links are claimed as if hops took no time. Packets are timed in the order in which they set out, and one from
+    afar would otherwise shut out a nearer one that really gets there first.
+    """
+    machine, noc, buffer = chip.machine, port.noc, chip.costs.router_buffer
     position, head, count = port.position, start, 0
     for turn in range(2):
         axis = turn ^ noc
@@ -98,20 +102,26 @@ def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, durati
             link = link_at(chip, noc, axis, position)
             head = claim(link, head, duration, start)
             machine.path[count], machine.heads[count] = address_of(link), head
-            position, head, count = neighbour(chip, noc, axis, position), head + hop, count + 1
-    head = claim(sink, max(head, accepted), duration, start)
+            position, count = neighbour(chip, noc, axis, position), count + 1
+    flight = count * chip.costs.hop
+    head = claim(sink, max(head, accepted - flight), duration, start)
     tail = head + duration
-    if head > start + count * hop + chip.costs.router_buffer:
+    if head > start + buffer:
         while count:
             count -= 1
             link, passed = at(Link, machine.path[count]), machine.heads[count] + duration
-            tail = max(passed, tail - hop - chip.costs.router_buffer)
+            tail = max(passed, tail - buffer)
             if link.free == passed:
                 link.free = tail
-        port.free = max(start + duration, tail - chip.costs.router_buffer)
-    else:
-        port.free = start + duration
-    return head
+    port.free = max(start + duration, tail - buffer)
+    return head + flight
+
+
+def turned(chip: Chip, bank: Bank, writing: bool) -> float:
+    """When the bank can start on a transfer in this direction."""
+    delay = chip.costs.dram_turnaround if bank.writing != writing else 0.0
+    bank.writing = writing
+    return bank.free + delay
 
 
 def write_to_bank(chip: Chip, port: Port, number: int, size: int, start: float) -> float:
@@ -121,8 +131,8 @@ def write_to_bank(chip: Chip, port: Port, number: int, size: int, start: float) 
     target, sink = bank.ports[port.noc].position, bank.inbound[port.noc]
     head = travel(chip, port, target, sink, start, duration, bank.free - costs.dram_buffer)
     service = max(size / costs.dram_write_rate, costs.dram_short_write if size < costs.dram_burst else 0.0)
-    service = max(service, costs.dram_request)
-    bank.free = max(bank.free, head) + service
+    service = max(service, costs.dram_write_request)
+    bank.free = max(turned(chip, bank, True), head) + service
     bank.busy += service
     chip.dram_bytes += size
     return max(bank.free, head + duration) + costs.dram_write_latency
@@ -170,10 +180,10 @@ def answer(chip: Chip, port: Port, packet: Packet, start: float) -> None:
     issuer, costs, count = packet.issuer, chip.costs, flits(chip, packet.size)
     if port.bank >= 0:
         bank = chip.banks[port.bank]
-        service = max(packet.size / costs.dram_read_rate, costs.dram_request)
+        service = max(packet.size / costs.dram_read_rate, costs.dram_read_request)
         duration = count * costs.flit + costs.packet_gap
         slower = max(0.0, service - duration)
-        start = max(start, bank.free)
+        start = max(start, turned(chip, bank, False))
         bank.free = start + service
         bank.busy += service
         chip.dram_bytes += packet.size
@@ -242,9 +252,11 @@ def broadcast(chip: Chip, port: Port, packet: Packet, start: float) -> float:
             number = geometry.core_on[position]
             inside = low & 63 <= position & 63 <= high & 63 and low >> 6 <= position >> 6 <= high >> 6
             if number >= 0 and inside and (position != port.position or packet.flags & Flag.LOOPBACK):
-                landed = arrive(chip, packet, chip.cores[number], head + duration + costs.interface)
+                landed = arrive(
+                    chip, packet, chip.cores[number], head + (along + out) * costs.hop + duration + costs.interface
+                )
                 acknowledged = max(acknowledged, landed + latency(chip, noc, position, port.position))
-                delay = max(delay, head - start - (along + out) * costs.hop)
+                delay = max(delay, head - start)
         if along < (down if noc else across):
             spine_head = cross(chip, link_at(chip, noc, noc, spine), packet, spine_head, duration)
             spine = neighbour(chip, noc, noc, spine)
@@ -254,7 +266,7 @@ def broadcast(chip: Chip, port: Port, packet: Packet, start: float) -> float:
 
 
 def cross(chip: Chip, link: Link, packet: Packet, head: float, duration: float) -> float:
-    return (head if packet.signal else claim(link, head, duration, chip.now)) + chip.costs.hop
+    return head if packet.signal else claim(link, head, duration, chip.now)
 
 
 def reach(start: int, low: int, high: int, size: int, noc: int) -> int:

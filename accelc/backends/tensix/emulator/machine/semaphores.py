@@ -16,6 +16,10 @@ def semaphore_id(address: int) -> int:
     return (address - SEMAPHORE_BASE) // L1_ALIGNMENT if declared else -1
 
 
+def is_semaphore(chip: Chip, address: int) -> bool:
+    return semaphore_id(address) >= 0 or address >= chip.machine.program.global_start
+
+
 def check_aligned(thread: Thread | None, address: int) -> None:
     if address & 3:
         raise Fault(thread, f"uses {address:#x} as a semaphore, but it is not a multiple of 4")
@@ -37,6 +41,8 @@ def take_signal(chip: Chip, packet: Packet) -> None:
     if packet.flags & Flag.INCREMENT:
         for kind in range(2):
             if core.threads[kind].matched == address and core.launch == chip.launch:
+                if packet.origin.thread:
+                    packet.origin.thread.pc = packet.pc
                 raise Fault(
                     packet.origin.thread,
                     f"increments the semaphore at {address:#x} on {core:core} past the value that "
@@ -62,7 +68,7 @@ def wait(thread: Thread, address: int, value: int, at_least: int) -> bool:
     check_aligned(thread, address)
     check_read(thread, core, address, 4, "waits on")
     if chip.machine.blind and not array(U8, core.memory + KNOWN_OFFSET + address)[0]:
-        return block(thread, Wait.EQUAL, address, value)
+        return block(thread, Wait.AT_LEAST if at_least else Wait.EQUAL, address, value)
     current = load_word(core, address)
     if current < value or (current > value and not at_least):
         return block(thread, Wait.AT_LEAST if at_least else Wait.EQUAL, address, value)

@@ -185,6 +185,7 @@ class Packet(Struct):
     value: int
     origin: Origin
     number: int
+    pc: int
     flushes: bool  # all of its origin's earlier writes land first
 
 
@@ -261,6 +262,7 @@ class Bank(Struct):
     inbound: Annotated[Array[Link], 2]
     free: float
     busy: float
+    writing: bool
 
 
 class Router(Struct):

@@ -2,11 +2,12 @@
 
 from accelc.backends.tensix.chips import L1_ALIGNMENT
 from accelc.backends.tensix.emulator.isa import DRAM_ROW, TAG_SHIFT, Barrier, Flag
+from accelc.backends.tensix.emulator.machine.cpu import refuse_unknown
 from accelc.backends.tensix.emulator.machine.events import block, has_turn
 from accelc.backends.tensix.emulator.machine.memory import copy_l1, load_word, prepared, read_dram, write_dram
 from accelc.backends.tensix.emulator.machine.network import enqueue, latency, new_packet
 from accelc.backends.tensix.emulator.machine.plan import Kind
-from accelc.backends.tensix.emulator.machine.semaphores import check_signal_target
+from accelc.backends.tensix.emulator.machine.semaphores import check_aligned, check_signal_target, is_semaphore
 from accelc.backends.tensix.emulator.machine.state import (
     KNOWN_OFFSET,
     TAGS,
@@ -150,7 +151,7 @@ def issue(thread: Thread, interface: Interface, size: int, flags: int, cycles: f
 
 
 def write(thread: Thread, source: int, address: int, high: int, size: int, flags: int, receivers: int) -> bool:
-    """A write of one word to L1 is a signal: it takes effect when it arrives."""
+    """A write to a semaphore is a signal: it takes effect when it arrives."""
     chip, core = thread.chip, thread.core
     interface = interface_of(thread, flags & Flag.NOC1)
     if not can_issue(thread, interface):
@@ -160,8 +161,10 @@ def write(thread: Thread, source: int, address: int, high: int, size: int, flags
     check_congruent(thread, source, address, L1_ALIGNMENT)
     to_l1 = flags & Flag.MULTICAST or bank_of(chip, high) < 0
     track(chip, interface.sources[0], source, size, flags | (TO_L1 if to_l1 else 0), interface.origin[0])
-    known = not chip.machine.blind or array(U8, core.memory + KNOWN_OFFSET + source)[0]
-    if to_l1 and size == 4 and not source & 3 and known:
+    if to_l1 and size == 4 and (flags & Flag.SEMAPHORE or is_semaphore(chip, address)):
+        check_aligned(thread, source)
+        if chip.machine.blind and not array(U8, core.memory + KNOWN_OFFSET + source)[0]:
+            refuse_unknown(thread, "sends a semaphore value that")
         send(thread, interface, -1, address, high, load_word(core, source), flags, receivers)
     else:
         send(thread, interface, source, address, high, size, flags, receivers)
@@ -208,11 +211,13 @@ def send(
             interface.write_pc = thread.pc
     size = amount if source >= 0 else 4
     while size:
-        packet = issue(thread, interface, size, flags, chip.costs.write_issue)
+        packet = issue(
+            thread, interface, size, flags, chip.costs.write_issue if bank < 0 else chip.costs.dram_write_issue
+        )
         packet.core = target if bank < 0 else None
         packet.bank, packet.corners, packet.receivers = bank, corners, receivers
         packet.signal, packet.address, packet.value = source < 0, address, amount
-        packet.origin, packet.number = origin, origin.issued
+        packet.origin, packet.number, packet.pc = origin, origin.issued, thread.pc
         interface.queued_writes[0] += 1
         size -= packet.size
         enqueue(chip, interface.port[0], packet)

@@ -37,6 +37,12 @@ def track(chip: Chip, ranges: Ranges, start: int, size: int, flags: int, origin:
     ranges.first = added
 
 
+@inline
+def no_range() -> Range | None:
+    """None, with the type that a variable is to have."""
+    return None
+
+
 def unlink(chip: Chip, ranges: Ranges, previous: Range | None, item: Range) -> Range | None:
     """Gives the next one."""
     following = item.next
@@ -50,7 +56,7 @@ def unlink(chip: Chip, ranges: Ranges, previous: Range | None, item: Range) -> R
 
 def forget(chip: Chip, ranges: Ranges, mask: int, flags: int) -> None:
     """Drops the ranges whose flags, under a mask, are these."""
-    item, previous = ranges.first, at(Range, 0)
+    item, previous = ranges.first, no_range()
     while item:
         if item.flags & mask == flags:
             item = unlink(chip, ranges, previous, item)
@@ -68,7 +74,7 @@ def forget_tagged(chip: Chip, ranges: Ranges, tag: int) -> None:
 def confirm(core: Core, origin: Origin, number: int, flags: int) -> None:
     """A signal has arrived, and with it the writes that went the same way before it."""
     incoming = core.incoming[0]
-    item, previous = incoming.first, at(Range, 0)
+    item, previous = incoming.first, no_range()
     while item:
         ahead = item.origin is origin and item.number <= number and not (item.flags ^ flags) & ORDERING
         if ahead or item.number <= item.origin.released:
@@ -100,7 +106,7 @@ def overlap(ranges: Ranges, start: int, end: int) -> Range | None:
 
 def unconfirmed(core: Core, thread: Thread, start: int, end: int) -> Range | None:
     incoming = core.incoming[0]
-    item, previous = incoming.first, at(Range, 0)
+    item, previous = incoming.first, no_range()
     while item:
         origin = item.origin
         if item.number <= origin.released:

@@ -238,7 +238,7 @@ class Body:
         self.store(place, self.arithmetic(node.op, self.load(place), operand))
 
     def Return(self, node: ast.Return) -> None:
-        self.leave(node.value and self.visit(node.value))
+        self.leave(self.visit(node.value) if node.value else None)
 
     def If(self, node: ast.If) -> None:
         yes, no, after = self.blocks(3)
@@ -403,7 +403,7 @@ class Body:
         for operand in node.values:
             bit = self.truth(operand)
             self.store(result, self.flag(bit))
-            self.fork(bit if isinstance(node.op, ast.And) else self.build.not_(bit), *self.blocks(1), after)
+            self.fork(bit if isinstance(node.op, ast.And) else self.build.not_(bit), self.blocks(1)[0], after)
         self.jump(after, after)
         return self.load(result)
 

@@ -220,14 +220,15 @@ FORCE_INLINE void noc_semaphore_inc_multicast(
     tt_signal(target, amount, accelc::flags(noc, channel, posted) | ACCELC_MULTICAST | ACCELC_INCREMENT, receivers);
 }
 FORCE_INLINE void noc_semaphore_set_remote(uint32_t source, uint64_t target, uint8_t noc = noc_index) {
-    noc_async_write(source, target, 4, noc);
+    tt_write(source, target, 4, accelc::flags(noc, accelc::unicast) | ACCELC_SEMAPHORE, 1);
 }
 FORCE_INLINE void noc_semaphore_set_multicast(
     uint32_t source, uint64_t target, uint32_t receivers, bool linked = false, uint8_t noc = noc_index,
     uint8_t channel = accelc::multicast) {
-    noc_async_write_multicast(source, target, 4, receivers, linked, noc, channel);
+    tt_write(source, target, 4, accelc::multicast_flags(noc, channel, linked, false) | ACCELC_SEMAPHORE, receivers);
 }
 FORCE_INLINE void noc_semaphore_set_multicast_loopback_src(
     uint32_t source, uint64_t target, uint32_t receivers, bool linked = false, uint8_t noc = noc_index) {
-    noc_async_write_multicast_loopback_src(source, target, 4, receivers, linked, noc);
+    uint32_t flags = accelc::multicast_flags(noc, accelc::multicast, linked, true);
+    tt_write(source, target, 4, flags | ACCELC_SEMAPHORE, receivers);
 }

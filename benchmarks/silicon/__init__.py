@@ -1,0 +1,1 @@
+"""Programs that do what the published silicon measurements did. `benchmarks.tensix_model` runs them."""

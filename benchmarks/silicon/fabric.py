@@ -1,0 +1,102 @@
+"""The fabric and collective tables. The sources name their tests without describing them: see each function."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from accelc.backends.interface import MeshShape
+from accelc.backends.tensix.chips import CHIPS, rectangle
+from accelc.backends.tensix.emulator.costs import Costs
+from accelc.backends.tensix.launch import (
+    Address,
+    Argument,
+    CircularBuffer,
+    Fabric,
+    GlobalSemaphore,
+    Kernel,
+    MeshCoordinate,
+    Stage,
+)
+from benchmarks.silicon.harness import Model, Row, Skip, cycles, kernel_cycles, load, pages
+
+PAGE = 2048
+
+
+def _line(chips: int, ring: bool, links: int = 1) -> MeshShape:
+    return MeshShape((1, chips), (False, ring), links)
+
+
+def _stage(file: str, mesh: MeshShape, arguments: Sequence[Argument], name: str = "", buffer: int = 4096) -> Stage:
+    """A worker for each link and direction: forwards in column 0, backwards in column 1."""
+    cores = rectangle(0, 0, 1, mesh.links - 1)
+    semaphores = [GlobalSemaphore(f"{name} started"), GlobalSemaphore(f"{name} arrived")]
+    common = [mesh.shape[1], int(mesh.wraps[1]), MeshCoordinate(1), *semaphores, *arguments]
+    connections = [[Fabric(1, -1 if x else 1, link)] for x, link in cores]
+    kernels = [Kernel(file, "writer", cores, common_args=common, runtime_args=connections)]
+    if file == "relay.cpp":
+        kernels.append(Kernel(file, "reader", cores, common_args=common))
+    return Stage(name or file, kernels, [CircularBuffer(index, "uint32", 4, page_bytes=buffer) for index in (0, 1)])
+
+
+def round_trip(row: Row) -> Model:
+    mesh, trips = _line(2 + 2 * (row["topology"] == "ring"), row["topology"] == "ring"), 16
+    long, short = (
+        load(row["arch"], [_stage("ping.cpp", mesh, [row["payload"], count, int(row["topology"] == "mesh")])], {}, mesh)
+        for count in (1 + trips, 1)
+    )
+    return lambda costs: (cycles(long, costs) - cycles(short, costs)) / trips / long.chip.clock_hz * 1e9
+
+
+def hop_slope(row: Row) -> Model:
+    """What one more hop adds to a short packet's journey."""
+    mesh = _line(4, False)
+    near, far = (
+        load(row["arch"], [_stage("hop.cpp", mesh, [hops, int(row["routing"] == "2D")])], {}, mesh) for hops in (1, 3)
+    )
+    return lambda costs: (cycles(far, costs) - cycles(near, costs)) / 2 / near.chip.clock_hz * 1e9
+
+
+def bandwidth(row: Row) -> Model:
+    """Read as: every chip of a line of 4, or of a ring, sends to all the others, and the busiest link is reported."""
+    test, size, count = row["test"], row["payload"], 256
+    if "Mesh" in test:
+        raise Skip("the emulator has no 2D multicast")
+    ring, multicast = "Ring" in test, "Multicast" in test
+    chips = 8 if ring and row["arch"] == "wormhole" else 4
+    distance = 1 if "Neighbor" in test else chips - 1
+    mesh = _line(chips, ring)
+    program = load(
+        row["arch"],
+        [_stage("flood.cpp", mesh, [size, count, distance, int(multicast), int("Unidir" in test)])],
+        {},
+        mesh,
+    )
+    if multicast or distance == 1:
+        crossings = distance
+    else:
+        crossings = chips * (chips - 1) // 2 if ring else chips * chips // 4
+    return lambda costs: crossings * count * size * program.chip.clock_hz / 1e9 / kernel_cycles(program, costs)
+
+
+def collective(row: Row) -> Model:
+    """On a ring, half of each slice goes each way. An all-reduce is a reduce-scatter and then an all-gather."""
+    chip, chips, ring = CHIPS[row["arch"]], row["chips"], row["topology"] == "ring"
+    links, per_packet, slowed = (1, 3, 1) if chip.name == "wormhole" else (2, 4, 0.5)  # from the tables' set-ups
+    mesh, share = _line(chips, ring, links), max(1, row["size"] // PAGE // chips // links // (1 + ring))
+    names = ("reduce_scatter", "all_gather") if row["op"] == "all_reduce" else (row["op"],)
+    stages = [
+        _stage(
+            "relay.cpp",
+            mesh,
+            [share, per_packet, int(name == "reduce_scatter"), Address("own"), Address("passed")],
+            name,
+            8 * per_packet * PAGE,
+        )
+        for name in names
+    ]
+    program = load(chip.name, stages, dict.fromkeys(("own", "passed"), pages(2 * links * chips * share, PAGE)), mesh)
+
+    def model(costs: Costs) -> float:
+        costs = replace(costs, ethernet_efficiency=costs.ethernet_efficiency * slowed)
+        return kernel_cycles(program, costs) / chip.clock_hz * 1e6
+
+    return model
