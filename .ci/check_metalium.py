@@ -2,9 +2,9 @@
 
     python .ci/check_metalium.py [FILE.py | PROGRAM_FOLDER]...
 
-With no arguments it takes every example, for both chips, and one kernel that makes every emulated compute call.
-Readers and writers are checked in full. A compute kernel is checked as the unpack thread, which covers every call's
-name, arguments and static assertions; the math and pack threads need the vendor's own compiler.
+With no arguments it takes every example that needs no PyTorch, for both chips, and one kernel that makes every
+emulated compute call. Readers and writers are checked in full. A compute kernel is checked as the unpack thread, which
+covers every call's name, arguments and static assertions; the math and pack threads need the vendor's own compiler.
 """
 
 import dataclasses
@@ -17,6 +17,8 @@ import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 import accelc
 from accelc import settings
@@ -32,6 +34,23 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 TARGETS = ("wormhole", "blackhole")
 WHEEL = "ttnn==0.81.1 --no-deps --only-binary=:all: --python-version 3.12 --platform manylinux_2_34_x86_64"
 ZIG = Path(importlib.util.find_spec("ziglang").origin).with_name("zig")
+CLANG = [
+    ZIG,
+    *"clang --target=riscv32-unknown-elf -march=rv32im -std=c++20 -w -nostdinc -fno-exceptions".split(),
+    "-Wno-missing-template-arg-list-after-template-kw",
+    *(f"-isystem{ZIG.parent / 'lib' / folder}" for folder in LIBRARY_FOLDERS),
+    *(f"-D_LIBCPP_{name}={value}" for name, value in LIBRARY_SETTINGS.items()),
+]
+
+# In the vendor's C library, the 32-bit integer types are long.
+LIBRARY = """
+#define __DEFINED_int32_t
+#define __DEFINED_uint32_t
+typedef long int32_t;
+typedef unsigned long uint32_t;
+""" + "".join(
+    f"#include <{name}>\n" for name in "algorithm array cstring limits optional tuple utility variant".split()
+)
 
 # The unpack thread sees the vendor compiler's two headers, but needs only these declarations from them.
 REPLAY_DECLARATIONS = """
@@ -80,24 +99,33 @@ def vendor_headers() -> Path:
     return folder
 
 
-def programs(paths: list[Path]) -> Iterator[tuple[str, accelc.Program]]:
-    for path in paths:
-        if path.is_dir():
-            yield str(path), accelc.load(path)
-        elif "accelc.kernel" in path.read_text():
-            for name, kernel in find_kernels(str(path)).items():
-                for target in TARGETS:
-                    yield name, kernel.compile(target=target)
+def programs_at(path: Path) -> Iterator[tuple[str, accelc.Program]]:
+    if path.is_dir():
+        yield str(path), accelc.load(path)
+        return
+    for name, kernel in find_kernels(str(path)).items():
+        for target in TARGETS:
+            yield name, kernel.compile(target=target)
 
 
-def probe_programs() -> Iterator[tuple[str, accelc.Program]]:
+def example_programs() -> Iterator[tuple[str, accelc.Program]]:
     sys.path.insert(0, str(REPOSITORY))
+    from examples import llm
+    from tests.references import tiny_llama
     from tests.tensix.compute.probes import PROBES
 
-    steps = tuple({step.code: step for probe in PROBES for step in probe.steps}.values())
+    for path in sorted(REPOSITORY.glob("examples/*.py")):
+        if "accelc.Spec" in path.read_text(encoding="utf-8"):  # the others take their shapes from arrays
+            yield from programs_at(path)
+    for path in sorted(REPOSITORY.glob("examples/metalium/*/")):
+        yield from programs_at(path)
+
+    every_call = tuple({step.code: step for probe in PROBES for step in probe.steps}.values())
     for target in TARGETS:
+        model = llm.Model(*llm.arrange(*tiny_llama()), target, length=16)
+        yield "llm.py", llm.decode.compile(np.int32(0), np.int32(0), *model.state, target=target)
         with tempfile.TemporaryDirectory() as folder:
-            dataclasses.replace(PROBES[0], chip=target, steps=steps).write(Path(folder))
+            dataclasses.replace(PROBES[0], chip=target, steps=every_call).write(Path(folder))
             yield "every compute call", accelc.load(folder)
 
 
@@ -162,22 +190,23 @@ def options(job: Job, ttnn: Path) -> list[str]:
         IS_NOT_POW2_NUM_L1_BANKS=1 PCIE_NOC_X=0 PCIE_NOC_Y=3 DISPATCH_MESSAGE_ADDR=0 FULL_KERNEL_NAME="kernel"
     """
     return [
-        *"--target=riscv32-unknown-elf -march=rv32im -std=c++20 -fsyntax-only -w -nostdinc -fno-exceptions".split(),
-        "-Wno-missing-template-arg-list-after-template-kw",
         *(f"-I{ttnn / 'tt_metal' / folder}" for folder in folders.split()),
-        *(f"-isystem{ZIG.parent / 'lib' / folder}" for folder in LIBRARY_FOLDERS),
-        *(f"-D_LIBCPP_{name}={value}" for name, value in LIBRARY_SETTINGS.items()),
         *(f"-D{macro}" for macro in (*macros.split(), *job.macros)),
     ]
 
 
-def errors(job: Job, ttnn: Path) -> str:
+def precompiled_library(folder: Path) -> Path:
+    """Parsing the C++ library once saves most of the time."""
+    (folder / "library.h").write_text(LIBRARY)
+    subprocess.run([*CLANG, "-x", "c++-header", folder / "library.h", "-o", folder / "library.pch"], check=True)
+    return folder / "library.pch"
+
+
+def errors(job: Job, ttnn: Path, library: Path) -> str:
     kernel = f'void kernel_main();\n#include "program/{job.files[0][0]}"\n'
     files = {f"program/{name}": text for name, text in job.files} | {
-        # In the vendor's library the 32-bit integer types are long, and std::size_t comes unasked.
-        "integers.h": "#define __DEFINED_int32_t\n#define __DEFINED_uint32_t\n"
-        "typedef long int32_t;\ntypedef unsigned long uint32_t;\n#include <cstddef>\n",
         "sfpi.h": '#include "lltt.h"\n',
+        "sys/_stdint.h": "",
         "lltt.h": REPLAY_DECLARATIONS,
         "chlkc_descriptors.h": job.descriptors,
         "defines_generated.h": "",
@@ -189,21 +218,19 @@ def errors(job: Job, ttnn: Path) -> str:
         for name, text in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text, encoding="utf-8")
-        command = [ZIG, "clang", "-I.", "-include", "integers.h", *options(job, ttnn)]
+        command = [*CLANG, "-fsyntax-only", "-I.", "-include-pch", library, *options(job, ttnn)]
         source = ttnn / "tt_metal/hw/firmware/src/tt-1xx" / entry
         result = subprocess.run([*command, source], cwd=folder, capture_output=True, text=True)
     return f"{job.label}:\n{result.stderr}" if result.returncode else ""
 
 
 def main() -> None:
-    ttnn, examples = vendor_headers(), REPOSITORY / "examples"
-    if paths := [Path(argument) for argument in sys.argv[1:]]:
-        found = list(programs(paths))
-    else:
-        found = [*programs(sorted([*examples.glob("*.py"), *examples.glob("metalium/*/")])), *probe_programs()]
+    ttnn, paths = vendor_headers(), [Path(argument) for argument in sys.argv[1:]]
+    found = (program for path in paths for program in programs_at(path)) if paths else example_programs()
     distinct = list(dict.fromkeys(job for label, program in found for job in jobs(label, program)))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = [text for text in pool.map(lambda job: errors(job, ttnn), distinct) if text]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        library = precompiled_library(Path(folder))
+        failures = [text for text in pool.map(lambda job: errors(job, ttnn, library), distinct) if text]
     print(*failures, f"{len(distinct) - len(failures)} of {len(distinct)} kernels type-check", sep="\n")
     sys.exit(bool(failures))
 
