@@ -7,7 +7,7 @@ from accelc.errors import AccelcError, CheckError, CompileError, EmulationError,
 
 if TYPE_CHECKING:
     from accelc.checking import check
-    from accelc.frontend.functions import erf
+    from accelc.frontend.functions import erf, reshard
     from accelc.ir.types import Spec
     from accelc.kernels import Kernel, kernel
     from accelc.profiling.profile import Profile
@@ -31,13 +31,14 @@ __all__ = [
     "erf",
     "kernel",
     "load",
+    "reshard",
     "to_device",
 ]
 
 # Loaded on first use, so that a command starts without the parts that it does not need.
 _HOMES = {
     "checking": ("check",),
-    "frontend.functions": ("erf",),
+    "frontend.functions": ("erf", "reshard"),
     "ir.types": ("Spec",),
     "kernels": ("Kernel", "kernel"),
     "profiling.profile": ("Profile",),

@@ -65,6 +65,8 @@ class Bounds(Interpreter):
         kind, dtype = op.kind, op.result.dtype
         if kind in ("constant", "iota"):
             return self.lift(evaluate(kind, [], op.attrs, dtype))
+        if kind == "reshard":
+            return operands[0]
         if kind == "select":
             return _select(*operands)
         if kind in ops.MOVEMENT:

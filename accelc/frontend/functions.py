@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from accelc.frontend.array import Traced
+from accelc.frontend.array import Traced, wrap
 from accelc.frontend.numpy import elementwise
+from accelc.frontend.run import current
 from accelc.ir import interpreter
+from accelc.ir.types import as_shard
 
 
 def erf(x: Any) -> Any:
@@ -15,3 +17,9 @@ def erf(x: Any) -> Any:
         return elementwise.erf(x)
     x = np.asarray(x)
     return interpreter.erf(x).astype(np.tanh(np.zeros((), x.dtype)).dtype)[()]
+
+
+def reshard(x: Any, shard: Any = None) -> Any:
+    """A copy of `x`. On a mesh it is split as `to_device` would split it; by default every chip gets all of it."""
+    shard = as_shard(shard, np.ndim(x))
+    return wrap(current().b.op("reshard", x.value, shard=shard)) if isinstance(x, Traced) else np.array(x)

@@ -82,6 +82,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "constant": lambda value: value,
     "iota": lambda size, dtype: np.arange(size).astype(dtype),
     "select": np.where,
+    "reshard": lambda x, shard: x,
     "cast": lambda x, dtype, promoted=False: x.astype(dtype),
     "bitcast": lambda x, dtype: x.view(dtype),
     "broadcast": np.broadcast_to,

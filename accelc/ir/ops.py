@@ -24,6 +24,7 @@ and a shift by the width or more (or by a negative count) shifts every bit out.
     check           failed               message                 the run is refused if any element is true
     if              condition                                    two regions, whose results merge as `select` does
     loop            initial...           count                   one region: (int32 index, carried...) -> carried...
+    reshard         x                    shard                   x; on a mesh, split as `accelc.reshard` says
     all_gather      x                    mesh_axis, parts, axis  every chip's x, joined along `axis`
     reduce_scatter  x                    mesh_axis, parts, axis  this chip's part of the sum of every chip's x
     all_reduce      x                    mesh_axis, parts, op
@@ -246,6 +247,7 @@ _RULES: dict[str, Callable[..., Type | list[Type]]] = {
     "check": _check,
     "if": _if,
     "loop": _loop,
+    "reshard": lambda x, shard: x.type,
     "all_gather": lambda x, mesh_axis, parts, axis: Type(with_size(x.shape, axis, x.shape[axis] * parts), x.dtype),
     "reduce_scatter": _reduce_scatter,
     "all_reduce": lambda x, mesh_axis, parts, op: x.type,

@@ -12,6 +12,9 @@ import numpy as np
 from accelc.errors import InputError
 
 Shape = tuple[int, ...]
+Shard = tuple[int | None, int | None]
+"""For each mesh axis, the array axis that it splits; None where every chip along it holds the same."""
+
 
 BOOL = np.dtype(bool)
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
@@ -105,6 +108,20 @@ def as_dtype(dtype: Any) -> np.dtype:
             hint="Use bool, an integer of 8 to 64 bits, float16, bfloat16, float32 or float64.",
         )
     return found
+
+
+def as_shard(shard: Any, rank: int) -> Shard:
+    """`shard=` as a user gives it."""
+    axes = [*shard] if isinstance(shard, tuple | list) else [shard]
+    while len(axes) > 2 and axes[-1] is None:
+        axes.pop()
+    if len(axes) > 2 or not all(axis is None or (type(axis) is int and -rank <= axis < rank) for axis in axes):
+        raise InputError(
+            f"shard={shard!r} does not fit an array with {rank} axes",
+            hint="Give, for each of the two mesh axes, the array axis that it splits, or None to repeat the array.",
+        )
+    first, second = (None if axis is None else axis % rank for axis in [*axes, None, None][:2])
+    return first, second
 
 
 def _as_shape(shape: Any) -> Shape:

@@ -13,10 +13,11 @@ from accelc.backends.interface import Options
 from accelc.errors import Location
 from accelc.ir import Function, Spec
 from accelc.ir.printer import digest
+from accelc.ir.types import Shard
 from accelc.native.cache import fingerprint
 from accelc.progress import showing
 from accelc.runtime.manifest import Build
-from accelc.runtime.splits import Shard, Split
+from accelc.runtime.splits import Split
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -33,6 +34,7 @@ def _source_lines(function: Function) -> dict[Location, str]:
 
 def build(function: Function, returns: Any, options: Options, shards: list[Shard | None]) -> Build:
     from accelc.passes.if_convert import if_convert
+    from accelc.passes.partition import without_reshards
     from accelc.passes.pipeline import run_passes
     from accelc.passes.simplify import simplify
     from accelc.passes.work import count_work
@@ -43,6 +45,7 @@ def build(function: Function, returns: Any, options: Options, shards: list[Shard
         sources = {
             f"{os.path.basename(place.file)}:{place.line}": text for place, text in _source_lines(function).items()
         }
+        function = function if options.mesh else without_reshards(function)
         function = run_passes(function, {"if_convert": if_convert, "simplify": simplify}, options.observe)
         work = count_work(function.body, options.precision == "fast")
         if options.mesh is None:

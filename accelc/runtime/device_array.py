@@ -11,10 +11,10 @@ import numpy as np
 from accelc import backends
 from accelc.backends.interface import ArrayInfo, Image
 from accelc.errors import InputError
-from accelc.ir.types import Shape, Spec
+from accelc.ir.types import Shape, Shard, Spec, as_shard
 from accelc.runtime.host_arrays import as_host_array
 from accelc.runtime.mesh import Mesh, Target, as_target, chip_of
-from accelc.runtime.splits import Shard, Split, as_shard, share, window
+from accelc.runtime.splits import Split, share, window
 
 
 @dataclass(frozen=True)

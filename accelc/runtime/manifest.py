@@ -12,8 +12,8 @@ import numpy as np
 from accelc import backends
 from accelc.backends.interface import ArrayInfo, Check, Emitted, MeshShape, Role
 from accelc.errors import InputError, Location
-from accelc.ir.types import Spec
-from accelc.runtime.splits import Split, as_shard
+from accelc.ir.types import Spec, as_shard
+from accelc.runtime.splits import Split
 
 FORMAT = 1
 MANIFEST = "program.json"

@@ -6,11 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from accelc.errors import InputError
-from accelc.ir.types import Shape
-
-Shard = tuple[int | None, int | None]
-"""For each mesh axis, the array axis that it splits; None where every chip along it holds the same."""
+from accelc.ir.types import Shape, Shard
 
 Part = tuple[range, ...]
 
@@ -42,17 +38,3 @@ def share(array: np.ndarray, part: Part, shape: Shape) -> np.ndarray:
         else:
             array = array.take(np.arange(indices.start, indices.start + size), axis, mode="clip")
     return array
-
-
-def as_shard(shard: Any, rank: int) -> Shard:
-    """`shard=` as a user gives it."""
-    axes = [*shard] if isinstance(shard, tuple | list) else [shard]
-    while len(axes) > 2 and axes[-1] is None:
-        axes.pop()
-    if len(axes) > 2 or not all(axis is None or (type(axis) is int and -rank <= axis < rank) for axis in axes):
-        raise InputError(
-            f"shard={shard!r} does not fit an array with {rank} axes",
-            hint="Give, for each of the two mesh axes, the array axis that it splits, or None to repeat the array.",
-        )
-    first, second = (None if axis is None else axis % rank for axis in [*axes, None, None][:2])
-    return first, second

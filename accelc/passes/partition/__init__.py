@@ -10,14 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accelc.ir import Block, Function, ops, verify
-from accelc.ir.types import Shape
+from accelc.ir import Block, Function, ops, rewrite, verify
+from accelc.ir.types import Shape, Shard
 from accelc.passes.partition.cuts import Cut, even_cut
 from accelc.passes.partition.localise import Local, localise
 from accelc.passes.partition.propagation import propagate
 from accelc.passes.simplify import simplify
-
-Shard = tuple[int | None, int | None]  # for each mesh axis, the array axis that it splits
 
 SEEDS_TRIED = 4  # the largest free parameters are tried as the start of a split
 # Rough costs in units of one byte of memory traffic; they only have to rank the candidates.
@@ -42,6 +40,7 @@ def partition(function: Function, mesh: tuple[int, int], shards: Sequence[Shard 
         steps.append(local := _best_split(function, mesh_axis, parts, given))
         function = local.function
         constants += local.constants
+    function = simplify(without_reshards(function))
     verify(function, after="partition")
     rows, columns = steps
     by_rows = rows.parameters + [None] * len(columns.constants)
@@ -52,6 +51,12 @@ def partition(function: Function, mesh: tuple[int, int], shards: Sequence[Shard 
         list(zip(shapes[1], zip(rows.results, columns.results, strict=True), strict=True)),
         constants,
     )
+
+
+def without_reshards(function: Function) -> Function:
+    if not any(op.kind == "reshard" for op in function.body.walk()):
+        return function
+    return rewrite(function, lambda rewriter, op, operands: operands[0] if op.kind == "reshard" else None)
 
 
 def _best_split(function: Function, mesh_axis: int, parts: int, given: dict[int, int | None]) -> Local:
@@ -65,7 +70,7 @@ def _best_split(function: Function, mesh_axis: int, parts: int, given: dict[int,
         fixed: dict[int, Cut | None] = {
             i: None if axis is None else even_cut(values[i].shape, axis, parts) for i, axis in axes.items()
         }
-        local = localise(function, propagate(function, parts, fixed), mesh_axis, parts)
+        local = localise(function, propagate(function, mesh_axis, parts, fixed), mesh_axis, parts)
         local.function = simplify(local.function)
         return _cost(local.function.body), axes, local
 

@@ -18,8 +18,8 @@ class Decisions:
     results: list[Cut | None] = field(default_factory=list)
 
 
-def propagate(function: Function, parts: int, fixed: dict[int, Cut | None]) -> Decisions:
-    body, propagation = function.body, _Propagation(parts)
+def propagate(function: Function, mesh_axis: int, parts: int, fixed: dict[int, Cut | None]) -> Decisions:
+    body, propagation = function.body, _Propagation(mesh_axis, parts)
     decided, wanted = propagation.decided, propagation.wanted
     decided.cuts.update({body.parameters[index]: cut for index, cut in fixed.items()})
     propagation.forward(body)
@@ -45,8 +45,8 @@ def propagate(function: Function, parts: int, fixed: dict[int, Cut | None]) -> D
 
 
 class _Propagation:
-    def __init__(self, parts: int) -> None:
-        self.parts, self.decided = parts, Decisions()
+    def __init__(self, mesh_axis: int, parts: int) -> None:
+        self.mesh_axis, self.parts, self.decided = mesh_axis, parts, Decisions()
         self.wanted: dict[Value, set[Cut | None]] = defaultdict(set)
 
     def forward(self, block: Block) -> None:
@@ -72,6 +72,10 @@ class _Propagation:
             cuts.update({result: cuts[value] for result, value in zip(op.results, carried, strict=True)})
 
     def cheapest_plan(self, op: Op) -> Plan:
+        if op.kind == "reshard":
+            axis = op.attrs["shard"][self.mesh_axis]
+            cut = None if axis is None else even_cut(op.result.shape, axis, self.parts)
+            return Plan((cut,), cut)
         have = [self.decided.cuts[operand] for operand in op.operands]
         starts = [(place, cut) for place, cut in enumerate(have) if cut]
         plans = [self.aligned(op, plan) for place, cut in starts if (plan := plan_from(op, place, cut, self.parts))]
@@ -107,7 +111,7 @@ class _Propagation:
                     self.wanted[end].add(cuts[value])
                 self.backward(body)
                 continue
-            if op.results and not cuts[op.result] and (wish := self.only_wish(op.result)):
+            if op.kind not in ("check", "reshard") and not cuts[op.result] and (wish := self.only_wish(op.result)):
                 if plans[op].is_partial:
                     cuts[op.result] = wish
                 elif not any(cuts[x] for x in op.operands) and (plan := plan_from(op, -1, wish, self.parts)):

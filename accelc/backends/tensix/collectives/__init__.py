@@ -1,0 +1,10 @@
+"""Collectives over TT-Fabric. docs/meshes.md explains the algorithm.
+
+`lowering` leaves only the forms that a ring can run, `claims` plans each as a phase, and `ring` writes its kernels.
+"""
+
+from accelc.backends.tensix.collectives.claims import claims
+from accelc.backends.tensix.collectives.lowering import lower
+from accelc.backends.tensix.collectives.ring import cores_left_over
+
+__all__ = ["claims", "cores_left_over", "lower"]

@@ -1,0 +1,102 @@
+"""The kernels of a collective: blocks of pages pass from chip to chip round a ring, and sums grow on the way.
+
+Over N chips, in step t the chip at position p sends block p - (t + 1) to its successor:
+
+    t = 0              its own term
+    0 < t < N - 1      its own term plus the partial sum that it received
+    t = N - 1          the same, which completes block p; it also keeps this one
+    t > N - 1          the complete block that it received
+
+A reduce-scatter stops at N - 1 without sending, an all-gather starts there, and an all-reduce does it all. A ring of
+chips runs one such pass each way, on half of the pages. A line runs one, whose last chip sends back along the links
+that are otherwise idle. Each pass has a core of its own for each link.
+"""
+
+from pathlib import Path
+
+from accelc.backends.interface import MeshShape
+from accelc.backends.tensix.chips import Chip, Core
+from accelc.backends.tensix.launch import Fabric, GlobalSemaphore, MeshCoordinate
+from accelc.backends.tensix.plan.claims import Context, Operand
+from accelc.backends.tensix.plan.layout import Layout, Tensor, ceil_div
+from accelc.backends.tensix.plan.phase import Code, Phase
+from accelc.backends.tensix.plan.render import render
+from accelc.ir import Op
+
+TEMPLATES = Path(__file__).parent / "templates"
+PACKET_BYTES = 4096  # the fabric's default payload holds 4352
+BATCH = 4  # pages that are read together, and added in one use of DST
+DEPTH = 4  # batches in each buffer
+
+_FABRIC = ["tt_metal/fabric/hw/inc/linear/api.h", "tt_metal/fabric/hw/inc/packet_header_pool.h"]
+_INTEGER_FORMATS = {"int32": "Int32", "uint32": "UInt32"}
+
+
+def _workers(chip: Chip, mesh: MeshShape) -> dict[tuple[int, int, int], Core]:
+    """A core for each (axis, direction, link), from the end of the grid. A router serves only one at a time."""
+    passes = [(axis, way) for axis in (0, 1) if mesh.shape[axis] > 1 for way in (1, -1)[: 1 + mesh.wraps[axis]]]
+    return dict(zip([(*each, link) for each in passes for link in range(mesh.links)], chip.cores[::-1], strict=False))
+
+
+def cores_left_over(chip: Chip, mesh: MeshShape) -> int:
+    """The number of cores in the rows that hold no worker."""
+    return min(y for _, y in _workers(chip, mesh).values()) * chip.grid[0]
+
+
+def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages: int, out_start: int) -> Phase:
+    mesh, kind = context.options.mesh, op.kind
+    assert mesh
+    axis, chips, pages = op.attrs["mesh_axis"], op.attrs["parts"], max(out_pages, source.layout.page_count)
+    block = pages if kind == "shift" else ceil_div(pages, chips)
+    workers = {core: (way, link) for (along, way, link), core in _workers(context.chip, mesh).items() if along == axis}
+    # A shift goes one way only, and the other way's workers would need the same routers to signal.
+    used = [core for core, (way, _) in workers.items() if kind != "shift" or way == 1]
+    share = ceil_div(block, len(used))
+    used = used[: ceil_div(block, share)]
+
+    phase = Phase(kind, used, [op.location], notes={"chips": chips, "pages a step": share})
+    phase.connections = {core: [Fabric(axis, step, workers[core][1]) for step in (1, -1)] for core in used}
+    phase.argument("position", MeshCoordinate(axis))
+    phase.argument("stride", {core: op.attrs.get("by", workers[core][0]) % chips for core in used})
+    phase.argument("first", {core: number * share for number, core in enumerate(used)})
+    for name, coordinate in (("own_x", 0), ("own_y", 1)):
+        phase.argument(name, {core: context.chip.translated(core)[coordinate] for core in used})
+    phase.argument("ready", GlobalSemaphore(f"ready{axis}"))
+    phase.semaphore("arrived")
+    phase.reads("own", source.tensor)
+    phase.writes("out", out)
+    phase.buffer("cb_pass", out.format, DEPTH * BATCH, BATCH, "reader", "writer")
+    adds = kind in ("all_reduce", "reduce_scatter")
+    if adds:
+        shape = (chips - 1, 1, block * 1024)
+        phase.writes("partial", context.scratch("partial", shape, out.dtype, Layout(shape, linear=True), out.format))
+        for name in ("cb_own", "cb_partial"):
+            phase.buffer(name, out.format, DEPTH * BATCH, BATCH, to_dest=True)
+        phase.buffer("cb_sum", out.format, DEPTH * BATCH, BATCH, "compute", "writer")
+
+    _, rows, columns = source.layout.grid
+    values = {
+        "kind": kind,
+        "chips": chips,
+        "wraps": mesh.wraps[axis],
+        "adds": adds,
+        "first_step": 0 if adds else chips - 1,
+        "last_step": chips - 1 if kind in ("reduce_scatter", "shift") else 2 * chips - 3,
+        "pages": pages,
+        "block": block,
+        "share": share,
+        "batch": BATCH,
+        "page_bytes": out.tile_bytes,
+        "paired": 2 * out.tile_bytes <= PACKET_BYTES,
+        "grid": (rows, columns),
+        "own_page": source.page("slab", "row", "column"),
+        "out_start": out_start,
+        "integer_format": _INTEGER_FORMATS.get(out.format),
+    }
+    phase.reader = Code(render("reader.cpp.j2", TEMPLATES, **values))
+    phase.writer = Code(render("writer.cpp.j2", TEMPLATES, **values), _FABRIC, [render("links.h.j2", TEMPLATES)])
+    if adds:
+        adding = "add_int_sfpu" if out.format in _INTEGER_FORMATS else "eltwise_binary_sfpu"
+        headers = [f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format", "tile_move_copy", adding)]
+        phase.compute = Code(render("compute.cpp.j2", TEMPLATES, **values), headers)
+    return phase
