@@ -4,7 +4,6 @@
 """
 
 from accelc.backends.tensix.collectives.claims import claims
-from accelc.backends.tensix.collectives.lowering import lower
-from accelc.backends.tensix.collectives.ring import cores_left_over
+from accelc.backends.tensix.collectives.lowering import cores_for_computing, lower
 
-__all__ = ["claims", "cores_left_over", "lower"]
+__all__ = ["claims", "cores_for_computing", "lower"]

@@ -1,10 +1,12 @@
 """Rewrites collectives into those that a ring runs well, and within the accuracy contract."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
-from accelc.ir import Block, Builder, Function, Op, Value, ops, rewrite
+from accelc.backends.tensix.collectives.ring import cores_left_over
+from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.ir.types import BFLOAT16, FLOAT32, INT32, UINT32
 from accelc.passes.simplify import simplify
@@ -20,21 +22,31 @@ FLOPS = {2: 50e12, 4: 4e12}  # by operand width, roughly
 def lower(function: Function, options: Options) -> Function:
     if options.mesh is None:
         return function
-    users = {value: readers for block in _blocks(function) for value, readers in block.users().items()}
+    overlapped = _overlapped(function, options)
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
-        if op.kind not in ops.COLLECTIVES:
-            return None
-        chain = _product_behind(op, users)
-        if chain and _is_worth_overlapping(op, chain[0], options) and _on_ring(op, options):
-            return _in_pieces(rewriter, op, chain)
-        return None if _on_ring(op, options) else _by_other_means(rewriter.b, op, operands[0])
+        if op in overlapped:
+            return _in_pieces(rewriter, op, overlapped[op])
+        is_ready = op.kind not in ops.COLLECTIVES or _on_ring(op, options)
+        return None if is_ready else _by_other_means(rewriter.b, op, operands[0])
 
     return simplify(rewrite(function, rule))
 
 
-def _blocks(function: Function) -> list[Block]:
-    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
+def cores_for_computing(function: Function, options: Options) -> int:
+    """All of them, unless a collective runs beside a product and so needs cores of its own."""
+    chip = chip_named(options.target)
+    return cores_left_over(chip, options.mesh) if options.mesh and _overlapped(function, options) else len(chip.cores)
+
+
+def _overlapped(function: Function, options: Options) -> dict[Op, list[Op]]:
+    """The collectives that overlap the product before them, each with the ops from that product on."""
+    blocks = [function.body, *(region for op in function.body.walk() for region in op.regions)]
+    users = Counter(
+        value for block in blocks for value in [*block.results, *(x for op in block.ops for x in op.operands)]
+    )
+    chains = {op: _product_behind(op, users) for op in function.body.walk() if op.kind in ops.COLLECTIVES}
+    return {op: chain for op, chain in chains.items() if chain and _is_worth_overlapping(op, chain[0], options)}
 
 
 def _on_ring(op: Op, options: Options) -> bool:
@@ -70,11 +82,11 @@ def _scatter_in_limbs(b: Builder, op: Op, x: Value) -> Value:
     return total
 
 
-def _product_behind(op: Op, users: dict[Value, list[Op]]) -> list[Op]:
+def _product_behind(op: Op, users: Counter[Value]) -> list[Op]:
     """A matrix product and the unary ops after it, if they feed nothing but this collective."""
     chain: list[Op] = []
     (x,) = op.operands
-    while x.op and len(users[x]) == 1 and (x.kind == "matmul" or (x.kind in ops.ELEMENTWISE and len(x.operands) == 1)):
+    while x.op and users[x] == 1 and (x.kind == "matmul" or (x.kind in ops.ELEMENTWISE and len(x.operands) == 1)):
         chain.insert(0, x.op)
         if x.kind == "matmul":
             return chain
@@ -85,7 +97,12 @@ def _product_behind(op: Op, users: dict[Value, list[Op]]) -> list[Op]:
 def _is_worth_overlapping(op: Op, product: Op, options: Options) -> bool:
     assert options.mesh
     shape, terms = product.result.shape, product.operands[0].shape[-1]
-    if op.kind not in ("all_gather", "all_reduce") or len(shape) != 2 or shape[0] % (32 * PIECES):
+    if (
+        op.kind not in ("all_gather", "all_reduce")
+        or not _on_ring(op, options)
+        or len(shape) != 2
+        or shape[0] % (32 * PIECES)
+    ):
         return False
     rate = chip_named(options.target).ethernet_bytes_per_second * options.mesh.links
     on_links = op.result.size * op.result.dtype.itemsize / rate / (1 + options.mesh.wraps[op.attrs["mesh_axis"]])

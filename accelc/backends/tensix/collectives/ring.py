@@ -61,7 +61,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
     phase.argument("first", {core: number * share for number, core in enumerate(used)})
     for name, coordinate in (("own_x", 0), ("own_y", 1)):
         phase.argument(name, {core: context.chip.translated(core)[coordinate] for core in used})
-    phase.argument("ready", GlobalSemaphore(f"ready{axis}"))
+    phase.argument("ready", GlobalSemaphore(f"ready{axis}_{op.attrs.get('by', 1) % chips}"))  # one sender each
     phase.semaphore("arrived")
     phase.reads("own", source.tensor)
     phase.writes("out", out)
