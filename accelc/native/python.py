@@ -16,12 +16,14 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 from numba.np.arrayobj import np_cfarray
 
 from accelc.native.library import split_signature
 
 __all__ = ["address_of", "call", "carray", "export", "extern", "inline", "pointer", "routine"]
+
+intrinsic: Any = numba.extending.intrinsic  # its type hints count the typing context as an argument
 
 _TYPES = {
     "void": types.void,

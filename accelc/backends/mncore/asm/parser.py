@@ -129,7 +129,7 @@ def _l1_down(name: str, shift: int, suffix: str | None, operands: Operands) -> E
         fits = source.width == 2 or operand.width == 4 or operand.memory == "t"
         _require(fits, "a transfer from $llb needs an `ll` destination", operand.word)
     slot = "turnaround" if source.memory == "lbi" else "l1bm"
-    return Expression(slot, name, (source,), destinations, mask=_flush(suffix), count=shift)
+    return Expression(slot, name, (source,), destinations, mask=_flush(suffix), parameter=shift)
 
 
 def _l1_reduction(match: re.Match[str], source: Operand, target: Operand) -> Expression:
@@ -171,7 +171,7 @@ def _l1_transfer(match: re.Match[str], suffix: str | None, operands: Operands) -
     _check(source, "the source of a transfer to L1BM", _DATA_SOURCES)
     mabs = L1_FAMILIES[name].mabs
     _require(not pick or natural(pick) < mabs, f"{name} picks one of MABs 0 to {mabs - 1}")
-    return Expression("l1bm", name, (source,), (target,), count=natural(pick) if pick else shift)
+    return Expression("l1bm", name, (source,), (target,), parameter=natural(pick) if pick else shift)
 
 
 def _l1bs(text: str) -> tuple[int, ...]:
@@ -282,9 +282,9 @@ def _control(name: str, suffix: str | None, words: list[str]) -> Expression:
     if name == "nop" and suffix is not None:
         is_valid = re.fullmatch(NATURAL, suffix) and 0 < natural(suffix) <= MAX_NOP_STEPS
         _require(is_valid, f"expected a count of steps from 1 to {MAX_NOP_STEPS}")
-        return Expression("nop", name, count=natural(suffix))
+        return Expression("nop", name, parameter=natural(suffix))
     _require(suffix is None, f"{name} takes no `/`")
-    return Expression("mv" if name == "mvnop" else name, name, count=int(name == "nop"))
+    return Expression("mv" if name == "mvnop" else name, name, parameter=int(name == "nop"))
 
 
 def _operands(words: list[str]) -> Operands:

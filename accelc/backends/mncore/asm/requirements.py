@@ -188,7 +188,7 @@ def _accesses(expression: Expression, operand: Operand, writes: bool) -> Iterato
 
 
 def _turnaround_kind(expression: Expression, operand: Operand) -> int:
-    shift = expression.count if expression.name == "l1bmd" else 0
+    shift = expression.parameter if expression.name == "l1bmd" else 0
     return (L1_FAMILIES[expression.name].longs << 4 | shift) << 3 | operand.width
 
 

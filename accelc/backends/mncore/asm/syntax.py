@@ -91,7 +91,7 @@ class Expression(NamedTuple):
     destinations: tuple[Operand, ...] = ()
     opcode: Opcode = Opcode("", "")
     mask: Mask | None = None  # the zero-flush; of a `mask` statement, what it selects
-    count: int = 0  # steps of a `nop`, bits kept by `hbfn`, the shift of `l1bmd`, or the MAB that a transfer picks
+    parameter: int = 0  # steps of a `nop`, bits kept by `hbfn`, the shift of `l1bmd`, or the MAB that a transfer picks
     tag: int = 0
     reduction: Reduction | None = None
     narrows: bool = False  # the `r` of an L1BM reduction
@@ -118,7 +118,7 @@ class Expression(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return {"nop": self.count, "mv": 0, "mask": 0}.get(self.slot, 1)
+        return {"nop": self.parameter, "mv": 0, "mask": 0}.get(self.slot, 1)
 
     @property
     def stores(self) -> bool:

@@ -19,6 +19,7 @@ from accelc.backends.mncore.emulator.state import (
     LATE,
     READ,
     SCATTER,
+    SELECT,
     TEMPORARIES,
     UPDATE,
     WRITE,
@@ -161,9 +162,10 @@ class _Lowering:
         """The value where a mask lets it through, and zeros elsewhere."""
         if value == ZERO or (bits, cycles) == (ONES, EVERY_CYCLE):
             return value
-        if bits != ONES:
-            return self.call(kernel("bus.select"), bits, value, ZERO)
         result = self.register()
+        if bits != ONES:
+            self.emit(SELECT, READ, kernel("bus.select"), [result], [bits, value, ZERO])
+            return result
         self.emit(COPY, READ, 0, [result], [value], cycles)
         self.emit(COPY, READ, 0, [result], [ZERO], EVERY_CYCLE ^ cycles)
         return result
@@ -177,7 +179,7 @@ class _Lowering:
             if not addresses:
                 target = self.memory(operand).moved(2 * part)
                 inputs = [bits, value, target, ZERO] if merges else [value]
-                self.emit(CALL if merges else COPY, WRITE, merge, [target], inputs, cycles)
+                self.emit(CALL if width == 1 else SELECT if merges else COPY, WRITE, merge, [target], inputs, cycles)
                 continue
             first_cell, merged = CELLS[operand.memory] + part, self.register() if merges else value
             for cycle in (1 << each for each in range(CYCLES) if cycles >> each & 1):  # a later one sees the earlier
@@ -215,7 +217,9 @@ class _Lowering:
         first, *others = (self.read(operand) for operand in sources)
         if name in ("bfn", "bfe"):
             precision = self.opcode.precision
-            convert = kernel("alu.to_block", precision, self.expression.count or BLOCK_BITS[precision], name == "bfe")
+            convert = kernel(
+                "alu.to_block", precision, self.expression.parameter or BLOCK_BITS[precision], name == "bfe"
+            )
             has_two_blocks = precision == "h" and first[1] != ZERO
             return self.deliver(
                 (self.call(convert, first[0]), self.call(convert, first[1]) if has_two_blocks else ZERO)
@@ -283,7 +287,7 @@ class _Lowering:
     def l1bm(self) -> None:
         if self.expression.goes_up:
             return self.l1bm_up()
-        (source,), name, shift = self.expression.sources, self.expression.name, self.expression.count
+        (source,), name, shift = self.expression.sources, self.expression.name, self.expression.parameter
         longs = [self.memory(source).moved(WIDE_OFFSET * part) for part in range(source.width // 2)]
         if name != "l1bmd" or shift:
             longs = [self.call(kernel("transfers.to_pes", name, source.width == 4, shift), long) for long in longs]
@@ -299,10 +303,10 @@ class _Lowering:
             reduce = kernel("transfers.reduce_mabs", expression.reduction, mabs, expression.narrows)
             longs = [self.call(reduce, long, bus[1] if expression.narrows else ZERO) for long in longs]
         elif mabs > 1:
-            chosen = _number(Address(offset=expression.count))
+            chosen = _number(Address(offset=expression.parameter))
             longs = [self.call(kernel("transfers.pick", mabs), long, chosen) for long in longs]
-        elif expression.count:
-            longs = [self.call(kernel("transfers.to_pes", "l1bmd", False, expression.count), longs[0])]
+        elif expression.parameter:
+            longs = [self.call(kernel("transfers.to_pes", "l1bmd", False, expression.parameter), longs[0])]
         longs = [self.held(long) for long in longs]
         self.forward("lbi", (longs[0], (*longs, ZERO)[1]))
         for part, long in enumerate(longs if target.memory == "l1bm" else []):

@@ -55,6 +55,7 @@ DAR_POINTERS = DAR_STAGING + GROUPS * DAR_BUFFER
 
 # A kernel's arguments: each operand's address, then each one's offset, then the world.
 OFFSETS, WORLD = MAX_OPERANDS, 2 * MAX_OPERANDS
+HAS_INVALID_BLOCK, FLAGS_ALL_CLEAR, FLAGS_ALL_SET = 1, 2, 4  # bits of its result
 
 # An *origin* says where a difference between the worlds began: statement * ORIGIN_SCALE + a cell or one of these.
 ORIGIN_SCALE = 1 << 16
@@ -68,7 +69,8 @@ UNWRITTEN, SAME, DIFFERENT = range(3)  # states of a chunk
 SEGMENT = record("start end data is_writable")  # a host array that stands in for part of DRAM
 
 PLACE = record("cell shift", address=ADDRESS)  # the cell is `cell + (address >> shift)`; the rest is the offset
-CALL, UPDATE, COPY, GATHER, SCATTER = range(5)  # UPDATE is a CALL that changes its one output in place
+# Kinds of operation. UPDATE is a CALL that changes its one output in place; SELECT is one of (mask, new, old).
+CALL, SELECT, UPDATE, COPY, GATHER, SCATTER = range(6)
 READ, WRITE, LATE = range(3)  # phases of a step
 OPERATION = record("kind phase kernel places operand_count output_count cycles is_forwarding is_strict")
 

@@ -161,7 +161,7 @@ def run_move(machine: Any, action: Any, numbers: Any) -> int:
             turn = done // route.period if route.period else 0
             within, length, count = 0 if route.period else done, CHUNK if route.period else action.size - done, 0
             for side in range(MAX_SOURCES + 1):  # each source that takes part, then the destination
-                writes = np.int64(side == MAX_SOURCES)
+                writes = side // MAX_SOURCES
                 if writes or route.sources >> side & 1:
                     count += 1 - writes
                     span = spans[0 if writes else count]

@@ -12,20 +12,25 @@ from accelc.backends.mncore.emulator.engine.planes import (
     fetch,
     make_private,
     origin_of,
+    release,
     settle,
     start_of,
 )
 from accelc.backends.mncore.emulator.state import (
-    CALL,
     COPY,
+    FLAGS_ALL_SET,
     FROM_INVALID_BLOCK,
     GATHER,
+    HAS_INVALID_BLOCK,
     INVALID_BLOCK,
     OFFSETS,
+    ONES,
     ORIGIN_SCALE,
     PLACE,
+    SELECT,
     UPDATE,
     WORLD,
+    ZERO,
 )
 from accelc.backends.mncore.isa.chip import CYCLES, PES
 from accelc.native.python import call, pointer, routine
@@ -46,15 +51,18 @@ def compute(machine: Any, operation: Any) -> int:
     operands, origin = machine.operands, 0
     for index in range(operation.output_count, operation.operand_count):
         origin = origin or origin_of(machine, operands[index])
+    is_new, last = operation.kind != UPDATE, operation.output_count - 1
     for index in range(operation.output_count):
-        operands[index] = (
-            allocate(machine) if operation.kind == CALL else make_private(machine, machine.targets[0], origin)
-        )
-    if call_kernel(machine, operation, np.int64(0)):
+        operands[index] = allocate(machine) if is_new else make_private(machine, machine.targets[0], origin)
+    findings = call_kernel(machine, operation, np.int64(0))
+    if findings & HAS_INVALID_BLOCK:
         if operation.is_strict:
             return INVALID_BLOCK
         origin = origin or machine.statement * ORIGIN_SCALE + FROM_INVALID_BLOCK
-    for index in range(operation.output_count if origin and operation.kind == CALL else 0):
+    elif findings and not origin:
+        release(machine, operands[last])
+        operands[last] = ONES if findings & FLAGS_ALL_SET else ZERO
+    for index in range(operation.output_count if origin and is_new else 0):
         add_twin(machine, operands[index], origin, np.int64(0))
     if origin_of(machine, operands[0]):
         call_kernel(machine, operation, np.int64(1))
@@ -128,10 +136,12 @@ def run_operation(machine: Any, operation: Any, numbers: Any, cycles: int) -> in
             arguments[OFFSETS + index] = offset
         if operation.kind == COPY:
             operands[0] = operands[1]
-        elif operation.kind == UPDATE or operation.kind == CALL:
+        elif operation.kind == SELECT and (operands[1] == ZERO or operands[1] == ONES or operands[2] == operands[3]):
+            operands[0] = operands[2] if operands[1] == ONES else operands[3]
+        elif operation.kind <= UPDATE:
             if not has_result and compute(machine, operation):
                 return INVALID_BLOCK
-            has_result = operation.kind == CALL  # a cycle with the same inputs as the last shares its result
+            has_result = operation.kind != UPDATE  # a cycle with the same inputs as the last shares its result
         elif operation.kind == GATHER:
             operands[0] = gather(machine, operation.kernel, operands[1])
         else:

@@ -11,7 +11,7 @@ from accelc.backends.mncore.emulator.kernels.floats import (
     signed,
     significand,
 )
-from accelc.backends.mncore.emulator.kernels.vector import MAB, Kernel, Vector, where
+from accelc.backends.mncore.emulator.kernels.vector import MAB, FlagOutput, Kernel, Vector, where
 from accelc.backends.mncore.isa.chip import FORMATS, LANE_BITS
 from accelc.backends.mncore.isa.opcodes import BLOCK_BITS, FLOATS, RSQRT_TABLE, Opcode
 
@@ -33,12 +33,12 @@ def _shift(x: Vector, y: Vector, opcode: Opcode) -> Vector:
 
 
 def _extreme(x: Vector, y: Vector, opcode: Opcode) -> tuple[Vector, Vector]:
-    sign = 1 << x.bits - 1
-    if opcode.precision in FLOATS:
-        first, second = (signed(where(is_zero(each), 0, each & ~sign), each < 0) for each in (x, y))
+    larger, smaller = (x, y) if opcode.name == "max" else (y, x)
+    if opcode.precision in FLOATS:  # floats order as integers do, but two negative ones in reverse, and all zeros tie
+        reversal = (x & y).shift_signed(x.bits - 1)
+        keeps = (larger ^ reversal >= smaller ^ reversal) | is_zero(x | y)
     else:
-        first, second = (each ^ sign * opcode.unsigned for each in (x, y))
-    keeps = first >= second if opcode.name == "max" else first <= second
+        keeps = ~larger.below(smaller) if opcode.unsigned else larger >= smaller
     return where(keeps, x, y), keeps
 
 
@@ -120,12 +120,15 @@ _RULES: dict[str, Rule] = {
 
 def compute(kernel: Kernel, opcode: Opcode, gives_flags: bool) -> None:
     """Operands: the result, the flags if wanted, and two inputs."""
-    *outputs, first, second = kernel.operands(3 + gives_flags)
+    output, *_, first, second = kernel.operands(3 + gives_flags)
+    flag_output = FlagOutput(kernel, 1)
     bits = LANE_BITS[opcode.precision or "l"]
     for at in kernel.loop():
-        result, flags = _RULES[opcode.name](first[at].view(bits), second[at].view(bits), opcode)
-        for output, value in zip(outputs, (result, flags.resize(bits, signed=True)), strict=False):
-            output[at] = value
+        output[at], flags = _RULES[opcode.name](first[at].view(bits), second[at].view(bits), opcode)
+        if gives_flags:
+            flag_output.store(at, flags.resize(bits, signed=True))
+    if gives_flags:
+        flag_output.report()
 
 
 def to_block(kernel: Kernel, precision: str, kept: int, extends: bool) -> None:

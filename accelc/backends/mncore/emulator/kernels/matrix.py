@@ -13,6 +13,7 @@ from accelc.backends.mncore.emulator.kernels.alu import EXTENDED_SHIFT
 from accelc.backends.mncore.emulator.kernels.floats import exponent, flush, format_of, is_infinite, is_zero
 from accelc.backends.mncore.emulator.kernels.mau import MULTIPLYING_PES, result_format
 from accelc.backends.mncore.emulator.kernels.vector import MAB, Kernel, Longs, Vector, transpose, where
+from accelc.backends.mncore.emulator.state import HAS_INVALID_BLOCK
 from accelc.backends.mncore.isa.chip import CYCLES, DOUBLE, FORMATS, HALF, SINGLE
 from accelc.backends.mncore.isa.opcodes import BLOCK_BITS, MATRIX_ADDERS, MATRIX_SIZE, MULTIPLIER_CUT, Opcode
 
@@ -107,7 +108,7 @@ class _MatrixUnit:
             is_huge = may_be_huge & ~self.power(rows, vector)[1] & is_active
             results = where(is_huge | is_infinite(c), floats.infinity(~is_huge & (c < 0), self.result), finite)
             self.results.store(0, where(is_invalid, results ^ self.spoiler.resize(results.bits), results), finite.bits)
-            self.kernel.report(is_invalid)
+            self.kernel.report(HAS_INVALID_BLOCK, is_invalid)
         return self.results.load(0, finite.lanes, finite.bits)
 
     def store(self, at: Vector, cycle: Vector, results: Vector, part: Vector | int = 0) -> None:

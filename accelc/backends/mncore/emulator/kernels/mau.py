@@ -6,7 +6,7 @@ only for the rare vector in which those may round differently.
 
 from accelc.backends.mncore.emulator.kernels import floats
 from accelc.backends.mncore.emulator.kernels.floats import exponent, flush, format_of, is_infinite, is_zero
-from accelc.backends.mncore.emulator.kernels.vector import MAB, Kernel, Longs, Vector, where
+from accelc.backends.mncore.emulator.kernels.vector import MAB, FlagOutput, Kernel, Longs, Vector, where
 from accelc.backends.mncore.isa.chip import DOUBLE, FORMATS, HALF, NARROWER, SINGLE, FloatFormat
 from accelc.backends.mncore.isa.opcodes import MAU_INPUTS, MULTIPLIER_CUT, VECTOR_ADDERS, Opcode
 
@@ -167,11 +167,12 @@ def vector(kernel: Kernel, opcode: Opcode, negated: tuple[bool, ...]) -> None:
 
 def sign_flags(kernel: Kernel, opcode: Opcode) -> None:
     """Operands: the flags, and the two longs of a result."""
-    output, high, low = kernel.operands(3)
+    output, (high, low) = FlagOutput(kernel, 0), kernel.operands(2, 1)
     bits = result_format(opcode).bits
     for at in kernel.loop():
         if opcode.precision == "h" and not opcode.narrows:
-            output[at] = (floats.join(high[at], low[at]) >= 0).resize(16, signed=True)
+            output.store(at, (floats.join(high[at], low[at]) >= 0).resize(16, signed=True))
         else:
             flags = (high[at].view(bits) >= 0).resize(bits, signed=True).view(64)
-            output[at] = flags & -1 << 32 if opcode.narrows and opcode.precision != "h" else flags
+            output.store(at, flags & -1 << 32 if opcode.narrows and opcode.precision != "h" else flags)
+    output.report()

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from accelc.backends.mncore.emulator.state import OFFSETS, WORLD
+from accelc.backends.mncore.emulator.state import FLAGS_ALL_CLEAR, FLAGS_ALL_SET, OFFSETS, WORLD
 from accelc.backends.mncore.isa.chip import PES
 
 MAB = 4  # long words that a kernel handles at once
@@ -221,9 +221,9 @@ class Kernel:
             start.align = 64
         return Longs(self, start, self.zero)
 
-    def report(self, condition: Vector) -> None:
-        """Makes the routine's result nonzero if any lane is true."""
-        self._status[0] = self._status.load(0, 1) | condition.any().resize(64)
+    def report(self, finding: int, condition: Vector) -> None:
+        """Sets a bit of the routine's result if any lane is true."""
+        self._status[0] = self._status.load(0, 1) | condition.any().resize(64) * finding
 
     def loop(self, end: Vector | int = PES, step: int = MAB) -> Iterator[Vector]:
         """Use as `for at in kernel.loop()`. By default it visits each MAB's long words. It runs at least once."""
@@ -248,3 +248,25 @@ class Kernel:
     def finish(self) -> ir.Module:
         self.builder.ret(self._status.load(0, 1).first())
         return self.module
+
+
+class FlagOutput:
+    """A kernel's last output, if that is flags. Saying when they are all alike lets masks cost nothing."""
+
+    def __init__(self, kernel: Kernel, index: int) -> None:
+        self.kernel, self.output, self.some, self.every = (
+            kernel,
+            kernel.operand(index),
+            kernel.scratch(MAB),
+            kernel.scratch(MAB),
+        )
+        zeros = kernel.zero.shuffle([0] * MAB)
+        self.some[0], self.every[0] = zeros, ~zeros
+
+    def store(self, at: Vector, flags: Vector) -> None:
+        self.output[at] = flags
+        self.some[0], self.every[0] = self.some[0] | flags.view(64), self.every[0] & flags.view(64)
+
+    def report(self) -> None:
+        self.kernel.report(FLAGS_ALL_CLEAR, self.some[0].reduce("or") == 0)
+        self.kernel.report(FLAGS_ALL_SET, self.every[0].reduce("and") == -1)
