@@ -74,8 +74,12 @@ class Simplifier(Builder):
     def _place(self, op: Op) -> Sequence[Value]:
         """Puts the op in the outermost block that has its operands, unless an equal one is there."""
         depth = len(self._scopes) - 1
-        if op.kind != "check" and not op.regions:
+        if not op.regions:
             depth = max((self._depth.get(operand, 0) for operand in op.operands), default=0)
+        if op.kind == "check":  # it may leave a loop, which always runs, but not a side of an `if`
+            depth = max(
+                depth, *(level for level, (block, _) in enumerate(self._scopes) if not (level and block.parameters))
+            )
         block, seen = self._scopes[depth]
         key = _identity(op)
         if key not in seen:
