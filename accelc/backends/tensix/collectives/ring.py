@@ -24,7 +24,6 @@ from accelc.backends.tensix.plan.render import render
 from accelc.ir import Op
 
 TEMPLATES = Path(__file__).parent / "templates"
-PACKET_BYTES = 4096  # the fabric's default payload holds 4352
 BATCH = 4  # pages that are read together, and added in one use of DST
 DEPTH = 4  # batches in each buffer
 
@@ -87,7 +86,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
         "share": share,
         "batch": BATCH,
         "page_bytes": out.tile_bytes,
-        "paired": 2 * out.tile_bytes <= PACKET_BYTES,
+        "packet_bytes": context.chip.fabric_payload_bytes // 64 * 64,
         "grid": (rows, columns),
         "own_page": source.page("slab", "row", "column"),
         "out_start": out_start,
