@@ -8,8 +8,9 @@ from accelc.backends import carriers
 from accelc.backends.interface import ArrayInfo, Emitted, Image, Timing
 from accelc.backends.tensix import images as pages
 from accelc.backends.tensix.emulator.loader import LoadedProgram
-from accelc.backends.tensix.emulator.simulation import Images, Simulation
-from accelc.backends.tensix.emulator.timing import distinct_chips, summarize
+from accelc.backends.tensix.emulator.mesh import run_mesh
+from accelc.backends.tensix.emulator.simulation import Images
+from accelc.backends.tensix.emulator.timing import combine, distinct_chips, time_each_chip
 from accelc.errors import InputError
 
 
@@ -33,27 +34,18 @@ class Executable:
 
     def run(self, images: list[dict[str, Image]]) -> None:
         """Chips that talk to each other start at unrelated times, as they would in a machine."""
-        for group in self._groups(images):
-            with Simulation(self.program, group, skewed=True) as simulation:
-                simulation.run()
+        run_mesh(self.program, self._numbered(images), lambda _: {}, skewed=True)
 
     def time(self, images: list[dict[str, Image]] | None, detail: bool = False) -> Timing:
         """All chips start together."""
         weights = dict.fromkeys(range(self.program.chip_count), 1) if images else distinct_chips(self.program)
         chips = self._numbered(images) if images else dict.fromkeys(weights)
-        with Simulation(self.program, chips, detail=detail) as simulation:
-            simulation.run()
-            return summarize(simulation, weights, detail)
+        return combine(run_mesh(self.program, chips, time_each_chip, detail=detail), weights)
 
     def _numbered(self, images: list[dict[str, Image]]) -> dict[int, Images | None]:
         if len(images) != self.program.chip_count:
             raise InputError(f"the program is for {self.program.chip_count} chips, not {len(images)}")
         return dict(enumerate(images))
-
-    def _groups(self, images: list[dict[str, Image]]) -> list[dict[int, Images | None]]:
-        """Chips that the fabric does not join run one after another, in the same memory."""
-        numbered = self._numbered(images)
-        return [{chip: numbered[chip] for chip in group} for group in self.program.groups.tolist()]
 
 
 def load(program: Emitted) -> Executable:

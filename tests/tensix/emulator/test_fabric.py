@@ -1,10 +1,15 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from accelc.backends.interface import MeshShape
 from accelc.backends.tensix import device
-from accelc.backends.tensix.emulator.messages import deadlock
-from accelc.backends.tensix.emulator.simulation import Simulation
+from accelc.backends.tensix.emulator.simulation import NEVER, Simulation
 from accelc.backends.tensix.emulator.timing import distinct_chips
 from accelc.backends.tensix.launch import (
     CircularBuffer,
@@ -41,13 +46,17 @@ CLOSE = "sender.close();"
 ALL_GATHER = [OPEN, BARRIER, SEND, SIGNAL, AWAIT, CLOSE]
 
 
-def on_rings(parts, shape=(1, 4), wraps=(True, True), target="wormhole", axis=1, passes=1):
+def on_rings(parts, shape=(1, 4), wraps=(True, True), target="wormhole", axis=1, passes=1, between=False):
     extra = [shape[axis], MeshCoordinate(axis), GlobalSemaphore("started"), GlobalSemaphore("arrived"), Index("pass")]
     kernel = mover("writer", extra=extra, runtime_args=[[Fabric(axis, 1)]])
     stage = Stage("gather", [kernel], [CircularBuffer(index, "uint32", 2, page_bytes=PAGE) for index in (0, 1)])
     arrays = {"x": rows("input", 1), "y": rows("output", shape[axis])}
     files = {"writer.cpp": source("\n".join(parts), "tt_metal/fabric/hw/inc/linear/api.h")}
-    return load(files, [Repeat("pass", passes, [stage])], arrays, target, mesh=MeshShape(shape, wraps))
+    files["wait.cpp"] = source("riscv_wait(3000 * get_common_arg_val<uint32_t>(2));")
+    quiet = Stage("wait", [mover("reader", file="wait.cpp", extra=[MeshCoordinate(axis)])])
+    return load(
+        files, [Repeat("pass", passes, [stage, quiet][: 1 + between])], arrays, target, mesh=MeshShape(shape, wraps)
+    )
 
 
 def mesh_images(executable):
@@ -60,7 +69,7 @@ def first_words(executable, images):
 
 @pytest.mark.parametrize("target", ["wormhole", "blackhole"])
 def test_all_gather_along_each_ring_of_a_torus(target):
-    executable = on_rings(ALL_GATHER, (3, 2), target=target, axis=0, passes=2)
+    executable = on_rings(ALL_GATHER, (3, 2), target=target, axis=0, passes=2, between=True)
     images = mesh_images(executable)
     executable.run(images)
     assert first_words(executable, images) == [[0, 200, 400], [100, 300, 500]] * 3
@@ -144,15 +153,16 @@ def test_splitting_chips_over_processes_changes_nothing(shares):
     images = mesh_images(executable)
     parts = [Simulation(executable.program, {chip: images[chip] for chip in share}, skewed=True) for share in shares]
     owner = {chip: part for part in parts for chip in part.chips}
+    for part in parts:
+        assert part.advance() == NEVER and part.paused
+        part.resume()
     earliest = 0.0
-    while earliest is not None:
-        times = [part.advance(earliest + part.lookahead) for part in parts]
+    while earliest < NEVER:
+        earliest = min(part.advance(earliest + part.lookahead) for part in parts)
         for chip, time, packet in [each for part in parts for each in part.take_packets()]:
             owner[chip].deliver([packet])
-            times.append(time)
-        earliest = min((time for time in times if time is not None), default=None)
-    if waits := [wait for part in parts for wait in part.waits()]:
-        raise deadlock(waits)
+            earliest = min(earliest, time)
+    assert not any(part.waits() or part.paused for part in parts)
     assert {number: part.chips[number].record["ended"][0] for number, part in owner.items()} == ends
     assert first_words(executable, images) == first_words(executable, expected) == [[0, 100, 200, 300, 400]] * 5
 
@@ -171,3 +181,30 @@ def test_chips_that_do_the_same_are_timed_once():
         apart.time(None).cycles
         == simple("riscv_wait(get_common_arg_val<uint32_t>(2));", extra=[5000]).time(None).cycles
     )
+
+
+RANKS = """
+from tests.tensix.emulator.test_fabric import *
+executable = on_rings(ALL_GATHER, (2, 4), passes=2, axis=int(sys.argv[1]), between=True)
+images = mesh_images(executable)
+executable.run(images)
+timing = executable.time(None, detail=True)
+print(first_words(executable, images), timing.cycles, timing.busy, len(timing.timeline), flush=True)
+try:
+    on_rings([OPEN, BARRIER, SEND, AWAIT, CLOSE]).time(None)
+except EmulationError as error:
+    print(str(error).count("of chip"), flush=True)
+"""
+
+
+@pytest.mark.parametrize(("count", "axis"), [(2, 1), (3, 0)])
+def test_mpi_ranks_agree_with_one_process(count, axis):
+    pytest.importorskip("mpi4py", reason="MPI is an optional extra")
+    # gforker opens no socket, where the default launcher listens on every interface.
+    launcher = shutil.which("mpiexec.gforker", path=Path(sys.executable).parent) or pytest.skip("needs the mpich wheel")
+    options = {"cwd": Path(__file__).parents[3], "env": os.environ | {"FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm"}}
+    command = [sys.executable, "-c", RANKS, str(axis)]
+    alone = subprocess.check_output(command, text=True, timeout=240, **options)
+    spread = subprocess.check_output([launcher, "-n", str(count), *command], text=True, timeout=240, **options)
+    assert alone.endswith("\n4\n")
+    assert sorted(spread.splitlines()) == sorted(alone.splitlines() * count)

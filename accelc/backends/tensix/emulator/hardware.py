@@ -29,6 +29,7 @@ lock = threading.RLock()
 class MachineCode:
     start: Callable[..., Any]
     run: Callable[..., Any]
+    resume_chips: Callable[..., Any]
     describe_waits: Callable[..., Any]
     send_in: Callable[..., Any]
     drop_outbox: Callable[..., Any]
@@ -41,6 +42,7 @@ def machine_code() -> MachineCode:
     signatures = {
         "start": "void(i64)",
         "run": "f64(i64, f64)",
+        "resume_chips": "void(i64)",
         "describe_waits": "void(i64)",
         "send_in": "void(i64, u8*)",
         "drop_outbox": "void(i64)",

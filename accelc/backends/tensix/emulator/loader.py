@@ -12,7 +12,7 @@ import numpy as np
 
 from accelc.backends.interface import Emitted, MeshShape
 from accelc.backends.tensix import chips, launch
-from accelc.backends.tensix.allocation import Allocation
+from accelc.backends.tensix.allocation import Allocation, arguments_of
 from accelc.backends.tensix.chips import FORMATS, L1_ALIGNMENT, MAX_SEMAPHORES, Core
 from accelc.backends.tensix.emulator import compute, isa
 from accelc.backends.tensix.emulator.abi import MAX_ARGUMENTS, Setting
@@ -61,7 +61,7 @@ class LoadedStage:
 
 class LoadedProgram:
     def __init__(self, program: Emitted) -> None:
-        self.chip = chips.chip_named(program.target)
+        self.name, self.chip = program.name, chips.chip_named(program.target)
         self.mesh = program.mesh or MeshShape((1, 1))
         self.chip_count = math.prod(self.mesh.shape)
         self.files, self.constants, self.infos = program.files, program.constants, program.arrays
@@ -256,6 +256,7 @@ class LoadedProgram:
         return self.records.one(
             plan.StagePlan,
             number=number,
+            talks=any(isinstance(each, launch.Fabric | launch.GlobalSemaphore) for each in arguments_of(stage.stage)),
             threads=self.records.rows(plan.ThreadPlan, threads),
             thread_count=len(threads),
             cores=self.records.words(self._core_plans(stage)),

@@ -1,8 +1,7 @@
-"""One run of a loaded program on all the chips of its mesh, or on some of them.
+"""One run of a loaded program on some chips of its mesh. `mesh` joins such runs across processes.
 
-To spread a mesh over processes, give each a `Simulation` of its own chips. Then, until no process has a next event:
-`advance` each to the earliest next event of any plus `lookahead`, and pass what `take_packets` gives to the
-`deliver` of the process that has that chip. Results and cycles are those of a single process.
+Chips run stages that do not talk to each other whole, one chip after another. They pause wherever a run of such
+stages begins or ends, and go on when all have got there. Each keeps its own time throughout.
 """
 
 import ctypes
@@ -28,6 +27,7 @@ from accelc.errors import EmulationError, InputError
 WORK_BETWEEN_RETURNS = 1 << 18  # some tens of milliseconds, after which Python can take a Ctrl-C
 MAX_SKEW = 30_000  # cycles between the chips' starts
 MAX_SPANS = 100_000
+NEVER = float("inf")
 
 Images = Mapping[str, np.ndarray]
 
@@ -45,7 +45,8 @@ class Simulation:
     ) -> None:
         self.program, self.images = program, images
         self.costs = costs or COSTS[program.chip.name]
-        self.lookahead = self.costs.ethernet_latency if program.fabric_axes else float("inf")
+        self.lookahead = self.costs.ethernet_latency  # nothing that a chip does can reach another sooner
+        self.detail = detail and 0 in images
         self.blind = any(own is None for own in images.values())
         self._code, self._records = hardware.machine_code(), Records()
         self._address = self._records.one(state.Machine, program=program.address, blind=self.blind)
@@ -64,14 +65,14 @@ class Simulation:
             )
         self.machine["chips"] = self._records.words([addresses.get(chip, 0) for chip in range(program.chip_count)])
         self.machine["local"], self.machine["local_count"] = self._records.words([*addresses.values()]), len(addresses)
-        if detail:
+        if self.detail:
             self.profile = np.zeros(program.instruction_count + 1)
             self.occupancy = np.zeros((len(program.stages) + 1, 64), np.int64)
             self.stage_cycles = np.zeros((len(program.stages) + 1, 2))
             self.spans = np.empty(MAX_SPANS, layout(state.Span))
             for name in ("profile", "occupancy", "stage_cycles", "spans"):
                 self.machine[name] = getattr(self, name).ctypes.data
-            self.machine["span_limit"] = MAX_SPANS
+            self.machine["span_limit"], self.chips[0].record["profiled"] = MAX_SPANS, True
         self._call(self._code.start)
         for number, chip in self.chips.items():
             for array in program.allocation.in_l1:
@@ -132,13 +133,13 @@ class Simulation:
             self._log.drain()
         return result
 
-    def advance(self, until: float = float("inf")) -> float | None:
-        """Runs every event before a time, in cycles. Gives the time of the next, if there is one."""
+    def advance(self, until: float = NEVER) -> float:
+        """Runs every event before a time, in cycles. Gives the time of the next, or NEVER."""
         while True:
             self.machine["work"] = WORK_BETWEEN_RETURNS
-            upcoming = self._call(self._code.run, until if until < float("inf") else -1.0)
+            upcoming = self._call(self._code.run, until if until < NEVER else -1.0)
             if upcoming < 0 or self.machine["work"] > 0:
-                return upcoming if upcoming >= 0 else None
+                return upcoming if upcoming >= 0 else NEVER
 
     def take_packets(self) -> list[tuple[int, float, bytes]]:
         """What has been sent to chips that are not here: each packet's chip, its time of arrival, and its bytes."""
@@ -149,7 +150,8 @@ class Simulation:
                 (int(frame["chip"]), float(frame["time"]), ctypes.string_at(int(address), int(frame["size"])))
             )
             address = frame["next"]
-        self._call(self._code.drop_outbox)
+        if packets:
+            self._call(self._code.drop_outbox)
         return packets
 
     def deliver(self, packets: Sequence[bytes]) -> None:
@@ -164,12 +166,26 @@ class Simulation:
 
     def run(self) -> None:
         """All of it, where no other process takes part."""
-        self.advance()
-        if self.machine["outbox"]:
-            raise EmulationError("a fabric packet left the mesh axes that the program's connections name")
-        if waits := self.waits():
-            raise deadlock(waits)
-        self.download()
+        while True:
+            self.advance()
+            if self.machine["outbox"]:
+                raise EmulationError("a fabric packet left the mesh axes that the program's connections name")
+            if waits := self.waits():
+                raise deadlock(waits)
+            if not self.paused:
+                return self.download()
+            self.resume()
+
+    @property
+    def paused(self) -> bool:
+        return any(chip.record["paused"][0] for chip in self.chips.values())
+
+    @property
+    def talking(self) -> bool:
+        return bool(self.machine["talking"])
+
+    def resume(self) -> None:
+        self._call(self._code.resume_chips)
 
     def download(self) -> None:
         """Copies the results that lie in L1 to their images. Those in DRAM were written in place."""

@@ -1,7 +1,8 @@
 """Sums up what the cycle model saw."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,39 +29,44 @@ def distinct_chips(program: LoadedProgram) -> dict[int, int]:
     return {int(chip): len(same) for same in alike.values() for chip in same[0]}
 
 
-def summarize(simulation: Simulation, weights: dict[int, int], detail: bool) -> Timing:
-    """Bytes are totals over the mesh. Shares of time are means over its chips, and the detail is of its first."""
-    program, chip = simulation.program, simulation.program.chip
-    cycles = math.ceil(simulation.cycles)
-    traffic: Counter[str] = Counter()
-    busy: dict[str, float] = defaultdict(float)
+def time_each_chip(simulation: Simulation) -> dict[int, Timing]:
+    """`busy` is in cycles until the chips are combined. Only chip 0 has buffers and detail."""
+    program, chip, timings = simulation.program, simulation.program.chip, {}
     for number, hardware in simulation.chips.items():
-        record, share = hardware.record[0], weights[number] / sum(weights.values()) / max(cycles, 1)
-        for level in ("dram", "noc", *["ethernet"] * bool(program.fabric_axes)):
-            traffic[level] += int(record[f"{level}_bytes"]) * weights[number]
-        for unit, time in zip(Unit, hardware.cores["busy"].mean(axis=0).tolist(), strict=True):
-            busy[unit.name.lower()] += time * share
-        busy["dram"] += float(record["banks"]["busy"][: chip.dram_banks].mean()) * share
-        for noc in (0, 1):
-            busy[f"noc{noc}"] += float(hardware.links["busy"][noc].max()) * share  # its busiest link
+        record = hardware.record[0]
+        busy = {unit.name.lower(): float(hardware.cores["busy"][:, unit].mean()) for unit in Unit}
+        busy["dram"] = float(record["banks"]["busy"][: chip.dram_banks].mean())
+        busy |= {f"noc{noc}": float(hardware.links["busy"][noc].max()) for noc in (0, 1)}
+        traffic = {"dram": int(record["dram_bytes"]), "noc": int(record["noc_bytes"])}
         if program.fabric_axes:
-            busy["ethernet"] += float(record["routers"]["wire_busy"].max()) * share
-    timing = Timing(cycles, chip.clock_hz, traffic["dram"], busy=dict(busy), traffic=dict(traffic))
-    timing.buffers = _buffers(program)
-    if detail:
-        timing.cycles_by_line = _cycles_by_line(simulation)
-        timing.timeline = _timeline(simulation)
-        timing.detail = _heat_maps(simulation, max(cycles, 1)) | {"stages": _stages(simulation)}
-    return timing
+            busy["ethernet"] = float(record["routers"]["wire_busy"].max())
+            traffic["ethernet"] = int(record["ethernet_bytes"])
+        timings[number] = Timing(math.ceil(record["ended"]), chip.clock_hz, traffic["dram"], busy=busy, traffic=traffic)
+    if first := timings.get(0):
+        first.buffers = _buffers(program)
+        if simulation.detail:
+            first.cycles_by_line, first.timeline = _cycles_by_line(simulation), _timeline(simulation)
+            first.detail = _heat_maps(simulation, max(first.cycles, 1)) | {"stages": _stages(simulation)}
+    return timings
+
+
+def combine(timings: dict[int, Timing], weights: dict[int, int]) -> Timing:
+    """Bytes are totals over the mesh, and shares of time are means over its chips."""
+    first, cycles = timings[0], max(timing.cycles for timing in timings.values())
+    chip_cycles = sum(weights.values()) * max(cycles, 1)
+    weighted = [(timings[chip], weights[chip]) for chip in sorted(weights)]
+    traffic = {level: sum(each.traffic[level] * count for each, count in weighted) for level in first.traffic}
+    busy = {unit: sum(each.busy[unit] * count for each, count in weighted) / chip_cycles for unit in first.busy}
+    return replace(first, cycles=cycles, dram_bytes=traffic["dram"], traffic=traffic, busy=busy)
 
 
 def _buffers(program: LoadedProgram) -> dict[str, int]:
     """Bytes on one core, in the stage that needs the most."""
-    stages = [
-        {f"cb{each.index}": each.size for each in loaded.stage.buffers if each.array is None and each.shares is None}
-        | {each.name: each.size for each in program.allocation.in_l1 if loaded.position in each.lifetime}
-        for loaded in program.stages
-    ]
+    stages = []
+    for loaded in program.stages:
+        own = [buffer for buffer in loaded.stage.buffers if buffer.array is None and buffer.shares is None]
+        live = [array for array in program.allocation.in_l1 if loaded.position in array.lifetime]
+        stages.append({f"cb{each.index}": each.size for each in own} | {each.name: each.size for each in live})
     return max(stages, key=lambda sizes: sum(sizes.values()), default={})
 
 
@@ -69,10 +75,9 @@ def _cycles_by_line(simulation: Simulation) -> dict[tuple[str, int], float]:
     lines: dict[tuple[str, int], float] = defaultdict(float)
     for kernel in simulation.program.kernels:
         own = simulation.profile[kernel.first_instruction :][: len(kernel.binary.code)]
-        threads = len(kernel.kernel.cores) * len(simulation.chips)
         for pc in np.flatnonzero(own).tolist():
             name, line = kernel.binary.lines[pc]
-            lines[kernel.file_of(name), line] += float(own[pc]) / threads
+            lines[kernel.file_of(name), line] += float(own[pc]) / len(kernel.kernel.cores)
     return dict(lines)
 
 
@@ -94,7 +99,7 @@ def _timeline(simulation: Simulation) -> list[Span]:
 
 
 def _heat_maps(simulation: Simulation, cycles: int) -> dict[str, Any]:
-    chip, hardware = simulation.program.chip, next(iter(simulation.chips.values()))
+    chip, hardware = simulation.program.chip, simulation.chips[0]
 
     def shares(times: np.ndarray) -> list[Any]:
         return np.round(times / cycles, 4).tolist()

@@ -98,7 +98,7 @@ def record(chip: Chip, start: float, end: float, kernel: int, core: int, pc: int
     machine = chip.machine
     # Waits leave room for the launches and the kernels that are still to come.
     room = machine.span_limit if pc < 0 else machine.span_limit // 2
-    if machine.span_count < room and address_of(chip) == machine.local[0]:
+    if machine.span_count < room:
         span = machine.spans[machine.span_count]
         span.start, span.end, span.kernel, span.core, span.pc = start, end, kernel, core, pc
         machine.span_count += 1
@@ -115,10 +115,12 @@ def launch(chip: Chip) -> None:
             chip.passes[step.depth] = 0
             chip.step += 1
     if chip.step == program.step_count:
-        chip.finished = True
         return
     stage = program.steps[chip.step].stage
     assert stage
+    if stage.talks != chip.machine.talking:
+        chip.paused = True
+        return
     chip.stage, chip.step, chip.launch, chip.launched_at = stage, chip.step + 1, chip.launch + 1, chip.ended
     chip.running, chip.pool_high, chip.free_ranges, chip.idle_cycles = stage.thread_count, 0, None, 0
     for index in range(stage.poisoned_count):
@@ -155,14 +157,14 @@ def finish_thread(thread: Thread) -> None:
     thread.waiting = Wait.FINISHED
     chip.ended = max(chip.ended, thread.clock, chip.now)
     chip.running -= 1
-    if address_of(chip.machine.profile):
+    if chip.profiled:
         record(chip, thread.started, thread.clock, thread.kernel.number, core.number, -1)
         for index in range(core.plan.buffer_count):
             buffer = core.buffers[core.plan.buffers[index].index]
             slot = chip.stage.number * 64 + buffer.index
             chip.machine.occupancy[slot] = max(chip.machine.occupancy[slot], buffer.peak)
     if not chip.running:
-        if address_of(chip.machine.profile) and address_of(chip) == chip.machine.local[0]:
+        if chip.profiled:
             record(chip, chip.launched_at, chip.ended, -1, chip.stage.number, -1)
             chip.machine.stage_cycles[2 * chip.stage.number] += 1
             chip.machine.stage_cycles[2 * chip.stage.number + 1] += chip.ended - chip.launched_at
@@ -209,7 +211,7 @@ def run_thread(thread: Thread) -> None:
             return
         else:
             raise Fault(thread, "traps, or runs into code whose behaviour is undefined")
-        if address_of(machine.profile):
+        if chip.profiled:
             account(thread)
         thread.pc += 1
         thread.calls += 1
@@ -230,7 +232,7 @@ def give_way(thread: Thread) -> None:
             f"A launch may last {MAX_LAUNCH_CYCLES} cycles, and its kernels may spend {MAX_IDLE_CYCLES} between them "
             "without moving or computing a page.",
         )
-    if address_of(chip.machine.profile):
+    if chip.profiled:
         account(thread)
     resume(thread, thread.clock)
 
@@ -261,6 +263,14 @@ def start(machine: Machine) -> None:
         set_up(at(Chip, machine.local[index]))
 
 
+def resume_chips(machine: Machine) -> None:
+    machine.talking = not machine.talking
+    for index in range(machine.local_count):
+        chip = at(Chip, machine.local[index])
+        chip.paused, chip.now = False, 0.0  # a packet from a chip that is ahead may arrive before the launch
+        schedule(chip, chip.ended, LAUNCH_ORDER, 0)
+
+
 def run(machine: Machine, until: float) -> float:
     """Runs the events before `until`, or as many as `machine.work` allows. Gives the next one's time, or -1.
 
@@ -276,7 +286,7 @@ def run(machine: Machine, until: float) -> float:
         for index in range(machine.local_count):
             chip = at(Chip, machine.local[index])
             chip.horizon = limit
-            if machine.program.uses_fabric:
+            if machine.talking:
                 chip.horizon = min(limit, key_of(time_of(earliest) + chip.costs.ethernet_latency, 0))
             run_chip(chip)
 
@@ -310,7 +320,7 @@ def describe_waits(machine: Machine) -> None:
     reported = 0
     for index in range(machine.local_count):
         chip = at(Chip, machine.local[index])
-        if chip.stage and not chip.finished:
+        if chip.stage and chip.running:
             for each in range(chip.stage.thread_count):
                 plan = chip.stage.threads[each]
                 thread = chip.cores[plan.core].threads[plan.kernel.kind]

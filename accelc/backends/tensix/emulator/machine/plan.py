@@ -109,6 +109,7 @@ class Fill(Struct):
 
 class StagePlan(Struct):
     number: int
+    talks: bool
     threads: Array[ThreadPlan]
     thread_count: int
     cores: Array[int]  # the address of each core's CorePlan

@@ -351,7 +351,8 @@ class Chip(Struct):
     launched_at: float
     running: int
     ended: float
-    finished: bool
+    paused: bool
+    profiled: bool
     idle_cycles: int  # that kernels have run since one of them last moved or waited for anything
     heard: int  # the latest launch that another chip is known to have started
     dram_bytes: int
@@ -369,6 +370,7 @@ class Machine(Struct):
     local: Array[int]  # the addresses of those here
     local_count: int
     blind: bool  # there is no data
+    talking: bool  # the stages under way use the fabric
     work: int  # what may still be done before returning to the host
     current: Chip
     outbox: int  # a list of fabric packets for chips elsewhere
