@@ -189,11 +189,11 @@ executable = on_rings(ALL_GATHER, (2, 4), passes=2, axis=int(sys.argv[1]), betwe
 images = mesh_images(executable)
 executable.run(images)
 timing = executable.time(None, detail=True)
-print(first_words(executable, images), timing.cycles, timing.busy, len(timing.timeline), flush=True)
+found = first_words(executable, images), timing.cycles, timing.busy, len(timing.timeline)
 try:
     on_rings([OPEN, BARRIER, SEND, AWAIT, CLOSE]).time(None)
 except EmulationError as error:
-    print(str(error).count("of chip"), flush=True)
+    os.write(1, f"{found} {str(error).count('of chip')}\\n".encode())
 """
 
 
@@ -206,5 +206,5 @@ def test_mpi_ranks_agree_with_one_process(count, axis):
     command = [sys.executable, "-c", RANKS, str(axis)]
     alone = subprocess.check_output(command, text=True, timeout=240, **options)
     spread = subprocess.check_output([launcher, "-n", str(count), *command], text=True, timeout=240, **options)
-    assert alone.endswith("\n4\n")
+    assert alone.endswith(" 4\n")
     assert sorted(spread.splitlines()) == sorted(alone.splitlines() * count)
