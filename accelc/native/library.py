@@ -56,7 +56,8 @@ def _linker() -> Any:
 
     from accelc.native.codegen import host_machine
 
-    return llvm.create_lljit_compiler(host_machine(), suppress_errors=True)
+    # JITLink places a library in one piece; the older linker may put its sections too far apart to reach each other.
+    return llvm.create_lljit_compiler(host_machine(), use_jit_link=True, suppress_errors=True)
 
 
 class Library:

@@ -76,6 +76,14 @@ def test_a_damaged_test_case_is_refused(testcase, cause):
         judge(testcase, "nop")
 
 
+def test_pasted_blanks_and_notes_change_nothing(tmp_path):
+    testcase = TESTCASE.replace("HERE =======", "HERE ======= ここ").replace(" ", "\u00a0")
+    assert (
+        invoke(tmp_path, "judge", "case.vsm", "a.vsm", case_vsm=testcase, a_vsm="fvadd\u3000$lm0 $lm0 $ln0").exit_code
+        == 0
+    )
+
+
 def test_unreadable_files_are_refused(tmp_path):
     (tmp_path / "cut.xz").write_bytes(lzma.compress(TESTCASE.encode())[:-9])
     for name, cause in ("cut.xz", "damaged"), ("absent.vsm", "cannot read"):

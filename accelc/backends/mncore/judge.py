@@ -21,6 +21,7 @@ MAX_SUBMISSION_BYTES = 50_000
 _FLOATS = {"Double": FORMATS["d"], "Float": FORMATS["f"], "Half": FORMATS["h"]}
 _INTEGER_BITS = {"Long": 64, "ULong": 64, "Int": 32, "UInt": 32, "Short": 16, "UShort": 16, "String": 8}
 _EXPECTATION = re.compile(r"# *expect=(.*) / (\w+) @(\S+)(?: atol=(\S+))?(?: rtol=(\S+))?\s*$")
+_MARKER_LINE = re.compile(r"^[ \t]*#.*YOUR +VSM +WILL +BE +INSERTED +HERE.*", re.MULTILINE)
 _COMMENT = re.compile(r"[#!].*")
 _DEBUG_STATEMENT = re.compile(r"^[ \t]*[drc][ \t].*", re.MULTILINE)
 
@@ -51,7 +52,7 @@ class Verdict:
 
 
 def read_source(path: str | Path) -> str:
-    """An assembly file's text, unpacked if its name ends in .xz. Comments may be in any encoding."""
+    """An assembly file's text, unpacked if its name ends in .xz. Comments may be in any encoding, and blanks of any kind."""
     try:
         with (lzma.open if str(path).endswith(".xz") else open)(path, "rb") as file:
             blocks, size = [], 0
@@ -66,7 +67,7 @@ def read_source(path: str | Path) -> str:
         raise InputError(f"{path} is too large: a program may have at most 2 GiB of text")
     data = b"".join(blocks)
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ").replace("\u3000", " ")
 
 
 def _decode(long: int, dtype: str) -> list[float | str]:
@@ -109,10 +110,10 @@ def _compare(long: int, statement: str, location: Location) -> tuple[int, list[M
 
 
 def _around_marker(testcase: str, name: str) -> tuple[Program, Program]:
-    before, marker, after = testcase.partition(MARKER)
-    if not marker:
+    if not (marker := _MARKER_LINE.search(testcase)):
         hint = "Name the test case first and the answer second."
         raise InputError(f"{name} is not a test case: it lacks the line `{MARKER}`", hint=hint)
+    before, after = testcase[: marker.start()], testcase[marker.end() :]
     return assemble(before, name, rules="contest"), assemble("\n" * before.count("\n") + after, name, rules="contest")
 
 
