@@ -1,0 +1,92 @@
+"""The shortcuts in host floats must give the bits of the integer routines.
+
+A routine takes its shortcut only if it is valid for all 16 lanes of a face row. So each case runs twice, once with a
+value in every face row's last lane that rules the shortcut out, and the other lanes are compared.
+"""
+
+import numpy as np
+import pytest
+
+from tests.tensix.compute.helpers import OUT, Core, sfpu
+
+SHAPE = (512, 32)
+SPOILER = np.uint32(0x00810000)  # barely normal
+EXPONENTS = {"close": (124, 131), "spread": (100, 150), "small": (0, 90), "any": (0, 255)}
+
+
+def values(seed, exponents, fraction_bits):
+    """Runs of equal bits make ties and cancellation common. One value in 32 is zero."""
+    random = np.random.default_rng(seed)
+    cut = random.integers(0, 24, SHAPE)
+    fraction = random.integers(0, 1 << 23, SHAPE) >> cut << cut | random.integers(0, 2, SHAPE) * ((1 << cut) - 1)
+    words = random.integers(0, 2, SHAPE) << 31 | random.integers(*EXPONENTS[exponents], SHAPE) << 23 | fraction
+    return (words * (random.random(SHAPE) > 1 / 32) & -1 << 23 - fraction_bits).astype(np.uint32).view(np.float32)
+
+
+def with_last_lanes(array, word):
+    changed = array.copy()
+    changed.view(np.uint32)[:, 15::16] = word
+    return changed
+
+
+def assert_same_bits(first, second):
+    np.testing.assert_array_equal(*(np.delete(x.reshape(-1, 16).view(np.uint32), 15, axis=1) for x in (first, second)))
+
+
+def on_fpu(settings, operands, calls):
+    """`calls(core, tile)` works on the first two operands, with the third, if any, in slot 0."""
+    core = Core(**settings)
+    for index, operand in enumerate(operands):
+        core.buffer(index, operand, direct=index == 2 and settings["wide"])
+    core.output(np.float32, shape=SHAPE)
+    core.compute_kernel_hw_startup(0, 1, OUT)
+    for tile in range(SHAPE[0] // 32):
+        core.tile_regs_acquire()
+        if len(operands) == 3:
+            core.copy(2, 0, tile)
+            core.reconfigure_sources(2, 0, 1, 1)
+        calls(core, tile)
+        result = core.pack(0)
+    return result
+
+
+@pytest.mark.parametrize("exponents", EXPONENTS)
+@pytest.mark.parametrize("fraction_bits", [7, 10])
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize(
+    ("arithmetic", "phases", "count"), [(2, 4, 2), (3, 4, 2), (0, 4, 2), (0, 4, 3), (0, 3, 3), (0, 1, 2)]
+)
+def test_fpu_elementwise(arithmetic, phases, count, wide, fraction_bits, exponents):
+    def calls(core, tile):
+        core.binary_tiles_init(arithmetic)
+        core.binary_tiles(arithmetic, 0, 1, tile, tile, 0)
+
+    settings = {"wide": wide, "phases": phases}
+    operands = [values(seed, exponents, fraction_bits) for seed in range(count)]
+    spoiled = [with_last_lanes(operand, SPOILER) for operand in operands]
+    assert_same_bits(on_fpu(settings, operands, calls), on_fpu(settings, spoiled, calls))
+
+
+@pytest.mark.parametrize("exponents", ["close", "spread"])
+@pytest.mark.parametrize(("wide", "phases"), [(True, 4), (False, 4), (True, 3)])
+def test_matmul(wide, phases, exponents):
+    def calls(core, tile):
+        core.matmul_init(0, 1, 1, 1)
+        core.matmul_block(1, 0, tile, tile, 0, 1, 1, 1)
+
+    settings = {"wide": wide, "phases": phases}
+    right, left, dst = values(0, exponents, 10), values(1, exponents, 10), values(2, exponents, 23)
+    left[::5] = 0
+    spoiled = with_last_lanes(right, SPOILER)
+    assert_same_bits(on_fpu(settings, [right, left, dst], calls), on_fpu(settings, [spoiled, left, dst], calls))
+
+
+@pytest.mark.parametrize("exponents", EXPONENTS)
+@pytest.mark.parametrize("blackhole", [False, True])
+@pytest.mark.parametrize(
+    ("name", "count", "fraction_bits"), [("add_binary_tile", 2, 23), ("mul_binary_tile", 2, 23), ("mac_tile", 3, 7)]
+)
+def test_sfpu_arithmetic(name, count, fraction_bits, blackhole, exponents):
+    operands = [values(seed, exponents, fraction_bits) for seed in range(count)]
+    spoiled = [with_last_lanes(operand, 0x7FC00000) for operand in operands]
+    assert_same_bits(*(sfpu(name, *(x.ravel() for x in each), blackhole=blackhole) for each in (operands, spoiled)))
