@@ -39,6 +39,7 @@ LARGEST_ANGLE = 2.0**23  # beyond it the vendor's range reduction gives arbitrar
 
 # Coefficients of the vendor's fits, lowest power first.
 EXP2_FIT = (1.0017248, 7.839635491371155e-08 * 2**23, 4.791750143340323e-15 * 2**46)
+RECIPROCAL_FIT = (2.1212125, -1.454546, 0.3232325)
 LOG1P_FIT = (0, 1, -0.5009765625, 0.363525390625, -0.25)
 TANH_FIT = (0, 0.99900436, 0.030897439, -0.48906597, 0.28191763, -0.06664902, 0.0058767339)
 ERF_FIT = (1.1280932, 0.27609212, 0.045400282, 7.4481184e-4), (1, 0.57439188, 0.13675765, 8.2844607e-3, 2.4813862e-5)
@@ -242,7 +243,14 @@ def _divide(unit: Sfpu, a: Lanes, b: Lanes) -> Lanes:
 
 
 def _sigmoid(unit: Sfpu, x: Lanes) -> Lanes:
-    return _reciprocal(unit, 1 + _exp_for(unit, -x, EXP2_FIT[0]))
+    denominator = 1 + _exp_for(unit, -x, EXP2_FIT[0])
+    exact = _reciprocal(unit, denominator)
+    if unit.wide or unit.blackhole:
+        return exact
+    # One Newton step from a quadratic fit leaves the square of the fit's relative error.
+    fraction = ((denominator.bits & FRACTION) | ONE).floats
+    error = fma(-fraction, _polynomial(fraction, RECIPROCAL_FIT), 1)
+    return fma(exact * error, -error, exact)
 
 
 def _log_for(unit: Sfpu, x: Lanes) -> Lanes:
