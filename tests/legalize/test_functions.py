@@ -92,3 +92,8 @@ def test_constant_powers(power):
     x = arguments("exp", FLOAT32, count=300)[0]
     operands = [x, np.full_like(x, power)]
     assert ulp_errors("pow", run(MINIMAL, lambda b, x: b.pow(x, power), x), operands).max() <= 4
+
+
+def test_a_loose_atol_keeps_an_operand_inside_its_domain():
+    x = np.linspace(-4, 1, 2000, dtype=FLOAT32)
+    assert np.abs(run(NO_NAN, lambda b, x: b.log(b.exp(x)), x, ranges=[(-4, 1)], atol=20) - x).max() <= 20

@@ -10,8 +10,9 @@ from accelc.passes.intervals import FORMATS, Range
 from accelc.passes.legalize.flow import moved_operands
 from accelc.passes.ranges import Ranges
 
-LOOSEST = 2.0**-5  # relative; beyond it a slope taken over the exact ranges would no longer bound the error
-CURVATURE = 1.25  # room for that, on a slope that is not constant
+LOOSEST = 2.0**-5  # the largest relative error that an expansion is asked for
+NEARBY = 1 / 12  # how far, relatively, an operand may stray before a slope taken over its exact range stops holding
+CURVATURE = 1.25  # room for the change of a slope within that distance
 
 # How much of its tolerance an expansion may pass on: those made of several approximations share it among them.
 _SHARES = {
@@ -24,13 +25,15 @@ def _over(top: float, bottom: float) -> float:
     return top / bottom if bottom else math.inf
 
 
+_GROWING = ("exp", "exp2", "expm1", "sinh", "cosh")
+
 # The largest slope in each operand, from the ranges of the result and of the operands
 _SLOPES: dict[str, Callable[..., tuple[float, ...]]] = {
     "div": lambda r, x, y: (_over(1, y.least_magnitude), _over(r.magnitude, y.least_magnitude)),
     "sqrt": lambda r, x: (_over(0.5, r.least_magnitude),),
     "rsqrt": lambda r, x: (_over(0.5 * r.magnitude, x.least_magnitude),),
     "log1p": lambda r, x: (_over(1, max(x.lo + 1, 0)),),
-    **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh"), lambda r, x: (r.magnitude + 1,)),
+    **dict.fromkeys(_GROWING, lambda r, x: (r.magnitude + 1,)),
     **dict.fromkeys(("log", "log2", "log10"), lambda r, x: (_over(1.5, x.least_magnitude),)),
     **dict.fromkeys(("sin", "cos", "tanh", "atan", "asinh", "erf"), lambda r, x: (1.13,)),
 }
@@ -54,6 +57,15 @@ def _slopes(op: Op, ranges: Ranges) -> list[float]:
     return [1 if is_gentle else math.inf] * len(operands)
 
 
+def _leeway(op: Op, operand: Value, found: Range) -> float:
+    """The largest error in an operand for which the op's slope holds."""
+    if op.kind in ("mul", "fma", "matmul"):
+        return found.magnitude * NEARBY
+    if op.kind in ("sqrt", "rsqrt", "log", "log2", "log10") or (op.kind == "div" and operand is op.operands[1]):
+        return found.least_magnitude * NEARBY
+    return NEARBY * min(found.lo + 1, 1) if op.kind == "log1p" else NEARBY if op.kind in _GROWING else math.inf
+
+
 def _rounding(op: Op, found: Range) -> float:
     if not op.operands or moved_operands(op) or op.kind in ("neg", "abs", "min", "max", "select"):
         return 0.0
@@ -63,19 +75,21 @@ def _rounding(op: Op, found: Range) -> float:
 def share_tolerance(function: Function, ranges: Ranges, atol: float) -> dict[Op, tuple[float, float]]:
     """The relative and the absolute error that each approximation may have. Those left out stay strict."""
     gains: dict[Value, float] = defaultdict(float, dict.fromkeys(function.body.results, 1.0))
-    approximated = []
+    approximated, budget = [], atol
     for op in reversed(function.body.ops):
         if op.regions or not op.results:
             gains.update(dict.fromkeys(op.inputs, math.inf))
             continue
         gain = gains[op.result]
         for operand, slope in zip(op.operands, _slopes(op, ranges), strict=True):
-            gains[operand] += gain * slope if 0 < gain < math.inf and slope < math.inf else math.inf
+            is_bounded = 0 < gain < math.inf and slope < math.inf
+            steepest = _over(atol, max(_leeway(op, operand, ranges[operand]), 0))
+            gains[operand] += max(gain * slope, steepest) if is_bounded else math.inf
         if op.result.dtype in FLOATS and gain < math.inf:
-            atol -= gain * _rounding(op, ranges[op.result])
+            budget -= gain * _rounding(op, ranges[op.result])
             if op.kind in _SHARES and gain > 0 and ranges[op.result].magnitude > 0:
                 approximated.append(op)
-    if not atol > 0:
+    if not budget > 0:
         return {}
-    shares = {op: atol / len(approximated) / gains[op.result] * _SHARES[op.kind] for op in approximated}
+    shares = {op: budget / len(approximated) / gains[op.result] * _SHARES[op.kind] for op in approximated}
     return {op: (min(share / ranges[op.result].magnitude, LOOSEST), share) for op, share in shares.items()}
