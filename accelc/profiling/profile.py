@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accelc.backends.interface import Timing
+from accelc.backends.mncore.isa.chip import CYCLES as CYCLES_A_STEP
 from accelc.errors import InputError
 from accelc.files import write_atomically
 from accelc.profiling import units
@@ -109,6 +110,14 @@ class Profile:
         followed = [file for file in by_file if file.endswith("compute.cpp")]
         followed += [file for file in by_file if Path(file).parent not in {Path(other).parent for other in followed}]
         sources, totals = self.program.build.sources, Counter[str]()
+        for stream in self.timing.detail.get("streams", []):  # in a VLIW stream, only arithmetic belongs to a line
+            file, computes = (
+                stream["file"],
+                sum(1 << self.timing.detail["slots"].index(slot) for slot in ("alu", "mau")),
+            )
+            step = CYCLES_A_STEP * stream["repeat"]
+            own = {line: step for line, used in zip(stream["line"], stream["used"], strict=True) if used & computes}
+            by_file[file] = own | {0: sum(by_file[file].values()) - sum(own.values())}
         for file in followed:
             totals.update(cycles_by_source(self.program.files.get(file, ""), sources, by_file[file]))  # type: ignore[arg-type]
         whole = sum(totals.values())

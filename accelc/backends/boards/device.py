@@ -100,7 +100,8 @@ class Boards:
             total.buffers |= {name: max(size, total.buffers.get(name, 0)) for name, size in part.buffers.items()}
             total.cycles_by_line |= {(f"{folder}/{file}", line): n * repeat for (file, line), n in part.cycles_by_line.items()}
             for stream in part.detail.get("streams", []):
-                total.detail["streams"].append(stream | {"file": f"{folder}/{stream['file']}"})
+                renamed = {"file": f"{folder}/{stream['file']}", "repeat": stream["repeat"] * repeat}
+                total.detail["streams"].append(stream | renamed)
         for step in self.steps:
             if isinstance(step, _Segment):
                 track, name, cycles = "boards", step.folder, timings[step.folder].cycles
