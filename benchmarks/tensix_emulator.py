@@ -32,7 +32,12 @@ PEAK = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrs
 SETUP = "import time, accelc, numpy as np; from benchmarks.tensix_emulator import *"
 SMALL = f"{SETUP}; softmax.on('wormhole')(np.ones((64, 64), np.float32)); {PEAK}"
 GALAXY = f"{SETUP}; mesh_job((8, 4), 2048)(); {PEAK}"
-RANKS = f"{SETUP}; job = mesh_job((1, 8), 2048); job(); start = time.time(); job(); os.write(1, b'%f ' % (time.time() - start))"
+RANKS = f"""{SETUP}
+job = mesh_job((1, 8), 2048)
+job()
+start = time.time()
+job()
+os.write(1, b"%f " % (time.time() - start))"""
 
 
 @accelc.kernel

@@ -182,6 +182,17 @@ def test_repeated_stages_get_their_index_and_keep_scratch_arrays(memory):
     assert (run(load({"reader.cpp": source(copy)}, stages, arrays)) == expected).all()
 
 
+def test_an_l1_array_that_a_repeat_first_uses_lasts_from_pass_to_pass():
+    body = """
+    auto sum = word(x.get_bank_base_address());
+    *sum = get_common_arg_val<uint32_t>(2) ? *sum + 1 : 10;
+    noc_async_write_page(0, y, x.get_bank_base_address());
+    noc_async_write_barrier();"""
+    stages = [Repeat("pass", 3, [Stage("count", [mover("writer", x="t", extra=[Index("pass")])])])]
+    arrays = {"x": rows("input"), "t": rows("scratch", memory="l1"), "y": rows("output")}
+    assert run(load({"writer.cpp": source(body)}, stages, arrays))[0, 0] == 12
+
+
 def test_a_buffer_lies_over_the_local_shard():
     sharding = {"shape": [4], "shard_shape": [2], "banks": [[0, 0, 1, 0]]}
     arrays = {"x": rows("input", memory="l1", sharding=sharding), "y": rows("output")}

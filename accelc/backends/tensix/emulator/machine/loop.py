@@ -50,6 +50,7 @@ from accelc.backends.tensix.emulator.subset.language import (
     note,
     size_of,
 )
+from accelc.backends.tensix.launch import MAX_NESTING
 
 MAX_IDLE_CYCLES = 1 << 31  # summed over a chip's threads
 MAX_LAUNCH_CYCLES = 1 << 32
@@ -123,7 +124,10 @@ def launch(chip: Chip) -> None:
         return
     chip.stage, chip.step, chip.launch, chip.launched_at = stage, chip.step + 1, chip.launch + 1, chip.ended
     chip.running, chip.pool_high, chip.free_ranges, chip.idle_cycles = stage.thread_count, 0, None, 0
-    for index in range(stage.poisoned_count):
+    passes = 0
+    for depth in range(MAX_NESTING):
+        passes += chip.passes[depth]
+    for index in range(0 if passes else stage.poisoned_count):
         poison(chip.cores[stage.poisoned[index].core], stage.poisoned[index].start, stage.poisoned[index].size)
     for index in range(stage.thread_count):
         start_thread(chip, stage.threads[index])
