@@ -184,3 +184,14 @@ def test_math_may_run_one_section_ahead_of_pack():
         run(core, [("tile_regs_acquire",), ("fill_tile_bitcast", 0, value), ("tile_regs_commit",)])
     run(core, [("tile_regs_wait",), PACK, ("tile_regs_release",)] * 2)
     assert core.read(OUT)[::32, 0].tolist() == [2, 3]
+
+
+def test_a_padding_row_that_is_partly_masked_is_allowed_and_gives_no_number():
+    core, tile = prepared(), np.ones((32, 32), np.float32)
+    tile[5].view(np.uint32)[:20], tile[5, 20:] = 0xFFFFFFFF, -np.inf
+    core.buffer(DIRECT, tile, direct=True)
+    core.output(np.float32)
+    core.start()
+    core.copy(DIRECT, 0)
+    run(core, [("sfpu_reduce_init", MAX, 0), ("sfpu_reduce", MAX, 0, ALONG_ROWS, 0, 1, 1)])
+    np.testing.assert_array_equal(core.pack(0)[4:7, 0], [1, np.nan, 1])

@@ -137,6 +137,11 @@ def _unsigned(x: Lanes) -> Lanes:
     return x ^ SIGN
 
 
+def _as_loaded(unit: Sfpu, x: Lanes) -> Lanes:
+    """Some of Wormhole's routines load an integer as sign and magnitude, in which the lowest is a zero."""
+    return x if unit.blackhole else where(x == SIGN, 0, x)
+
+
 def _divide(a: Lanes, b: Lanes, rounding: str, signed: bool = True, remainder: bool = False) -> Lanes:
     """In float64, which is exact here. The chip's result for a zero divisor is undefined; this one is arbitrary too."""
     divisor = where(b == 0, 1, b).to(F64, signed)
@@ -159,9 +164,12 @@ ON_INTEGERS: dict[str, Meaning] = {
     **dict.fromkeys(("rsub_int_tile", "rsub_unary_int32_tile"), lambda unit, a, b: b - a),
     "mul_int_tile": lambda unit, a, b: a * b,
     "abs_tile_int32": lambda unit, x: abs(x),
-    "negative_tile_int32": lambda unit, x: where(x == 0, 0, x ^ SIGN),
+    "negative_tile_int32": lambda unit, x: where(x == 0, 0, x ^ SIGN) if unit.blackhole else -x,
     **{f"{name}_int_tile": lambda unit, a, b, test=test: test(a, b).to(I32) for name, test in TESTS.items()},
-    **{f"{name}z_tile_int32": lambda unit, x, test=test: test(x, 0).to(I32) for name, test in TESTS.items()},
+    **{
+        f"{name}z_tile_int32": lambda unit, x, test=test: test(_as_loaded(unit, x), 0).to(I32)
+        for name, test in TESTS.items()
+    },
     **{
         f"{name}_uint": lambda unit, a, b, test=TESTS[name]: test(_unsigned(a), _unsigned(b)).to(I32)
         for name in ("lt", "gt", "le", "ge")

@@ -73,13 +73,14 @@ def _step(routine: Routine, fpu: Fpu, pairs: Pairs, start: Lanes, phase: Lanes, 
 
 
 def check_for_poison(routine: Routine, pairs: Pairs, count: int) -> None:
-    """Reports a sum that mixes unwritten memory with data. One that is all poison is padding, and may be ignored."""
+    """Reports a sum that mixes unwritten memory with data. One with only zeros and infinities beside it is padding."""
     found = routine.scratch(WIDTH)
     found.store(0, routine.constant(0))
     for k in routine.loop(count):
         a, b = pairs(k)
         counts = ((a & INFINITY) != 0) & ((b & INFINITY) != 0)
-        found.store(0, found.load() | where(is_poison(a) | is_poison(b), counts.to(I32), 2))
+        is_data = counts & ((a & MAGNITUDE) != INFINITY) & ((b & MAGNITUDE) != INFINITY)
+        found.store(0, found.load() | where(is_poison(a) | is_poison(b), counts.to(I32), where(is_data, 2, 0)))
     routine.report(found.load() == 3, Status.POISON)
 
 

@@ -7,13 +7,16 @@ from accelc.backends.tensix.emulator.compute.routines import elementary, exact
 from accelc.backends.tensix.emulator.compute.routines.floats import (
     BFLOAT16,
     FACE,
+    INFINITY,
+    MAGNITUDE,
+    NAN,
     POISON,
     TILE,
     larger,
     row_start,
     smaller,
 )
-from accelc.backends.tensix.emulator.compute.routines.lanes import WIDTH, Lanes, Memory, intrinsic, where
+from accelc.backends.tensix.emulator.compute.routines.lanes import BOOL, WIDTH, Lanes, Memory, intrinsic, where
 from accelc.backends.tensix.emulator.compute.routines.movement import transpose_tile
 from accelc.backends.tensix.emulator.compute.routines.sfpu import Sfpu
 from accelc.backends.tensix.emulator.compute.state import Dimension, Pool, Status
@@ -107,12 +110,12 @@ def reduce(unit: Sfpu, pool: int, dimension: int, kind: int) -> None:
             tile.store(index, routine.constant(POISON))
         for half in routine.loop(2):
             face = lines.at(half * FACE)
-            if kind == FLOAT:
-                _check_for_poison(unit, face)
+            is_poisoned = _check_for_poison(unit, face) if kind == FLOAT else routine.constant(0, BOOL)
             for step in routine.loop(2 * 31, 2):
                 target, source = row_start(steps.item(step)), row_start(steps.item(step + 1))
                 face.store(target, combine(face.load(target), face.load(source)))
             partial = face.load() if unit.wide or not along_rows else face.load() & BFLOAT16
+            partial = where(is_poisoned, NAN if pool == Pool.MAX else POISON, partial)  # each wins its comparison
             results.store(half * WIDTH, where(number == 0, partial, results.load(half * WIDTH)))
             with routine.when(number != 0):
                 results.store(half * WIDTH, combine(results.load(half * WIDTH), partial))
@@ -140,11 +143,14 @@ def _over_32(total: Lanes, kind: int) -> Lanes:
     return total / 32 if kind == SIGNED else total >> 5
 
 
-def _check_for_poison(unit: Sfpu, face: Memory) -> None:
+def _check_for_poison(unit: Sfpu, face: Memory) -> Lanes:
+    """Which lanes have poison. It is reported where it meets data, rather than just the identities of a reduction."""
     routine = unit.routine
     found = routine.scratch(WIDTH)
     found.store(0, routine.constant(0))
     for line in routine.loop(32):
         bits = face.load(row_start(line))
-        found.store(0, found.load() | where((bits == POISON) | (bits == BFLOAT16), 1, 2))
+        is_data = ((bits & MAGNITUDE) != 0) & ((bits & MAGNITUDE) != INFINITY)
+        found.store(0, found.load() | where((bits == POISON) | (bits == BFLOAT16), 1, where(is_data, 2, 0)))
     routine.report(found.load() == 3, Status.POISON)
+    return (found.load() & 1) != 0
