@@ -62,7 +62,12 @@ def _emit(function: Function, chip: Chip, options: Options) -> Emitted:
         Argument(chip, parameter, value, index in updates.values(), keep_local.get(value, ()))
         for index, (parameter, value) in enumerate(zip(function.parameters, body.parameters, strict=True))
     ]
-    planner = Planner(chip, [value for index, value in enumerate(body.results) if index not in updates], keep_local)
+    planner = Planner(
+        chip,
+        [value for index, value in enumerate(body.results) if index not in updates],
+        keep_local,
+        options.precision == "fast",
+    )
     views = planner.run(body, [View.of(argument) for argument in arguments])
     arrays: dict[str, ArrayInfo] = {}
     results = []

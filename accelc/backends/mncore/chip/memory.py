@@ -6,6 +6,8 @@ Local memory and DRAM are leased: the space is free again when the last array th
 import math
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -55,6 +57,12 @@ class Block:
     def reshaped(self, *shape: int) -> "Block":
         return Block(self.bank, self.addresses.reshape(*shape, self.parts), self.leases)
 
+    @staticmethod
+    def joined(blocks: Sequence["Block"], axis: int) -> "Block":
+        """Blocks of one bank as one, with nothing copied."""
+        leases = tuple({id(lease): lease for block in blocks for lease in block.leases}.values())
+        return Block(blocks[0].bank, np.concatenate([block.addresses for block in blocks], axis), leases)
+
     def broadcast(self, shape: Shape) -> "Block":
         return Block(self.bank, np.broadcast_to(self.addresses, (*shape, self.parts)), self.leases)
 
@@ -74,6 +82,15 @@ class LocalMemory:
     def __init__(self) -> None:
         self._free = {bank: np.ones(BANK_LONGS, bool) for bank in "mn"}
         self.room = dict.fromkeys("mn", BANK_LONGS)
+        self._working = WORKING_LONGS
+
+    @contextmanager
+    def working_in(self, longs: int) -> Iterator[int]:
+        """Meanwhile arrays that stay leave up to so much of each bank free. Gives how much that is."""
+        before = self._working
+        self._working = min(longs, *self.room.values())
+        yield self._working
+        self._working = before
 
     def take(self, shape: Shape, parts: int, bank: str | None = None, insist: bool = False) -> Block:
         """The lowest free longs of `bank`, or of the other one if they do not fit and the caller does not insist."""
@@ -91,7 +108,7 @@ class LocalMemory:
     def bank_to_keep(self, longs: int, bank: str | None = None) -> str | None:
         """A bank with room for an array that outlives its stage, and enough left to work in."""
         banks = [bank, other_bank(bank)] if bank else sorted("mn", key=lambda name: -self.room[name])
-        return next((name for name in banks if self.room[name] - longs >= WORKING_LONGS), None)
+        return next((name for name in banks if self.room[name] - longs >= self._working), None)
 
     def free_top(self, bank: str) -> int:
         """The first long above everything in use."""

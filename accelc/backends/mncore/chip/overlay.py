@@ -12,7 +12,7 @@ from accelc.backends.mncore.chip.choice import Operand
 from accelc.backends.mncore.chip.layout import Layout, ceil_div, parts_of
 from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip, along
 from accelc.backends.mncore.chip.memory import Array, Block, Stored
-from accelc.backends.mncore.chip.storage import Box, Tiling, box_shape
+from accelc.backends.mncore.chip.storage import Box, Tiling, box_shape, within
 from accelc.backends.mncore.chip.sweep import choose_layout, streaming_slots
 from accelc.backends.mncore.chip.views import View
 from accelc.ir.types import BOOL, Shape
@@ -116,13 +116,13 @@ class Region:
         return cuts if all(cut.start < cut.stop for cut in cuts) else None
 
     def covers(self, box: Box) -> bool:
-        return self.overlap(box) == box and not self.layer.where and not self._gaps(_within(box, self.box))
+        return self.overlap(box) == box and not self.layer.where and not self._gaps(within(box, self.box))
 
     def paint(self, box: Box, target: Block) -> None:
         """Writes the layer's elements into the block of a tile."""
         chip, shared = self.chip, self.overlap(box)
         assert shared is not None
-        own, target = _within(shared, self.box), target[_within(shared, box)]
+        own, target = within(shared, self.box), target[within(shared, box)]
         array, conditions, patterns = self._provided = self._provided or self._provide()
         masks = [chip.read(condition, shared) for condition in conditions]
         for axis in self._gaps(own):
@@ -150,10 +150,6 @@ class Region:
             layout = Layout((distinct.size,), (self.layout.units[axis],))
             patterns[axis] = (chip.constant(distinct.ravel(), Tiling.whole(layout)), rows.ravel())
         return self.view.provide(chip, self.tiling), conditions, patterns
-
-
-def _within(box: Box, outer: Sequence[slice]) -> Box:
-    return tuple(slice(cut.start - whole.start, cut.stop - whole.start) for cut, whole in zip(box, outer, strict=True))
 
 
 @lru_cache(maxsize=64)

@@ -71,10 +71,10 @@ def stages_of(block: Block) -> list[Stage]:
 
 
 class Planner:
-    def __init__(self, chip: Chip, results: Collection[Value], keep_local: dict[Value, Shape]) -> None:
+    def __init__(self, chip: Chip, results: Collection[Value], keep_local: dict[Value, Shape], is_fast: bool) -> None:
         self.chip, self.mover = chip, Mover(chip, self.run)
         self.for_host = set(map(root_of, results))
-        self.keep_local = keep_local
+        self.keep_local, self.is_fast = keep_local, is_fast
         self._stages: dict[Block, list[Stage]] = {}
         self._scopes: list[dict[Value, View]] = []
 
@@ -134,7 +134,7 @@ class Planner:
         in_dram, keep_local = op.result in self.for_host, self.keep_local.get(op.result, ())
         match op.kind:
             case "matmul":
-                return matmul(chip, operands[0], operands[1], in_dram)
+                return matmul(chip, operands[0], operands[1], in_dram, self.is_fast)
             case "cumsum":
                 return cumsum(mover, operands[0], attrs["axis"], in_dram)
             case "concat":

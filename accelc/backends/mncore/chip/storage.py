@@ -5,7 +5,7 @@ rearrangement. Where an array is repeated along units that the network can broad
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -111,6 +111,10 @@ class Tiling:
     def counts(self) -> Shape:
         return tuple(map(ceil_div, self.layout.local, self.tile))
 
+    def repeats(self, operand: Layout) -> bool:
+        """Whether several tiles read the same slots of an operand."""
+        return any(count > 1 and extent == 1 for count, extent in zip(self.counts, operand.local, strict=True))
+
     def boxes(self) -> Iterator[Box]:
         cuts = [
             [slice(start, min(start + size, extent)) for start in range(0, extent, size)]
@@ -145,6 +149,10 @@ class Tiling:
 def part_of(box: Box, local: Shape) -> Box:
     """The box of an operand that broadcasts against the array which `box` cuts."""
     return tuple(cut if extent > 1 else slice(0, 1) for cut, extent in zip(box, local, strict=False))
+
+
+def within(box: Box, outer: Sequence[slice]) -> Box:
+    return tuple(slice(cut.start - whole.start, cut.stop - whole.start) for cut, whole in zip(box, outer, strict=True))
 
 
 def box_shape(box: Box) -> Shape:

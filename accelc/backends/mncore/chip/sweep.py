@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from accelc.backends.mncore.chip.choice import FORBIDDEN, Candidates, Operand
-from accelc.backends.mncore.chip.layout import Layout, parts_of
+from accelc.backends.mncore.chip.layout import Layout, parts_of, round_up
 from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip
 from accelc.backends.mncore.chip.memory import Array, Block, other_bank
 from accelc.backends.mncore.chip.phases import Phase, phases_of, split_at_reductions
@@ -119,6 +119,10 @@ def choose_layout(
         rows = candidates.slots(tuple(1 if axis in reduced else size for axis, size in enumerate(space)))
         steps += exchanges * candidates.exchanging(reduced, rows, np.minimum(rows, np.ceil(slots / 16)))
         steps *= np.where(slots / rows * row_longs > TILE_BUDGET, 2, 1)
+        if row_longs:  # a tile is at least a row, and long ones leave the rings no room to run ahead
+            steps *= 1 + 0.1 * np.log2(
+                np.maximum(1, slots / rows * max(o.parts for o in operands or outputs) / 16)
+            ).clip(0, 3)
         if within_l1b:
             steps += FORBIDDEN * candidates.owned_by(reduced)[:, list(ABOVE_MABS)].any(axis=1)
     for axis in keep_local:
@@ -139,10 +143,24 @@ def streaming_slots(layout: Layout, parts: int) -> int:
 
 def copied(chip: Chip, source: Array, in_dram: bool, tiling: Tiling | None = None) -> Array:
     """A copy in the same layout, or in a tiling that it broadcasts to."""
-    tiling = tiling or Tiling.of_size(source.layout, streaming_slots(source.layout, parts_of(source.dtype)))
+    layout = tiling.layout if tiling else source.layout
+    most = streaming_slots(layout, parts_of(source.dtype))
+    tiling = tiling or Tiling.of_size(layout, most)
     target = chip.allocate(tiling, source.dtype, in_dram)
-    for box in tiling.boxes():
-        chip.write(target, box, chip.read(source, box))
+    if math.prod(tiling.tile) <= most or target.stored is None:
+        for box in (tiling if target.stored else Tiling.of_size(layout, most)).boxes():
+            chip.write(target, box, chip.read(source, box))
+        return target
+    # A tile this large goes in the order of its slots, which fills each grain at once.
+    shape, parts = target.stored.slots.shape[:-1], parts_of(source.dtype)
+    numbers = target.stored.slots[..., 0].ravel()
+    order = np.argsort(numbers)
+    for indices in np.split(order, np.flatnonzero(np.diff(numbers[order] // round_up(most * parts, 16))) + 1):
+        index = np.unravel_index(indices, shape)
+        own = tuple(at * (extent > 1) for at, extent in zip(index, source.layout.local, strict=True))
+        block = source.block[own] if source.block else source.stored and chip.transfers.load(source.stored[own])
+        assert block
+        chip.transfers.store(block, target.stored[index])
     return target
 
 
@@ -194,8 +212,7 @@ class _Run:
 
     def _provided(self, view: View) -> Array:
         array = view.provide(self.chip, self.tiling)
-        counts = zip(self.tiling.counts, array.layout.local, strict=True)
-        return self.chip.hold(array) if any(count > 1 and extent == 1 for count, extent in counts) else array
+        return self.chip.hold(array) if self.tiling.repeats(array.layout) else array
 
     def results(self) -> list[Array]:
         row_local = self.layout.restricted(self.row).local

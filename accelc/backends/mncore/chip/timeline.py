@@ -49,7 +49,7 @@ class Timeline:
         self._pe: list[str] = []  # "" is free, and "nop" must leave the forwards alone
         self._l2: dict[int, str] = {}
         self._waits: dict[int, int] = {}
-        self._moves: dict[int, list[str]] = defaultdict(list)  # issued before the step
+        self._moves: dict[int, tuple[str, Flight]] = {}  # issued before the step
         self._notes: dict[int, list[str]] = defaultdict(list)
         self._noted: tuple[Location, ...] = ()
         self._written: dict[str, int] = defaultdict(lambda: -PORT_GAP)
@@ -63,7 +63,12 @@ class Timeline:
         return len(self._pe)
 
     def append(
-        self, lines: Sequence[str], reads: Mapping[str, int], writes: Mapping[str, int], earliest: int = 0
+        self,
+        lines: Sequence[str],
+        reads: Mapping[str, int],
+        writes: Mapping[str, int],
+        earliest: int = 0,
+        keeps_forwards: bool = False,
     ) -> int:
         """Adds PE work, given the first read and the last write of each port in it. Returns its first step.
 
@@ -72,7 +77,7 @@ class Timeline:
         start = max(self.now, earliest)
         for port, first in reads.items():
             start = max(start, self._written["up" if port == "down" else port] + PORT_GAP - first)
-        self._pe += [""] * (start - self.now)
+        self._pe += ["nop" if keeps_forwards else ""] * (start - self.now)
         self._pe += lines
         for memory, last in writes.items():
             self._written[memory] = start + last
@@ -90,6 +95,10 @@ class Timeline:
         if known and known != self._noted:
             self._noted, self.location = known, known[0]
             self._notes[self.now] = [_comment(location) for location in known]
+
+    def first_free(self, step: int, upward: bool) -> int:
+        """The step in which an L2BM expression would go."""
+        return (self._up if upward else self._down).first_free(step)
 
     def transfer(self, expressions: Iterable[str], earliest: int, upward: bool) -> int:
         """Places L2BM expressions in order. Returns the step of the last."""
@@ -110,14 +119,14 @@ class Timeline:
         tags.rotate(-1)
         if tag in self._carriers:
             earliest = max(earliest, self.land(self._carriers[tag], earliest - 1) + 1)
-        step = earliest
+        flight = self._carriers[tag] = Flight(earliest, tag)
         for index, (opcode, operands) in enumerate(moves, 1):
-            step = self._issue.first_free(step)
+            step = flight.issued = self._issue.first_free(flight.issued)
             self._issue.take(step - STEPS_PER_MV + 1, step + STEPS_PER_MV)
-            self._moves[step].append(
-                f"{opcode}i{tag:02x} {operands}" if index == len(moves) else f"{opcode} {operands}"
+            self._moves[step] = (
+                f"{opcode}i{tag:02x} {operands}" if index == len(moves) else f"{opcode} {operands}",
+                flight,
             )
-        flight = self._carriers[tag] = Flight(step, tag)
         return flight
 
     def land(self, flight: Flight, step: int) -> int:
@@ -141,11 +150,24 @@ class Timeline:
             steps[step] = f"{work}; {expression}" if work else expression
         for step, tag in self._waits.items():
             steps[step] = f"{steps[step] or 'nop'}; wait i{tag:02x}"
-        for before in (self._notes, self._moves):
+        moves = self._aligned_moves(2 if any("[" in line for line in self._pe) else 3)
+        for before in (self._notes, moves):
             for step, lines in before.items():
                 if step < end:
                     steps[step] = "\n".join([*lines, steps[step] or "nop"])
         return "".join(_with_runs_of_nops(steps))
+
+    def _aligned_moves(self, bundle: int) -> dict[int, list[str]]:
+        """Puts off each MV until its slot in the packed stream, which the assembler would else reach with nops."""
+        moves, padding = defaultdict(list), 0
+        for step, (text, flight) in sorted(self._moves.items()):
+            delay = -(step + padding) % bundle
+            if flight.landed is not None and step + delay <= flight.landed:
+                step += delay
+            else:
+                padding += delay
+            moves[step].append(text)
+        return moves
 
 
 def _comment(location: Location) -> str:

@@ -1,5 +1,6 @@
 """Moves slots between DRAM and the PEs, in chunks that pass through rings in L2BM and L1BM."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,9 +13,11 @@ from accelc.backends.mncore.chip.memory import Block, LocalMemory, Ring, Span, S
 from accelc.backends.mncore.chip.operands import CYCLE_MASKS, CYCLES, spelled, vectors
 from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Form
 from accelc.backends.mncore.chip.timeline import Timeline
+from accelc.errors import InternalError
 
 L2_CHUNK, L1_CHUNK = 4096, 1024  # the most longs that a chunk takes in each
 LOOKAHEAD = 128  # steps of PE work that the L2BM transfers for later work may overlap
+IN_USE = 1 << 62
 L2_TO_PE, PE_TO_L2, L2_TO_MV, L2_TURN = 3, 4, 3, 4  # steps from a write to a safe read
 
 L1_DOWN = {64: "l1bmd", 16: "l1bmm4", 4: "l1bmm"}  # by the size of a slot
@@ -94,8 +97,9 @@ class Transfers:
     def __init__(self, timeline: Timeline, local: LocalMemory) -> None:
         self.timeline, self.local = timeline, local
         self._l2_in, self._l2_out = Ring(0, 24576), Ring(24576, 32768)
-        self._l1_in, self._l1_out = Ring(0, 5120), Ring(5120, 8192)
+        self._l1_in, self._l1_out = Ring(0, 6144), Ring(6144, 8192)
         self._dar, self._dar_loaded = Ring(0, 1024), 0
+        self._last_store = 0
 
     def load(self, stored: Stored, bank: str | None = None) -> Block:
         slots, inverse = np.unique(stored.slots, return_inverse=True)
@@ -114,8 +118,10 @@ class Transfers:
             span, earliest = self._take(self._l2_in, round_up(chunk.size * form.l2_longs, 256))
             earliest = max(earliest, route.ready, self._after_writers(stored, chunk))
             flight = timeline.move(_moves(form, chunk, route, span.start, None), earliest, upward=False)
-            target, free = self._l1_space(chunk.size, form)
-            landed = timeline.land(flight, max(free, timeline.now - LOOKAHEAD))
+            target, free = self._take(self._l1_in, _l1_longs(chunk, form))
+            # The wait holds up everything behind it, so it goes no earlier than the transfer that needs it.
+            needed = timeline.first_free(max(free, flight.issued, timeline.now - LOOKAHEAD), upward=False)
+            landed = timeline.land(flight, needed)
             buffer.read = max(buffer.read, landed + 1)
             route.entries.free = landed + 1
             yield self._to_l1bm(span, target, chunk.slots, form, landed)
@@ -131,6 +137,7 @@ class Transfers:
             earliest = max(last + L2_TO_MV, buffer.read, route.ready, self._after_writers(stored, chunk))
             moves = _moves(form, chunk, route, span.start, op if reduced & L2BS else "")
             span.reader = route.entries.reader = self.timeline.move(moves, earliest, upward=True)
+            self._last_store = span.reader.issued + 2
             buffer.writers.append((span.reader, *_extent(stored, chunk)))
 
     @contextmanager
@@ -188,7 +195,7 @@ class Transfers:
         for chunk in _chunks(range(len(sources)), form):
             count = len(chunk.slots)
             span, last = self._to_l2bm(block.bank, sources[:count], chunk, form, op)
-            target, free = self._l1_space(chunk.size, form)
+            target, free = self._take(self._l1_in, _l1_longs(chunk, form))
             arrival = self._to_l1bm(span, target, chunk.slots, form, max(free, last + L2_TURN))
             self._to_pes(arrival, form, result.bank, targets[:count])
             del sources[:count], targets[:count]
@@ -199,12 +206,10 @@ class Transfers:
         span, overwritten = ring.take(size)
         free = needed
         for old in overwritten:
+            if old.free == IN_USE:
+                raise InternalError("a ring has come round to a chunk that is still being read")
             free = max(free, old.free, self.timeline.land(old.reader, needed) if old.reader else 0)
         return span, free
-
-    def _l1_space(self, slots: int, form: Form) -> tuple[Span, int]:
-        # A step reads four slots, whether or not all are wanted.
-        return self._take(self._l1_in, round_up((slots + CYCLES - 1) * form.l1_longs, 64))
 
     def _after_writers(self, stored: Stored, chunk: Chunk) -> int:
         buffer, timeline = stored.buffer, self.timeline
@@ -239,14 +244,16 @@ class Transfers:
     def _to_l2bm(self, bank: str, addresses: list[int], chunk: Chunk, form: Form, op: str) -> tuple[Span, int]:
         """Sends a chunk up from the PEs. Returns where it lies in L2BM, and the last step that writes it."""
         timeline = self.timeline
-        staged, free = self._take(self._l1_out, round_up((chunk.size + CYCLES - 1) * form.l1_longs, 64))
+        staged, free = self._take(self._l1_out, _l1_longs(chunk, form))
         lines = [
             f"{_L1_UP[form.l1_longs]} $l{bank}{operand} $lb{staged.start + first * form.l1_longs}"
             for first, operand, _ in _steps(chunk.slots, addresses)
         ]
         timeline.append(lines, {bank: 0}, {"up": len(lines) - 1}, free)
         size = round_up(chunk.size * form.l2_longs, 256)
-        span, earliest = self._take(self._l2_out, size, timeline.now - 1 + PE_TO_L2)
+        # Waiting for space before the last store has been issued would leave DRAM idle.
+        needed = timeline.first_free(max(timeline.now - 1 + PE_TO_L2, self._last_store), upward=True)
+        span, earliest = self._take(self._l2_out, size, needed)
         opcode, l1_rate, l2_rate = ("l2bmd", 32, 256)
         if Unit.L1B in form.shared:
             opcode, l1_rate, l2_rate = (f"l2bmr{op}" if op else "l2bm@0", 64, 64)
@@ -257,6 +264,56 @@ class Transfers:
         last = timeline.transfer(expressions, earliest, upward=True)
         staged.free = last + 1
         return span, last
+
+
+class Feed:
+    """Ascending slots that the PEs read from L1BM as they compute, four a step. `together` of them arrive at a time."""
+
+    def __init__(self, transfers: Transfers, stored: Stored, slots: Sequence[int], together: int | None = None) -> None:
+        self.form, self.timeline, self.ready = stored.form, transfers.timeline, 0
+        together = together or len(slots)
+        self._arrivals = (
+            arrival
+            for first in range(0, len(slots), together)
+            for arrival in transfers.fetch(stored, slots[first : first + together])
+        )
+        self._spans: list[Span] = []
+        self._addresses: deque[int] = deque()
+
+    @property
+    def is_drained(self) -> bool:
+        return not self._addresses
+
+    def refill(self) -> int:
+        """Fetches a chunk, and gives the step from which it can be read."""
+        self._add(next(self._arrivals))
+        return self.ready
+
+    def step(self, by: int) -> int:
+        """The next address, which will have been read by this step."""
+        self._spans[-1].free = by + 1 if len(self._addresses) == 1 else IN_USE
+        return self._addresses.popleft()
+
+    def all_steps(self) -> list[int]:
+        """Every address. They stay valid until `release`."""
+        for arrival in self._arrivals:
+            self._add(arrival)
+        return list(self._addresses)
+
+    def release(self) -> None:
+        for span in self._spans:
+            span.free = self.timeline.now
+
+    def _add(self, arrival: Arrival) -> None:
+        arrival.span.free, self.ready = IN_USE, max(self.ready, arrival.ready)
+        self._spans.append(arrival.span)
+        self._addresses += (arrival.span.start + slot * self.form.l1_longs for slot in arrival.slots[::CYCLES])
+
+
+def _l1_longs(chunk: Chunk, form: Form) -> int:
+    """A step moves four slots, whether or not all are wanted."""
+    is_dense = chunk.slots[-1] == len(chunk.slots) - 1
+    return round_up((round_up(chunk.size, CYCLES) if is_dense else chunk.size + CYCLES - 1) * form.l1_longs, 64)
 
 
 def _l2_steps(slots: list[int], form: Form, rate: int) -> Sequence[int]:
