@@ -55,6 +55,14 @@ def test_constant_operands(chip, bounds):
     assert_as_interpreted(chip, body, x, ranges=[bounds])
 
 
+@pytest.mark.parametrize("top", [2**16, 2**19])
+def test_small_quotients_are_exact_for_every_dividend(top):
+    x = np.arange(top + 1, dtype=INT32)[-70000:]
+    for divisor in (3, 7, 10, 641, 65535):
+        got = run(NO_NAN, lambda b, x, d=divisor: [b.floordiv(x, d), b.mod(x, d)], x, ranges=[(0, top)])
+        np.testing.assert_array_equal(got, np.divmod(x, divisor))
+
+
 def test_small_ranges_make_short_code():
     def ops_for(kind, number):
         function = build(lambda b, x: b.elementwise(kind, x, number), Spec(8, INT32, (0, 1000)))
@@ -62,7 +70,8 @@ def test_small_ranges_make_short_code():
 
     assert ops_for("mul", 7) == 2
     assert ops_for("mul", 11) == 3
-    assert ops_for("mod", 3) <= 7
+    assert ops_for("mod", 3) == 5
+    assert ops_for("floordiv", 3) == 3
 
 
 @on_every_chip

@@ -29,7 +29,11 @@ def _ln2_parts(x: Term) -> tuple[float, float]:
 
 def _minus_doublings(x: Term, count: Term) -> Term:
     """x - count * ln 2."""
-    if (count.range.magnitude + 1) * x.format.roundoff * 4 < x.b.tolerance(x):
+    b = x.b
+    error = abs(Fraction(float(x.dtype.type(LN2))) - LN2) if b.fused_bits(x.dtype) else 2 * x.format.roundoff
+    # The error is relative to a result near 2 ** count, so an absolute tolerance may cover every negative count.
+    reach = count.range.hi if b.absolute_tolerance > error else count.range.magnitude
+    if reach * error < b.tolerance(x) / 3:
         return fma(count, -float(LN2), x)
     head, tail = _ln2_parts(x)
     return fma(count, -tail, fma(count, -head, x))
@@ -68,27 +72,28 @@ def _exponential(x: Term, rate: float, doublings: int = 0, tail: Term | None = N
     """exp(rate * x + tail) * 2 ** doublings, for a rate of 1 or ln 2."""
     b, form = x.b, x.format
     per_doubling = float(LN2) / rate
-    # Just past the ends the exponent field is 0 or all ones.
-    x = x.at_least((-form.bias - doublings + 0.25) * per_doubling)
-    x = x.at_most((form.bias - doublings + 1.25) * per_doubling)
-    shift = _biasing_shift(x) + doublings
     safe = (form.bias - 4) * per_doubling
-    if x.range.hi < safe and (x.range.lo > -safe or b.absolute_tolerance > form.tiny * 8):
+    is_normal = x.range.hi < safe and (x.range.lo > -safe or b.absolute_tolerance > form.tiny * 64)
+    if is_normal:
+        x, shift = x.at_least(-safe), rounding_shift(form) + doublings
         biased = fma(x, 1 / per_doubling, shift) if rate == 1 else x + shift
         count, reach = biased - shift, (-0.501 * per_doubling, 0.501 * per_doubling)
     else:
+        # Just past these ends the exponent field is 0 or all ones.
+        x = x.at_least((-form.bias - doublings + 0.25) * per_doubling)
+        x = x.at_most((form.bias - doublings + 1.25) * per_doubling)
         # Rounding down keeps the polynomial in [1, 2), so the power of two overflows just when the result does.
         count = (x * (LOG2_E * (1 - 2 * form.roundoff)) if rate == 1 else x).apply("floor")
-        biased, reach = count + shift, (-0.001, 1.001 * per_doubling)
+        biased, reach = count + (_biasing_shift(x) + doublings), (-0.001, 1.001 * per_doubling)
     rest = _minus_doublings(x, count) if rate == 1 else x - count
     if tail is not None:
         rest += tail
-    tolerance = b.tolerance(x)
     if b.is_strict(x):
-        coefficients = _anchored(rate, *reach, tolerance * 1.5)
+        polynomial = horner(rest, _anchored(rate, *reach, b.tolerance(x) * 1.5))
     else:
-        coefficients = fit(polynomials.exponential(rate), *reach, tolerance * 0.7)
-    return horner(rest, coefficients) * _power_of_two(biased)
+        polynomial = horner(rest, fit(polynomials.exponential(rate), *reach, b.tolerance(x) * 0.5))
+    scale = _power_of_two(biased)
+    return (polynomial.signed + scale.signed).floating if is_normal else polynomial * scale
 
 
 @expands("exp", WIDE)

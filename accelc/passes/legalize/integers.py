@@ -4,7 +4,7 @@ import math
 
 from accelc.ir.types import BOOL, DTYPES, FLOAT32, INT32, INT64, UINT32, UINT64
 from accelc.passes.legalize.expander import expands
-from accelc.passes.legalize.terms import FLOAT, Term, bits_of, fma, rounding_shift, where
+from accelc.passes.legalize.terms import FLOAT, Term, bits_of, fma, leading_bits, rounding_shift, where
 
 WORDS = frozenset({INT32, UINT32, INT64, UINT64})
 UNSIGNED_WORDS = frozenset({UINT32, UINT64})
@@ -188,13 +188,21 @@ def _small_division(x: Term, y: Term) -> tuple[Term, Term] | None:
     form = x.floating.format
     if max(x.range.magnitude, y.range.magnitude) > 2 ** (form.fraction_bits - 4):
         return None
-    shift, dividend, divisor = rounding_shift(form), x.cast(dtype), y.cast(dtype)
-    with x.b.strictly():
-        inverse = 1 / divisor
-    # Half a step up, the quotient is too far from every integer for its error to cross one.
-    quotient = fma(dividend, inverse, abs(inverse) * 0.5).apply("floor")
-    rest = _to_integer(fma(quotient, -divisor, dividend + shift), shift, x)
-    return quotient.cast(x.signed.dtype).view(x.dtype), rest
+    shift = rounding_shift(form) if min(x.range.lo, y.range.lo) < 0 else 2.0**form.fraction_bits
+    biased, divisor = (x.signed + bits_of(shift, dtype)).floating, y.cast(dtype)
+    bits = x.b.fused_bits(dtype)
+    if y.range.constant is not None and y.range.lo > 0 and x.range.within(0, 2.0 ** (bits - 3)):
+        # A reciprocal that is rounded up errs towards the next integer, and never gets there.
+        inverse = leading_bits((1 + 2.0 ** (1 - bits)) / y.range.lo, bits)
+        estimate = fma(biased, inverse, -shift * inverse).assuming(0, x.range.hi)
+    else:
+        with x.b.strictly():
+            inverse = 1 / divisor
+        # Half a step up, the quotient is too far from every integer for its error to cross one.
+        estimate = fma(biased - shift, inverse, abs(inverse) * 0.5)
+    quotient = estimate.apply("floor")
+    rest = _to_integer(fma(quotient, -divisor, biased), shift, x)
+    return (estimate if estimate.range.lo >= 0 else quotient).cast(x.signed.dtype).view(x.dtype), rest
 
 
 def _divide_magnitudes(x: Term, y: Term) -> tuple[Term, Term]:

@@ -10,6 +10,7 @@ from accelc.passes.intervals import FORMATS, Range
 from accelc.passes.legalize.flow import moved_operands
 from accelc.passes.ranges import Ranges
 
+SLIVER = 2.0**-8
 LOOSEST = 2.0**-5  # the largest relative error that an expansion is asked for
 NEARBY = 1 / 12  # how far, relatively, an operand may stray before a slope taken over its exact range stops holding
 CURVATURE = 1.25  # room for the change of a slope within that distance
@@ -89,7 +90,7 @@ def share_tolerance(function: Function, ranges: Ranges, atol: float) -> dict[Op,
             budget -= gain * _rounding(op, ranges[op.result])
             if op.kind in _SHARES and gain > 0 and ranges[op.result].magnitude > 0:
                 approximated.append(op)
-    if not budget > 0:
-        return {}
+    # When rounding alone may use it all up, a sliver still lets tiny results be rough.
+    budget = budget if budget > atol * SLIVER else atol * SLIVER
     shares = {op: budget / len(approximated) / gains[op.result] * _SHARES[op.kind] for op in approximated}
     return {op: (min(share / ranges[op.result].magnitude, LOOSEST), share) for op, share in shares.items()}
