@@ -11,7 +11,7 @@ from accelc.backends.tensix.launcher import launcher_files
 from accelc.backends.tensix.plan.calls import ARITHMETIC
 from accelc.backends.tensix.plan.emit import emit
 from accelc.backends.tensix.plan.planner import Claimer, array_info, plan
-from accelc.backends.tensix.plan.prepare import shorten
+from accelc.backends.tensix.plan.prepare import gather_fusible, shorten
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.settings import Settings
 from accelc.errors import CompileError
@@ -36,7 +36,7 @@ def compile(function: Function, options: Options) -> Emitted:
     passes: dict[str, Pass] = {"legalize": lambda _: checked, "shorten": shorten}
     if settings.unroll:
         passes["unroll"] = partial(unroll, chosen=lambda loop: loop.attrs["count"] <= settings.unroll)
-    ready = run_passes(lowered, passes | {"simplify": simplify}, options.observe)
+    ready = run_passes(lowered, passes | {"gather_fusible": gather_fusible, "simplify": simplify}, options.observe)
 
     planned = plan(ready, Program(chip, options, settings), CLAIMERS, has_status=bool(checks))
     if options.observe:

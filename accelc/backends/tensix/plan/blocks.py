@@ -6,6 +6,7 @@ from math import inf
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan import sweeping
 from accelc.backends.tensix.plan.access import every_position, window_starts
+from accelc.backends.tensix.plan.algebra import cheapen
 from accelc.backends.tensix.plan.buffering import TooLarge
 from accelc.backends.tensix.plan.claims import Claim
 from accelc.backends.tensix.plan.expression import Node, walk
@@ -92,7 +93,8 @@ class BlockPlanner:
         for op in members:
             graph.of(op.result)  # in order, so that the recursion stays shallow
         reduced = tuple(axis for axis in group.reduced if space[axis] > 1)
-        stores = [program.store(value, graph.of(value), value.shape != space) for value in outputs]
+        nodes = cheapen([graph.of(value) for value in outputs], program.chip.name != "wormhole")
+        stores = [program.store(value, node, value.shape != space) for value, node in zip(outputs, nodes, strict=True)]
         if not reduced and members is group.ops:
             for store, value in zip(stores, outputs, strict=True):
                 self.write_in_place(store, value, stores)

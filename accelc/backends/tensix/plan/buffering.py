@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from accelc.backends.tensix.chips import Chip, Core
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan import calls, dst
-from accelc.backends.tensix.plan.compute import Compute, Edge, NeedsMemory
+from accelc.backends.tensix.plan.accumulation import Edge
+from accelc.backends.tensix.plan.compute import Compute, NeedsMemory
 from accelc.backends.tensix.plan.expression import Node, Source, apply, transform, walk
 from accelc.backends.tensix.plan.fetch import Fetch, Level
 from accelc.backends.tensix.plan.launches import overflow

@@ -36,11 +36,6 @@ class Call:
     def cycles(self) -> int:
         return 38 + 32 * self.instructions
 
-    @property
-    def code_bytes(self) -> int:
-        """A guess: short routines are unrolled eight times, long ones are not."""
-        return 120 + min(32 * self.instructions, 160 + 6 * self.instructions)
-
     def on(self, dtype: np.dtype, *operands: Node, scalar: str = "") -> Node:
         return Node("call", dtype, operands, replace(self, scalars=scalar) if scalar else self)
 
@@ -61,12 +56,14 @@ FLOAT_CALLS = {
     "rint": Call("round_tile", "eltwise_unary/rounding.h", 16, "rounding_op_tile_init", "0"),
     "log2": Call("log_with_base_tile<false, true>", API, 52, scalars="0x3fb8aa3b"),
     "log10": Call("log_with_base_tile", API, 52, scalars="0x3ede5bd9"),
+    "recip": Call("recip_tile", "eltwise_unary/recip.h", 22),
     "neg": Call("negative_tile", "eltwise_unary/negative.h", 4),
     **{kind: Call(f"{kind}_binary_tile", BINARY, 6) for kind in ("add", "sub", "mul")},
     "div": Call("div_binary_tile", BINARY, 42),
     **{kind: Call(f"binary_{kind}_tile", "binary_max_min.h", 3) for kind in ("max", "min")},
 }
 MULTIPLY_ADD = Call("addcmul_tile<DataFormat::Float32>", "eltwise_unary/addcmul.h", 7)
+SQUARE = Call("square_tile", API, 4)
 WHERE = Call("where_tile<DataFormat::Int32>", "eltwise_unary/where.h", 4)
 COPY = Call("copy_dest_values<DataFormat::Int32>", "copy_dest_values.h", 3)
 FILL = Call("fill_tile_int<DataFormat::Int32>", "eltwise_unary/fill.h", 2, "fill_tile_init")
@@ -112,7 +109,7 @@ def select(roots: Iterable[Node], shared: Iterable[Node] = ()) -> dict[Node, Nod
     factors: dict[Node, tuple[Node, ...]] = {}
 
     def rule(old: Node, node: Node) -> Node | None:
-        if node.kind not in ELEMENTWISE:
+        if node.kind not in ELEMENTWISE and node.kind != "recip":
             return None
         chosen = _fused(node, factors) or _select(node)
         if node.kind == "mul" and node.dtype in FLOATS and uses[old] == 1:
@@ -198,17 +195,17 @@ def _float(kind: str, dtype: np.dtype, operands: tuple[Node, ...], ordered: bool
     if kind in ("min", "max") and not ordered:
         return _extreme(kind, dtype, a, b)
     if kind == "mul" and a is b:
-        return Call("square_tile", API, 4).on(dtype, a)
-    if kind == "div" and b.kind == "constant" and 2.0**-100 < abs(float(b.detail)) < 2.0**100:
-        if abs(np.frexp(float(b.detail))[0]) == 0.5:
-            kind, b = "mul", constant(1 / float(b.detail), FLOAT32)
+        return SQUARE.on(dtype, a)
     if kind == "sub" and a.kind == "constant":
         kind, a, b = "rsub", b, a
     if b.kind == "constant" and kind in ("add", "sub", "rsub", "mul"):
-        return Call(f"{kind}_unary_tile", SCALAR, 5, "binop_with_scalar_tile_init").on(
-            dtype, a, scalar=bits(b.detail, b.dtype)
-        )
+        return with_value(kind, bits(b.detail, b.dtype)).on(dtype, a)
     return FLOAT_CALLS[kind].on(dtype, a, b)
+
+
+def with_value(kind: str, word: str) -> Call:
+    """Float arithmetic between a tile and the scalar with these bits."""
+    return Call(f"{kind}_unary_tile", SCALAR, 5, "binop_with_scalar_tile_init", word)
 
 
 def _compare_floats(kind: str, a: Node, b: Node) -> Node:

@@ -5,14 +5,12 @@ have the whole space's shape. A value that changes less often than the loop that
 in L1; so does one that a later loop wants again, if the item's tiles are all held there.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from math import isqrt
-
-import numpy as np
+from dataclasses import dataclass, field, replace
 
 from accelc.backends.tensix.plan import calls, dst
-from accelc.backends.tensix.plan.calls import API, Call
+from accelc.backends.tensix.plan.accumulation import Accumulator, Edge
 from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.dst import Section, origin
 from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, walk
@@ -21,13 +19,9 @@ from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
 from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.streams import Input, Loops, Output
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
-from accelc.ir.ops import REDUCTIONS
-from accelc.ir.types import BOOL, FLOATS
 
-SHORT_SUM = 64  # steps; a longer float sum is taken in chunks, so that its rounding errors stay within the contract
 WORTH_KEEPING = 400  # cycles that a value must have cost, to be worth packing and unpacking
 STASH_FORMAT = "uint32"  # carries any 32 bits
-PACK_BYTES = 220  # of machine code
 
 Sink = Callable[[Node, dst.Slot], None]
 """Packs a value from its slot."""
@@ -55,14 +49,6 @@ class Stash:
 
 
 @dataclass
-class Edge:
-    """The padding of the last tiles along one reduced side."""
-
-    condition: str | None  # C++; None if every tile has it
-    inside: Node
-
-
-@dataclass
 class Compute:
     phase: Phase
     loops: Loops
@@ -79,22 +65,30 @@ class Compute:
         self.out = Lines()
         self.known = dict(self.sources)
         self.includes = {f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format")}
-        self.size = self.cycles = 0
         self.stashes = {name: Stash(f"cb_{name}") for name in ("fixed", "item", "kept", "spill")}
         self.packed: dict[str, str] = {}  # a statement that sets the packer's format -> that format
         self.roots = [*(edge.inside for edge in self.edges), *(output.node for output in self.outputs)]
         self.levels = {source.node: source.fetch.level if source.fetch else Level.FIXED for source in self.inputs}
+        self.readers: dict[Node, set[Node]] = defaultdict(set)
+        self.uniform = {node for node, source in self.sources.items() if source.spread == "scalar"}  # across a tile
+        self.values = 0
         for node in walk(self.roots):
+            for operand in node.operands:
+                self.readers[operand].add(node)
+            if node.kind == "reduce" and self.loops.tiling.gives_scalars:
+                self.uniform.add(node)
+            elif node.kind in ("call", "same", "constant") and self.uniform.issuperset(node.operands):
+                self.uniform.add(node)
             inherited = max((self.levels[operand] for operand in node.operands), default=Level.FIXED)
             self.levels.setdefault(node, Level.ITEM if node.kind == "reduce" else inherited)
 
     def code(self) -> Code:
         loops, out = self.loops, self.out
-        self.each_input("cb_wait_front", Level.FIXED)
+        self.wait_for(Level.FIXED)
         repeats = loops.items_per_core * loops.steps_per_job > 1
         self.hoist(self.roots if repeats else [edge.inside for edge in self.edges], Level.FIXED)
         with loops.items(out):
-            self.each_input("cb_wait_front", Level.ITEM)
+            self.wait_for(Level.ITEM)
             reductions = [node for node in walk(self.roots) if node.kind == "reduce"]
             results = [output.node for output in self.outputs]
             for number, reduction in enumerate(reductions):
@@ -106,18 +100,20 @@ class Compute:
             self.each_input("cb_pop_front", Level.ITEM)
         self.drop(self.stashes["fixed"])
         self.each_input("cb_pop_front", Level.FIXED)
-        return Code(self.text(), sorted(self.includes), size=self.size)
+        return Code(self.text(), sorted(self.includes))
 
     def text(self) -> str:
         """The body, with formats that never change set just once."""
-        lines, head = self.out.lines, []
+        used = "".join(line for line in self.out.lines if "read_tile_value" not in line)
+        lines = [line for line in self.out.lines if "read_tile_value" not in line or f"{line.split()[2]})" in used]
+        head = []
         unpacked = {f"reconfig_data_format_srca({source.buffer});": source.format for source in self.known.values()}
         unpacked |= {f"reconfig_data_format_srca({stash.name});": STASH_FORMAT for stash in self.stashes.values()}
         unpacked["reconfig_data_format_srca(cb_carry);"] = STASH_FORMAT
         for formats in (unpacked, self.packed):
-            used = [line.strip() for line in lines if line.strip() in formats]
-            if len({formats[line] for line in used}) == 1:
-                head.append(used[0])
+            settings = [line.strip() for line in lines if line.strip() in formats]
+            if len({formats[line] for line in settings}) == 1:
+                head.append(settings[0])
                 lines = [line for line in lines if line.strip() not in formats]
         for stash in self.stashes.values():
             if stash.most:
@@ -128,18 +124,30 @@ class Compute:
     def each_input(self, call: str, lasts: Level) -> None:
         self.out.add(*(f"{call}({source.buffer}, {source.block});" for source in self.inputs if source.lasts == lasts))
 
+    def wait_for(self, lasts: Level) -> None:
+        self.each_input("cb_wait_front", lasts)
+        for source in self.inputs:
+            if source.lasts == lasts and not source.all_steps:
+                self.learn(source.node, self.sources[source.node])
+
+    def learn(self, node: Node, source: Source) -> None:
+        """Notes where a value now waits. If it is one number, the RISC-Vs read that too."""
+        if node in self.uniform:
+            self.values += 1
+            source = replace(source, value=f"scalar{self.values}")
+            self.out.add(f"const uint32_t {source.value} = read_tile_value({source.buffer}, {source.index}, 0);")
+        self.known[node] = source
+
     # Sections
 
     def emit(self, section: Section) -> None:
         self.out.add(*section.lines)
         self.includes |= section.includes
-        self.size += section.size
 
     def pack(self, slot: dst.Slot, buffer: str, format: str) -> None:
         statement = f"pack_reconfig_data_format({buffer});"
         self.packed[statement] = format
         self.out.add(statement, f"pack_tile({slot}, {buffer});")
-        self.size += PACK_BYTES
 
     def append(self, slot: dst.Slot, buffer: str) -> None:
         self.out.add(f"cb_reserve_back({buffer}, 1);")
@@ -199,7 +207,8 @@ class Compute:
         if nodes:
             self.evaluate([(node, sink) for node in nodes])
             self.out.add(f"cb_wait_front({stash.name}, {stash.count});")
-            self.known.update(places)
+            for node, source in places.items():
+                self.learn(node, source)
 
     def hoist(self, roots: Sequence[Node], level: Level) -> None:
         """Stashes the values of `level` and below that the roots, or faster-changing calls, read."""
@@ -259,64 +268,29 @@ class Compute:
             self.hoist([operand], Level.ITEM)
         self.keep(operand, later)
         out.add(source_comment(reduction.location), "tile_regs_acquire();")
+        waits, pops = self.streamed([operand])
+        last, finish = self.sequel(reduction)
         try:
-            self.accumulate(reduction)
+            Accumulator(reduction, self.loops, out, self.emit, self.known, self.slots).run(self.edges, waits, pops)
+            self.emit(dst.place(finish, range(1, self.slots), 0, {}))
         except dst.OutOfSlots:
             raise NeedsMemory(reduction) from None
-        section, pool, form = Section(), f"PoolType::{reduction.detail[0].upper()}", calls.data_format(reduction.dtype)
-        for side in sorted(tiling.within, reverse=True):
-            name = f"sfpu_reduce<{pool}, {form}, ReduceDim::REDUCE_{'COL' if side == ROW else 'ROW'}>"
-            section.call(Call(name, API, 12, f"sfpu_reduce_init<{pool}, {form}>"), 0)
-        self.emit(section)
         out.add("tile_regs_commit();", "tile_regs_wait();")
         item = self.stashes["item"]
         self.append(0, item.name)
-        self.known[reduction] = self.place_in(item, _SPREADS[tiling.within])
-        out.add("tile_regs_release();", f"cb_wait_front({item.name}, {item.count});")
+        out.add("tile_regs_release();", f"cb_wait_front({item.name}, {item.count + 1});")
+        self.learn(last, self.place_in(item, _SPREADS[tiling.within]))
 
-    def accumulate(self, reduction: Node) -> None:
-        """Leaves in slot 0 the elementwise reduction of an item's tiles, with no trace of their padding."""
-        (operand,), (op, ordered), dtype, out = reduction.operands, reduction.detail, reduction.dtype, self.out
-        identity, steps = constant(_identity(op, dtype), dtype), self.loops.steps_per_job
-        # The SFPU lets a NaN of the wrong sign lose a max or a min, so slot 1 tracks the opposite extreme.
-        tracks_nan = dtype in FLOATS and op in ("max", "min") and not ordered
-        chunk = 1 << isqrt(steps).bit_length() if dtype in FLOATS and op == "sum" and steps > SHORT_SUM else 0
-        running = 0 if self.loops.tiling.steps == 1 else 2 if tracks_nan or chunk else 1
-
-        def run(node: Node, into: int | None, free: Sequence[int]) -> None:
-            self.emit(dst.evaluate(node, free, into, self.known))
-
-        def combine(kind: str, into: int, other: dst.Slot) -> Node:
-            return Node(kind, dtype, (in_slot(into, dtype), in_slot(other, dtype)), {"ordered": True})
-
-        for slot in range(running):
-            run(identity, slot, [slot])
-        waits, pops = self.streamed([operand])
-        with self.loops.steps(out, waits, blocked=bool(waits)) as after:
-            after += pops
-            section = dst.place(operand, range(running, self.slots), None if running else 0, self.known)
-            self.emit(section)
-            value = int(section.results[origin(operand)])
-            spare = [slot for slot in range(running, self.slots) if slot != value]
-            for edge in self.edges:
-                with out.block(edge.condition and f"if ({edge.condition})"):
-                    masked = calls.WHERE.on(dtype, edge.inside, in_slot(value, dtype), identity)
-                    self.emit(dst.place(masked, spare, value, self.known))
-            if running:
-                run(combine(REDUCTIONS[op], 0, value), 0, [])
-            if running and tracks_nan:
-                run(combine("min" if op == "max" else "max", 1, value), 1, [])
-            if chunk:
-                with out.block(f"if ({STEP} % {chunk} == {chunk - 1})"):
-                    run(combine("add", 1, 0), 1, [])
-                    run(identity, 0, [0])
-        if chunk:
-            run(combine("add", 0, 1), 0, [])
-        if tracks_nan:
-            found = in_slot(0, dtype)
-            suspect = in_slot(1, dtype) if running else found
-            winner = constant(np.copysign(np.nan, 1 if op == "max" else -1), dtype)
-            run(apply("select", apply("ne", suspect, suspect), winner, found), 0, range(2, self.slots))
+    def sequel(self, reduction: Node) -> tuple[Node, Node]:
+        """What follows from a reduction's result alone, such as a mean, and its graph from the result in slot 0."""
+        node, copy = last = reduction, in_slot(0, reduction.dtype)
+        while node not in self.roots and len(self.readers[node]) == 1:
+            (reader,) = self.readers[node]
+            if reader.kind == "reduce" or any(x is not node and x.kind != "constant" for x in reader.operands):
+                break
+            node, copy = reader, replace(reader, operands=tuple(copy if x is node else x for x in reader.operands))
+            last = (node, copy) if node.kind == "call" else last
+        return last
 
     # Results
 
@@ -370,13 +344,3 @@ _SPREADS: dict[frozenset[str], Spread | None] = {
     frozenset({COLUMN}): "column",
     frozenset({ROW, COLUMN}): "scalar",
 }
-
-
-def _identity(op: str, dtype: np.dtype) -> float | int:
-    if op == "sum":
-        return 0
-    if dtype in FLOATS:
-        return -np.inf if op == "max" else np.inf
-    if dtype == BOOL:
-        return op == "min"
-    return np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max

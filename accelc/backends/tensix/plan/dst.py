@@ -12,7 +12,6 @@ from accelc.errors import Location
 
 HALF_SLOTS, FULL_SLOTS = 4, 8  # of 32-bit tiles, while packing overlaps the maths and while it does not
 COPY_CYCLES = 130
-COPY_BYTES = 260
 
 Slot = int | str
 
@@ -32,7 +31,6 @@ class Section:
     results: dict[Node, Slot] = field(default_factory=dict)
     spills: list[Node] = field(default_factory=list)  # among the results, in the order of their places
     cycles: int = 0
-    size: int = 0  # bytes of machine code, roughly
     slots_used: int = 0
     _sfpu: str = ""
     _unpacker: str = ""
@@ -49,7 +47,6 @@ class Section:
         self.lines.append(f"{call.name}({', '.join(map(str, [*slots, call.scalars] if call.scalars else slots))});")
         self.includes.add(f"api/compute/{call.header}")
         self.cycles += call.cycles
-        self.size += call.code_bytes
 
     def load(self, source: Source, slot: Slot) -> None:
         if source.format != self._format:
@@ -72,7 +69,6 @@ class Section:
             self._sfpu = ""  # on 32-bit tiles these borrow the SFPU's replay buffer
         self.includes |= {f"api/compute/{header}", "api/compute/reconfig_data_format.h"}
         self.cycles += COPY_CYCLES
-        self.size += COPY_BYTES
 
 
 _WIDE_FORMATS = ("float32", "int32", "uint32")
@@ -134,6 +130,7 @@ class _Allocator:
         self.unpacked = dict.fromkeys(targets)
         nodes = [node for node in walk(targets, known) if node.kind != "same"]
         known.update({node: node.detail for node in nodes if node.kind == "tile"})
+        self.forms = {node: self.form(node) for node in nodes if node.kind == "call" and node not in known}
         self.uses = Counter(operand for node in nodes for operand in self.operands(node))
         self.held: dict[Node, Slot] = {node: node.detail for node in nodes if node.kind == "slot"}
         self.borrowed = list(self.held.values())
@@ -141,7 +138,17 @@ class _Allocator:
         self.done = [Section()]
 
     def operands(self, node: Node) -> list[Node]:
-        return [] if node in self.known else [origin(operand) for operand in node.operands]
+        return self.forms[node][1] if node in self.forms and node not in self.known else []
+
+    def form(self, node: Node) -> tuple[Call, list[Node]]:
+        """The call and its operands. A tile whose value is at hand need not be unpacked."""
+        operands = [origin(operand) for operand in node.operands]
+        for kind in ("add", "sub", "mul"):
+            if node.detail is calls.FLOAT_CALLS[kind]:
+                for scalar, other, name in ((*operands[::-1], kind), (*operands, kind.replace("sub", "rsub"))):
+                    if scalar in self.known and self.known[scalar].value:
+                        return calls.with_value(name, self.known[scalar].value), [other]
+        return node.detail, operands
 
     def is_leaf(self, node: Node) -> bool:
         return node in self.known or node.kind == "constant"
@@ -234,7 +241,7 @@ class _Allocator:
             result = self.free_slot(operands)
             if len(operands) == 1:
                 section.call(calls.COPY, slots[0], result, location=node.location)
-        section.call(node.detail, *(slots if len(operands) > 1 else ()), result, location=node.location)
+        section.call(self.forms[node][0], *(slots if len(operands) > 1 else ()), result, location=node.location)
         for operand in spare:
             if not self.uses[operand]:
                 self.held.pop(operand, None)

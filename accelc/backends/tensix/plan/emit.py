@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from accelc.backends.tensix import launch as host
 from accelc.backends.tensix.chips import Chip, Core, rectangle
 from accelc.backends.tensix.plan.barriers import Barrier, Repeated, with_barriers
+from accelc.backends.tensix.plan.codesize import calling_shared, shared_calls
 from accelc.backends.tensix.plan.launches import HostLoop, Launch, Team, each_launch
 from accelc.backends.tensix.plan.layout import Tensor
 from accelc.backends.tensix.plan.phase import THREADS, WAIT_FOR_INPUTS, Code, Phase, Thread, source_comment
@@ -113,6 +115,10 @@ class _Kernel:
         waits = self.thread == "writer" or (self.thread == "reader" and any(code.waits for code in self.codes))
         return waits and bool(self.stage.barriers)
 
+    @cached_property
+    def shares_calls(self) -> bool:
+        return not self.team.code_fits(self.stage.chip, sharing=False)
+
     def text(self) -> str:
         main, comments = Lines(), []
         if self.thread == "compute":
@@ -127,6 +133,8 @@ class _Kernel:
         masks = [f"const uint32_t runs{word} = get_arg_val<uint32_t>({n});" for word, n in self.masks.items()]
         helpers = [self.stage.barrier_helper(self.thread)] if self.synchronises else []
         helpers += [helper for code in self.codes for helper in code.helpers]
+        if self.shares_calls:
+            helpers.append(shared_calls([code.body for code in self.codes]))
         return render(
             "kernel.cpp.j2",
             thread=self.thread,
@@ -221,7 +229,7 @@ class _Kernel:
                 head.add(f"const auto {name} = TensorAccessor({self.accessor(tensor)}, {self.address(tensor)});")
         indices = [index for index in self.stage.host_indices if index in used | _words(str(head))]
         declared = [f"const uint32_t {index} = {self.common_argument(host.Index(index))};" for index in indices]
-        return "\n".join([*declared, *head.lines, body])
+        return "\n".join([*declared, *head.lines, calling_shared(body) if self.shares_calls else body])
 
     def common_argument(self, value: host.Argument) -> str:
         # Numbers are never shared: the text would then depend on which of them happen to be equal.

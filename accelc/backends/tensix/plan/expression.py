@@ -42,6 +42,7 @@ class Source:
     format: str
     spread: Spread | None = None
     transposed: bool = False
+    value: str = ""  # a C++ variable with the bits of its elements, if they are all alike
 
 
 def constant(value: Any, dtype: np.dtype) -> Node:

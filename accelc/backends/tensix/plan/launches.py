@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from accelc.backends.tensix.chips import KERNEL_CONFIG_BYTES, MAX_RUNTIME_ARGS, MAX_SEMAPHORES, Chip, Core
+from accelc.backends.tensix.plan.codesize import code_bytes
 from accelc.backends.tensix.plan.layout import Tensor, ceil_div
-from accelc.backends.tensix.plan.phase import THREADS, Buffer, Code, Loop, Phase, Thread, each_phase
+from accelc.backends.tensix.plan.phase import THREADS, Buffer, Loop, Phase, Thread, each_phase
 from accelc.errors import CompileError, Location
 
 BARRIER_SEMAPHORES = 2
-TABLE_BYTES = 3 * 1024  # arguments, buffer tables and each kernel's start-up code
-HELPER_BYTES, PHASE_BYTES, STATEMENT_BYTES, COMPUTE_STATEMENT_BYTES = 600, 450, 45, 110  # of machine code, roughly
+TABLE_BYTES = 2 * 1024  # of arguments and buffers
+START_BYTES = 600  # of each kernel's start-up and barrier code
 L1_SHARE = 0.9  # of what the circular buffers leave, for intermediate arrays
 
 Step = Phase | Loop
@@ -53,10 +54,14 @@ class Team:
     def l1_bytes(self) -> int:
         return sum(ceil_div(buffer.size, 64) * 64 for buffer in self.numbered[0])
 
-    def code_bytes(self, thread: Thread) -> int:
+    def code_bytes(self, thread: Thread, sharing: bool = True) -> int:
         codes = [code for phase in self.phases if (code := phase.code(thread))]
         helpers = {helper for code in codes for helper in code.helpers}
-        return sum(PHASE_BYTES + _code_bytes(code, thread) for code in codes) + len(helpers) * HELPER_BYTES
+        return code_bytes([code.body for code in codes], helpers, sharing) + START_BYTES
+
+    def code_fits(self, chip: Chip, sharing: bool) -> bool:
+        sizes = {thread: self.code_bytes(thread, sharing) for thread in THREADS}
+        return sum(sizes.values()) + TABLE_BYTES <= KERNEL_CONFIG_BYTES and sizes["reader"] <= chip.ncrisc_code_bytes
 
     def problem(self, chip: Chip) -> str:
         """Why one core cannot hold all of these phases, or nothing if it can."""
@@ -64,17 +69,12 @@ class Team:
             return f"{self.l1_bytes:,} bytes of L1, where a core has {chip.l1_free_bytes:,} free"
         if len(self.numbered[0]) > chip.max_buffers:
             return f"{len(self.numbered[0])} circular buffers, where a core has {chip.max_buffers}"
-        code = sum(map(self.code_bytes, THREADS)) + TABLE_BYTES
-        if code > KERNEL_CONFIG_BYTES or self.code_bytes("reader") > chip.ncrisc_code_bytes:
-            return f"about {code:,} bytes of code, {self.code_bytes('reader'):,} of them in the reader"
+        if not self.code_fits(chip, sharing=False) and not self.code_fits(chip, sharing=True):
+            reader, total = self.code_bytes("reader"), sum(map(self.code_bytes, THREADS))
+            return f"about {total:,} bytes of code, {reader:,} of them in the reader"
         arrays = {real for phase in self.phases for tensor in tensors(phase) for real in tensor.storage}
         words = sum(len(phase.arguments) for phase in self.phases) + len(arrays) + 16
         return f"{words} runtime arguments" if words > MAX_RUNTIME_ARGS else ""
-
-
-def _code_bytes(code: Code, thread: Thread) -> int:
-    each = COMPUTE_STATEMENT_BYTES if thread == "compute" else STATEMENT_BYTES
-    return code.body.count(";\n") * each if code.size is None else code.size
 
 
 def tensors(phase: Phase) -> list[Tensor]:

@@ -28,7 +28,6 @@ class Code:
     includes: Sequence[str] = ()
     helpers: Sequence[str] = ()  # definitions, each printed once in a file
     waits: bool = True  # false for a reader of nothing but read-only arrays
-    size: int | None = None  # bytes of machine code, where the planner knows better than a count of the calls
 
 
 @dataclass(frozen=True)

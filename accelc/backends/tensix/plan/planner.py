@@ -140,7 +140,7 @@ def _check_sizes(function: Function) -> None:
         for value in (*op.operands, *op.results):
             if value.size > MAX_ELEMENTS:
                 raise CompileError(
-                    f"an array of shape {value.shape} has more than the {MAX_ELEMENTS:,} elements that a chip can index",
+                    f"an array of shape {value.shape} has over {MAX_ELEMENTS:,} elements, the most that Tensix indexes",
                     op.location,
                     "Work on it in parts, or shard it over a mesh.",
                 )

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from accelc.backends.tensix.plan.claims import Claim
-from accelc.backends.tensix.plan.layout import ceil_div
+from accelc.backends.tensix.plan.layout import PAGE, ceil_div
 from accelc.ir import Block, Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BFLOAT16, FLOAT32
+from accelc.ir.types import BFLOAT16, FLOAT32, FLOATS
 from accelc.passes.dead_code import remove_dead_code
+from accelc.passes.simplify import Simplifier
 
 MAX_PIECES = 6  # of one concatenation; each is a branch in the reader
 MAX_SCAN = 48  # tiles that are summed one after another
@@ -49,6 +52,51 @@ def _cumsum(b: Builder, x: Value, axis: int) -> Value:
     before = b.concat([b.full(ops.with_size(totals.shape, axis, 1), 0, x.dtype), totals], axis)
     whole = b.reshape(b.add(within, before), x.shape)
     return whole if runs * run == length else b.narrow(whole, axis, 0, length)
+
+
+def gather_fusible(function: Function) -> Function:
+    """Moves reshapes and negations out from between ops that could then share a phase."""
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
+        if op.kind == "concat":
+            return _concat_then_negate(rewriter.b, operands, op.attrs["axis"])
+        return _before_reshaping(rewriter.b, op, operands) if op.kind in ops.ELEMENTWISE else None
+
+    return rewrite(function, rule, Simplifier())
+
+
+def _is_computed(value: Value) -> bool:
+    return value.kind in ops.ELEMENTWISE or value.kind in ("reduce", "matmul")
+
+
+def _before_reshaping(b: Builder, op: Op, operands: list[Value]) -> Value | None:
+    reshaped = [x for x in operands if x.kind == "reshape" and _is_computed(x.operands[0])]
+    shape = op.result.shape
+    if not reshaped:
+        return None
+    if all(x.shape == shape or x.size == 1 for x in operands) and not any(map(_is_computed, operands)):
+        inner = max(reshaped, key=lambda x: x.size).operands[0]
+        if inner.size == op.result.size:
+            parts = [b.reshape(x, inner.shape if x.size == inner.size and x.splat is None else ()) for x in operands]
+            return b.reshape(b.op(op.kind, *parts, **op.attrs), shape)
+    # Broadcasting puts back leading axes of size 1 by itself.
+    parts = [x.operands[0] if x in reshaped and _broadcasts_alike(x, len(shape)) else x for x in operands]
+    return b.reshape(b.op(op.kind, *parts, **op.attrs), shape)
+
+
+def _broadcasts_alike(reshape: Value, rank: int) -> bool:
+    before, after = reshape.operands[0].shape, reshape.shape
+    return len(before) <= rank and (1,) * (rank - len(before)) + before == (1,) * (rank - len(after)) + after
+
+
+def _concat_then_negate(b: Builder, parts: list[Value], axis: int) -> Value | None:
+    negated = [part.kind == "neg" and part.dtype in FLOATS and not _is_computed(part.operands[0]) for part in parts]
+    sizes = [part.shape[axis] for part in parts]
+    if not any(negated) or sum(sizes) > PAGE:
+        return None
+    joined = b.concat([part.operands[0] if flip else part for part, flip in zip(parts, negated, strict=True)], axis)
+    signs = np.repeat(np.where(negated, -1, 1), sizes).reshape(-1, *(1,) * (len(joined.shape) - axis - 1))
+    return b.mul(joined, b.constant(signs, joined.dtype))
 
 
 def with_claims(function: Function, kinds: frozenset[str], offers: Callable[[Block], Sequence[Claim]]) -> Function:

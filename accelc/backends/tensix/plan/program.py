@@ -127,7 +127,7 @@ class Program:
     def reserve(self, cores: Iterable[Core]) -> None:
         self._reserved.update(cores)
 
-    def pick_cores(self, jobs: int) -> list[Core]:
+    def pick_cores(self, jobs: int, banked: bool) -> list[Core]:
         """Job j goes to the j-th, modulo their number. Small phases take turns, so that they can run side by side."""
         spare = [core for core in self.cores if core not in self._reserved]
         if not spare or jobs > SMALL_PHASE * len(spare):
@@ -136,8 +136,8 @@ class Program:
             first = self._next_core if self._next_core + jobs <= len(spare) else 0
             self._next_core = first + jobs
             return spare[first : first + jobs]
-        ordered, banks = cores_by_bank(self.chip, tuple(spare)), self.chip.dram_banks
-        return list(ordered[: min(jobs, len(ordered) // banks * banks if jobs > 8 * len(spare) > 8 * banks else jobs)])
+        count = len(spare) - len(spare) % self.chip.dram_banks * banked or len(spare)
+        return list(cores_by_bank(self.chip, tuple(spare))[: min(jobs, count)])
 
     def add(self, phase: Phase) -> None:
         self.steps.append(phase)

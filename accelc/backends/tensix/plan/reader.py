@@ -21,11 +21,6 @@ from accelc.backends.tensix.plan.tiling import COLUMN, ROW, Tiling
 
 STAGING_PAGES = 4
 TRANSFER_UNIT = 64  # bytes; suits every alignment rule of both chips
-BUFFER_BYTES, PAGE_READ_BYTES, GATHER_BYTES = (
-    170,
-    150,
-    330,
-)  # of machine code: for a buffer, and each piece of an access
 
 Scope = dict[str, Index]  # the run-time indices that have been read, by their atoms' text
 
@@ -55,7 +50,6 @@ class Reader:
         self.helpers: dict[str, None] = {}
         self.caches: dict[str, str] = {}  # a lookup's text -> its cache
         self.scope: Scope = {}
-        self.size = 0
 
     def code(self) -> Code:
         head = Lines()
@@ -66,7 +60,7 @@ class Reader:
         head.add(*self.caches.values())
         values = {"alignment": self.chip.dram_alignment, "staging_bytes": STAGING_PAGES * PAGE * 4}
         helpers = [render(f"{name}.h.j2", **values) for name in self.helpers]
-        return Code("\n".join([*head.lines, *self.out.lines]), helpers=helpers, size=self.size)
+        return Code("\n".join([*head.lines, *self.out.lines]), helpers=helpers)
 
     def wait_for_inputs(self, fetches: Iterable[Fetch], tiling: Tiling) -> None:
         """Ends the part that may run ahead of a barrier, and reads the run-time indices that never change."""
@@ -102,7 +96,6 @@ class Reader:
             where = f"{self.array(tensor)}.get_noc_addr({page}), {offset}"
             self.out.add(f"const uint32_t index{number} = indices{number}.at({where}, {atom.high});")
             self.helpers["lookup"] = None
-            self.size += PAGE_READ_BYTES
             scope[atom.text] = variable(f"index{number}", atom.high + 1)
         return index.substitute(scope) if lookups else index
 
@@ -127,7 +120,6 @@ class Reader:
             self.out.add(f"noc_async_read_page({page}, {self.array(tensor)}, {to});")
         else:
             self.out.add(f"noc_async_read({self.array(tensor)}.get_noc_addr({page}), {to}, {size});")
-        self.size += PAGE_READ_BYTES
 
     def branches(self, conditions: list[tuple[Within, ...]], scope: Scope) -> list[str]:
         heads = []
@@ -146,8 +138,7 @@ class Reader:
         tiling, scope, out = fetch.tiling, dict(self.scope), self.out
         self.helpers["runs"] = None
         rows, columns = fetch.extent
-        guarded = tiling.tile[0].high >= tiling.layout.fold[0] and accesses.reads(fetch.access)
-        with out.block(f"if ({tiling.tile[0]} < {tiling.layout.fold[0]})" if guarded else ""):
+        with out.block(""):
             down = self.loop(fetch, ROW, rows, scope)
             with out.block(down):
                 if down and fetch.row_by_row:
@@ -213,7 +204,6 @@ class Reader:
         if columns > 1:
             self.shorten(across, scope, in_face=not fetch.tiling.layout.linear)
         self.out.add(statement)
-        self.size += GATHER_BYTES if statement else PAGE_READ_BYTES
         if isinstance(access, Choice):
             heads = self.branches([tests for tests, _ in access.pieces], scope)
             for head, (_, piece) in zip(heads, access.pieces, strict=True):
@@ -223,7 +213,6 @@ class Reader:
     def lanes(self, buffer: str, name: str, linear: bool) -> None:
         """Numbers a tile's first row or column: by its lanes or, for a linear page, by their offsets."""
         self.helpers["fill"] = None
-        self.size += GATHER_BYTES
         face, (rows, columns) = (2 * FACE * FACE, (FACE, 1)) if name == ROW else (FACE * FACE, (1, FACE))
         for half in range(2):
             steps = f"{half * face}, {FACE}, 1" if linear else f"{half * FACE}, 1, 1"

@@ -11,7 +11,7 @@ from accelc.backends.tensix.plan.fetch import Fetch, Level
 from accelc.backends.tensix.plan.index import Index, variable
 from accelc.backends.tensix.plan.layout import Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
-from accelc.backends.tensix.plan.reader import BUFFER_BYTES, PAGE_READ_BYTES, Reader, used_bytes
+from accelc.backends.tensix.plan.reader import Reader, used_bytes
 from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.tiling import ITEM, STEP, Tiling
 
@@ -48,6 +48,11 @@ class Loops:
     def job(self) -> str:
         return "job" if self.parts > 1 else ITEM
 
+    @property
+    def first_step(self) -> str:
+        """A part is every `parts`-th step of its item."""
+        return "first" if not self.has_items else "part" if self.parts > 1 else "0"
+
     def declare(self, phase: Phase) -> None:
         phase.argument("first", {core: rank for rank, core in enumerate(phase.cores)})
         phase.argument("stride", self.cores)
@@ -59,21 +64,19 @@ class Loops:
         job = self.job
         with out.block(f"for (uint32_t {job} = first; {job} < jobs; {job} += stride)" if self.has_items else None):
             if self.parts > 1:
-                items, each = self.tiling.items, self.steps_per_job
-                out.add(f"[[maybe_unused]] const uint32_t item = job % {items}, begin = job / {items} * {each};")
-                out.add(f"[[maybe_unused]] const uint32_t end = begin + {each} < steps ? begin + {each} : steps;")
+                items = self.tiling.items
+                out.add(f"[[maybe_unused]] const uint32_t item = job % {items}, part = job / {items};")
             yield
 
     @contextmanager
     def steps(self, out: Lines, before: Sequence[str] = (), blocked: bool = True) -> Iterator[list[str]]:
         """A loop over steps, with `before` ahead of each block. What is added to the yielded list follows each."""
         after: list[str] = []
-        start, end, stride = ("first", "steps", "stride") if not self.has_items else ("0", "steps", "1")
-        if self.parts > 1:
-            start, end = "begin", "end"
+        start, end = self.first_step, "steps"
+        stride = str(self.parts) if self.has_items else "stride"
 
         def advance(name: str, count: int) -> str:
-            amount = f"{count} * stride".removeprefix("1 * ") if stride != "1" else str(count)
+            amount = str(count * int(stride)) if self.has_items else f"{count} * {stride}".removeprefix("1 * ")
             return f"++{name}" if amount == "1" else f"{name} += {amount}"
 
         if self.tiling.steps == 1 or self.block == 1 or not blocked:
@@ -130,7 +133,6 @@ def reader_code(
 
     def read(source: Input, place: str) -> None:
         out.add(source_comment(source.node.location))
-        reader.size += BUFFER_BYTES
         if source.fetch is None:
             reader.lanes(source.buffer, source.node.detail, loops.tiling.layout.linear)
         else:
@@ -186,7 +188,6 @@ def writer_code(phase: Phase, chip: Chip, loops: Loops, outputs: Sequence[Output
             out.add(f"noc_async_write_page({page}, {output.array}, {source});")
         else:
             out.add(f"noc_async_write({source}, {output.array}.get_noc_addr({page}), {size});")
-        writer.size += BUFFER_BYTES + PAGE_READ_BYTES
 
     def write_element(output: Output) -> None:
         """Every element of the tile is the result, so one of them suits the NoC's alignment."""
@@ -196,7 +197,6 @@ def writer_code(phase: Phase, chip: Chip, loops: Loops, outputs: Sequence[Output
         source = f"get_read_ptr({output.buffer}) + {offset * size % L1_ALIGNMENT}".removesuffix(" + 0")
         out.add(source_comment(output.node.location))
         out.add(f"noc_async_write({source}, {output.array}.get_noc_addr({page}, {offset * size}), {size});")
-        writer.size += BUFFER_BYTES + PAGE_READ_BYTES
 
     with loops.items(out):
         for output in (output for output in outputs if output.per_item):

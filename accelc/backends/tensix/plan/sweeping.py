@@ -12,12 +12,13 @@ from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Read, axis_name, every_position
 from accelc.backends.tensix.plan.buffering import build_phase
 from accelc.backends.tensix.plan.compute import NeedsMemory
+from accelc.backends.tensix.plan.costs import Choice, Sharing, choose
 from accelc.backends.tensix.plan.expression import Node, transform, walk
 from accelc.backends.tensix.plan.index import Index, flatten, variable
 from accelc.backends.tensix.plan.layout import Layout, Shape, Tensor
 from accelc.backends.tensix.plan.phase import Phase
 from accelc.backends.tensix.plan.settings import Settings
-from accelc.backends.tensix.plan.sweep import Choice, Fitted, Store, Sweep, choose
+from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling
 from accelc.errors import Location
 from accelc.ir.types import BFLOAT16
@@ -30,7 +31,7 @@ class Program(Protocol):
 
     def temporary(self, name: str, shape: Shape, dtype: np.dtype, format: str | None = None) -> Tensor: ...
 
-    def pick_cores(self, jobs: int) -> list[Core]: ...
+    def pick_cores(self, jobs: int, banked: bool) -> list[Core]: ...
 
     def add(self, phase: Phase) -> None: ...
 
@@ -66,14 +67,14 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
     choice = choose(sweep, program.chip, len(program.cores), tilings)
     if unpacked := _unpack_block_floats(program, choice.fitted, sweep.location):
         plan_sweep(program, _reading(sweep, unpacked), tilings)
-    elif choice.parts > 1:
+    elif choice.sharing.parts > 1:
         _share_first_reduction(program, sweep, choice)
     else:
-        _add(program, sweep, choice.fitted, 1)
+        _add(program, sweep, choice.fitted, choice.sharing)
 
 
-def _add(program: Program, sweep: Sweep, fitted: Fitted, parts: int) -> None:
-    tiling, stores, converted = fitted.tiling, [], []
+def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> None:
+    tiling, parts, stores, converted = fitted.tiling, sharing.parts, [], []
     for store in sweep.stores:
         layout, tensor = tiling.result_layout(store.per_item, store.wanted, parts), store.tensor
         cannot_mask = store.per_item and tensor.zero_padded
@@ -88,7 +89,7 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, parts: int) -> None:
         store.tensor.chosen = store.wish
     for tensor, layout in fitted.layouts.items():
         tensor.chosen = layout
-    cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps)
+    cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps, sharing.banked)
     try:
         phase = build_phase(replace(sweep, stores=stores), fitted, parts, cores, program.chip, program.settings)
     except NeedsMemory as shortage:
@@ -96,7 +97,7 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, parts: int) -> None:
             tensor.chosen = None
         reduction = next(old for old, new in fitted.nodes.items() if new is shortage.reduction)
         sweep = _through_memory(program, sweep, reduction.operands[0], tiling.layout)
-        _add(program, sweep, Fitted.of(sweep, tiling), parts)
+        _add(program, sweep, Fitted.of(sweep, tiling), sharing)
         return
     program.add(phase)
     for source, target in converted:
@@ -120,11 +121,11 @@ def _through_memory(program: Program, sweep: Sweep, node: Node, layout: Layout) 
 def _share_first_reduction(program: Program, sweep: Sweep, choice: Choice) -> None:
     """Cores reduce a part each, and a second phase combines the parts. The rest of the sweep then reads the result."""
     reductions = [node for node in sweep.nodes if node.kind == "reduce"]
-    first, tiling, parts = reductions[0], choice.fitted.tiling, choice.parts
+    first, tiling, parts = reductions[0], choice.fitted.tiling, choice.sharing.parts
     kept = tuple(1 if axis in sweep.reduced else size for axis, size in enumerate(sweep.space))
     partial = program.temporary("parts", (parts, *kept), first.dtype)
     alone = replace(sweep, name="partial", stores=[Store(first, partial, per_item=True)])
-    _add(program, alone, Fitted.of(alone, tiling), parts)
+    _add(program, alone, Fitted.of(alone, tiling), choice.sharing)
 
     # The parts take the place of the first reduced axis.
     axis = sweep.reduced[0]

@@ -12,7 +12,7 @@ from math import prod
 from accelc.backends.tensix.plan.access import Position, Read, axis_name, every_position
 from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.index import Index, Quotient, Variable, flatten, unflatten, variable
-from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape
+from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape, ceil_div
 
 ITEM, STEP = "item", "step"
 ROW, COLUMN = "row", "column"  # of an element, within its slab
@@ -33,8 +33,8 @@ class Tiling:
 
     @staticmethod
     def whole(space: Shape, layout: Layout) -> "Tiling":
-        steps = layout.page_count
-        return Tiling(space, layout, 1, steps, unflatten(variable(STEP, steps), layout.grid))
+        grid = (layout.fold[0], *layout.grid[1:])
+        return Tiling(space, layout, 1, prod(grid), unflatten(variable(STEP, prod(grid)), grid))
 
     @staticmethod
     def window(space: Shape, layout: Layout, starts: Position, steps: Shape, part: Shape) -> "Tiling":
@@ -93,7 +93,23 @@ class Tiling:
     @property
     def overhangs(self) -> bool:
         """Whether some tiles are all padding."""
-        return self.layout.padded is not None
+        return self.layout.extent[1:] != replace(self.layout, padded=None).extent[1:]
+
+    def banked(self, banks: int) -> "Tiling":
+        """For items that are whole slabs: the same, with each one's pages all in one DRAM bank."""
+        rounds, (_, rows, columns) = ceil_div(self.items, banks), self.layout.extent
+        pages = (rounds, banks, self.steps), (0, 2, 1)
+        return replace(self, layout=replace(self.layout, padded=(rounds * banks, rows, columns), pages=pages))
+
+    def keeps_banks(self, parts: int, banks: int) -> bool:
+        """Whether job j, which is every `parts`-th step of an item, seems to meet only bank j modulo `banks`."""
+        page, jobs = self.layout.page(*self.tile), self.items * parts
+        for job in {0, min(1, jobs - 1), min(banks + 2, jobs - 1), jobs - 1}:
+            for step in range(job // self.items, self.steps, parts)[:3]:
+                found = page.substitute({ITEM: Index.of(job % self.items), STEP: Index.of(step)})
+                if found.terms or (found.constant - job) % banks:
+                    return False
+        return True
 
     @cached_property
     def axes(self) -> dict[str, Index]:
@@ -159,7 +175,9 @@ def storage_order(space: Shape, element: Index, layout: Layout) -> Shape | None:
     return tuple(sorted(axes, key=lambda axis: -strides[axis_name(axis)]))
 
 
-def candidates(space: Shape, reduced: Shape, sources: Sequence[Read], wished: Sequence[Layout]) -> Iterator[Tiling]:
+def candidates(
+    space: Shape, reduced: Shape, sources: Sequence[Read], wished: Sequence[Layout], banks: int
+) -> Iterator[Tiling]:
     """The tilings worth costing, the likeliest first."""
     axes = tuple(axis for axis, size in enumerate(space) if size > 1)
     fixed = [(read.element, read.tensor.layout) for read in sources if read.tensor.chosen]
@@ -180,7 +198,9 @@ def candidates(space: Shape, reduced: Shape, sources: Sequence[Read], wished: Se
                     if groups[2] or first < second:
                         yield Tiling.whole(space, folded(space, groups, linear))
                 elif all(len({axis in reduced for axis in group}) <= 1 for group in groups[1:]):
-                    yield Tiling.reducing(space, reduced, groups, linear)
+                    yield (tiling := Tiling.reducing(space, reduced, groups, linear))
+                    if tiling.items == tiling.layout.fold[0] >= banks and tiling.steps > 1 and tiling.gives_scalars:
+                        yield tiling.banked(banks)
 
 
 def suited_layout(shape: Shape, element: Index, tiling: Tiling, spreads: bool = False) -> Layout:
@@ -201,10 +221,8 @@ def suited_layout(shape: Shape, element: Index, tiling: Tiling, spreads: bool = 
     separable = not any({ROW, COLUMN} <= index.variables for index in position)
     by_axes = folded(shape, groups, tiling.layout.linear)
     compact = by_axes.page_count * PAGE <= 2 * size or by_axes.page_count <= 2 * tiling.items * tiling.steps
-    if compact and not tiling.layout.pages and not tiling.overhangs:
-        options.append(by_axes)
-    elif compact and (stacked := _stacked(by_axes, tiling.layout)):
-        options.append(stacked)
+    if compact:
+        options += filter(None, [_stacked(by_axes, tiling.layout), by_axes])
     for layout in options:
         if (found := tiling.page_of(element, layout, spreads)) and not found[1]:
             return layout

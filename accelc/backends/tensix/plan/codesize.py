@@ -1,0 +1,61 @@
+"""How much machine code a kernel's text makes, and how to make it less.
+
+The vendor's headers inline every API call. A kernel that would not fit that way calls one shared copy of each instead.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from accelc.backends.tensix.plan.render import render
+
+# Bytes. These are guesses from the vendor's source, and above what clang makes of the same text.
+PHASE_BYTES = 240  # its arguments, its call and its barrier
+OPERATOR_BYTES, STATEMENT_BYTES, ADDRESS_BYTES = 6, 15, 64
+SHARED_CALL_BYTES = 20
+CALL_BYTES = {"small": 56, "transfer": 90, "routine": 300}
+
+_NAMES = r"cb_[a-z]+_(?:back|front)|noc_(?:async|semaphore)_\w+|tile_regs_\w+|sfpu_\w+|reconfig_\w+|pack_\w+"
+_NAMES += r"|unary_bcast\w*|copy_\w+|transpose_\w+|\w+_(?:tiles?|init|uninit|block)(?:_\w+)?"
+_CALL = re.compile(rf"^( *)({_NAMES})(<[^()]*>)?\(", re.MULTILINE)
+
+
+@lru_cache(maxsize=1024)
+def _measure(text: str) -> tuple[int, tuple[tuple[str, str], ...]]:
+    """The bytes of all but the API calls, and each call's name and template arguments."""
+    text = re.sub(r"//.*|/\*.*?\*/", "", text)
+    calls = tuple((name, arguments) for _, name, arguments in _CALL.findall(text))
+    operators = len(re.findall(r" [-+*<>?&|] ", text)) + 3 * len(re.findall(r" [/%] ", text))
+    addresses = len(re.findall(r"get_noc_addr\(|_page\(", text))
+    statements = text.count(";") - len(calls)
+    return operators * OPERATOR_BYTES + statements * STATEMENT_BYTES + addresses * ADDRESS_BYTES, calls
+
+
+def _call_bytes(name: str) -> int:
+    if name.startswith("noc_"):
+        return CALL_BYTES["small" if name.endswith(("barrier", "flushed")) else "transfer"]
+    return CALL_BYTES["small" if name.startswith(("cb_", "tile_regs")) or "init" in name else "routine"]
+
+
+def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool) -> int:
+    size = len(bodies) * PHASE_BYTES
+    for helper in helpers:
+        own, calls = _measure(helper)
+        size += own + sum(_call_bytes(name) for name, _ in calls)
+    uses = Counter(call for body in bodies for call in _measure(body)[1])
+    for (name, _), count in uses.items():
+        size += _call_bytes(name) + count * SHARED_CALL_BYTES if sharing else _call_bytes(name) * count
+    return size + sum(_measure(body)[0] for body in bodies)
+
+
+def shared_calls(bodies: Sequence[str]) -> str:
+    """The definitions that `calling_shared` relies on."""
+    templates: dict[str, bool] = {}
+    for name, arguments in (call for body in bodies for call in _measure(body)[1]):
+        templates[name] = templates.get(name, False) or bool(arguments)
+    return render("shared.h.j2", templates=sorted(templates.items()))
+
+
+def calling_shared(body: str) -> str:
+    return _CALL.sub(lambda call: f"{call[1]}shared::{call[2]}{call[3] or ''}(", body)

@@ -1,0 +1,163 @@
+"""Choosing a sweep's tiling, and how its work is shared among cores, by a rough model of its time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import gcd
+
+from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.plan import access as accesses
+from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan.expression import Node
+from accelc.backends.tensix.plan.fetch import ELEMENT_CYCLES, Level
+from accelc.backends.tensix.plan.layout import PAGE, Layout, ceil_div
+from accelc.backends.tensix.plan.sweep import Fitted, Sweep
+from accelc.backends.tensix.plan.tiling import Tiling, candidates
+from accelc.ir.types import FLOATS
+
+MAX_STEPS = 2048  # summed in two levels, so many tiles keep the contract's error bound
+PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
+IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
+CALL_CYCLES = 230
+# Shares of the best measured DRAM rate: when each core keeps to the bank beside it, and, each way, when it does not.
+BANKED_SHARE, SCATTERED_SHARE = 0.92, 0.58
+CLOSE_ENOUGH = 0.98  # a tiling that cannot beat the best by more than this is not examined
+
+
+@dataclass(frozen=True, order=True)
+class Sharing:
+    cycles: float
+    parts: int  # above 1, cores share each reduction, and a further phase combines their results
+    banked: bool  # every bank has as many cores, which read no other
+
+
+@dataclass(frozen=True)
+class Choice:
+    fitted: Fitted
+    sharing: Sharing
+
+
+def choose(sweep: Sweep, chip: Chip, cores: int, tilings: Iterable[Tiling] | None = None) -> Choice:
+    """The fastest of `tilings`, or of all that look promising."""
+    model = _Model(sweep, chip, cores)
+    if tilings is None:
+        loads = [read for node in sweep.nodes if node.kind == "load" for read in accesses.reads(node.detail)]
+        wished = [store.wanted for store in sweep.stores if store.wanted and not store.per_item]
+        tilings = candidates(sweep.space, sweep.reduced, loads, wished, chip.dram_banks)
+    usable = {tiling.layout: tiling for tiling in tilings if not (sweep.scans and tiling.within)}
+    floors = {layout: model.best(tiling, None).cycles for layout, tiling in usable.items()}
+    best: Choice | None = None
+    for layout in sorted(usable, key=floors.__getitem__):
+        if best and floors[layout] >= best.sharing.cycles * CLOSE_ENOUGH:
+            break
+        fitted = Fitted.of(sweep, usable[layout])
+        sharing = model.best(usable[layout], fitted)
+        if best is None or sharing.cycles < best.sharing.cycles:
+            best = Choice(fitted, sharing)
+    assert best is not None
+    return best
+
+
+@dataclass
+class _Work:
+    """What one tiling asks of the chip."""
+
+    per_tile: float  # cycles of one core
+    per_job: float
+    read: float  # bytes in all
+    written: float
+    afterwards: float  # cycles that others spend converting the results
+
+
+class _Model:
+    def __init__(self, sweep: Sweep, chip: Chip, cores: int) -> None:
+        self.sweep, self.cores, self.banks = sweep, cores, chip.dram_banks
+        self.bytes_per_cycle = chip.dram_measured_bytes_per_second / chip.clock_hz
+        nodes = sweep.nodes
+        self.reductions = [node for node in nodes if node.kind == "reduce"]
+        self.passes = len(self.reductions) + any(not store.per_item for store in sweep.stores)
+        per_item: set[Node] = set(self.reductions)
+        for node in nodes:
+            if any(x in per_item for x in node.operands):
+                if all(x in per_item or x.kind == "constant" for x in node.operands):
+                    per_item.add(node)
+        once = per_item.difference(self.reductions)
+        self.tile_cycles = sum(_cycles(node) for node in nodes if node not in once) + self.passes * dst.COPY_CYCLES
+        self.item_cycles = sum(map(_cycles, once))
+
+    def work(self, tiling: Tiling, fitted: Fitted | None) -> _Work:
+        tiles, sweep = tiling.items * tiling.steps, self.sweep
+        fetches = list(fitted.fetches.values()) if fitted else []
+        each = [fetch for fetch in fetches if fetch.level == Level.STEP or (tiling.steps == 1 and fetch.per_item)]
+        reading = sum(fetch.cycles for fetch in each)
+        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, self.item_cycles, 0, 0, 0)
+        work.per_job += sum(fetch.cycles for fetch in fetches if fetch not in each)
+        work.per_job += len(self.reductions) * (1 + len(tiling.within)) * IN_TILE_CYCLES
+        for fetch in each:
+            shared = sweep.reduced and not fetch.per_item
+            work.read += fetch.tile_bytes * (tiling.steps * min(tiling.items, self.cores) if shared else tiles)
+        for store in sweep.stores:
+            layout = tiling.result_layout(store.per_item, store.wanted)
+            work.written += layout.page_count * layout.used_elements * store.tensor.tile_bytes // PAGE
+            if store.wanted not in (None, layout):
+                work.afterwards += self.conversion(store.tensor.size, store.wanted or layout, layout)
+        return work
+
+    def best(self, tiling: Tiling, fitted: Fitted | None) -> Sharing:
+        """Without `fitted`, whose loads it leaves out, the cycles are a lower bound."""
+        work = self.work(tiling, fitted)
+        options = []
+        for parts in self.part_counts(tiling):
+            jobs = tiling.items * parts if self.sweep.reduced else tiling.steps
+            options.append(Sharing(self.cycles(tiling, work, parts, False), parts, False))
+            if jobs >= self.banks <= self.cores and jobs * tiling.steps > 4 * self.cores:
+                if tiling.keeps_banks(parts if self.sweep.reduced else self.banks, self.banks):
+                    options.append(Sharing(self.cycles(tiling, work, parts, True), parts, True))
+        best = min(options)
+        return replace(best, cycles=best.cycles + work.afterwards)
+
+    def part_counts(self, tiling: Tiling) -> set[int]:
+        if not self.reductions:
+            return {1}
+        sums = any(node.detail[0] == "sum" and node.dtype in FLOATS for node in self.reductions)
+        least, filling = ceil_div(tiling.steps, MAX_STEPS) if sums else 1, self.cores // tiling.items
+        even = self.banks // gcd(self.banks, tiling.items)  # so many parts give every bank as many jobs
+        counts = (
+            filling,
+            ceil_div(2 * self.cores, tiling.items),
+            even,
+            max(filling, least + even) // even * even,
+            4,
+            16,
+        )
+        return {least, *(count for count in counts if least < count <= tiling.steps)}
+
+    def cycles(self, tiling: Tiling, work: _Work, parts: int, banked: bool) -> float:
+        cores = self.cores // self.banks * self.banks if banked else self.cores
+        memory = (work.read + work.written) / BANKED_SHARE / self.bytes_per_cycle
+        if not banked:
+            memory = max(1.1 * memory, max(work.read, work.written) / SCATTERED_SHARE / self.bytes_per_cycle)
+        if self.sweep.reduced:
+            rounds = ceil_div(tiling.items * parts, cores)
+            computing = rounds * (ceil_div(tiling.steps, parts) * work.per_tile + work.per_job)
+        else:
+            rounds = ceil_div(tiling.steps, cores)
+            computing = rounds * work.per_tile + work.per_job
+        total = max(computing, memory) + 0.1 * min(computing, memory)
+        if parts > 1:
+            pages = parts * tiling.result_layout(True, None).page_count * (not tiling.gives_scalars)
+            combining = max(pages / self.cores, min(pages, parts)) * CALL_CYCLES + 2 * PHASE_CYCLES
+            return total + (self.passes - 1) * memory / 2 + len(self.reductions) * combining
+        # The first item must be read, and the last written, with nothing to overlap them.
+        return total + (self.passes > 1) * memory / rounds
+
+    def conversion(self, size: int, target: Layout, source: Layout) -> float:
+        per_element = ELEMENT_CYCLES if target.axes == source.axes else 3 * ELEMENT_CYCLES
+        return 1.5 * PHASE_CYCLES + size * per_element / min(self.cores, target.page_count)
+
+
+def _cycles(node: Node) -> int:
+    if node.kind in ("load", "index"):
+        return dst.COPY_CYCLES
+    if node.kind in calls.FLOAT_CALLS and node.dtype in FLOATS:
+        return calls.FLOAT_CALLS[node.kind].cycles
+    return 0 if node.kind in ("constant", "bitcast", "same") else CALL_CYCLES
