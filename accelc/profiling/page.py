@@ -57,6 +57,7 @@ def profile_page(profile: Profile, other: Machine | None) -> str:
         for name, text in profile.program.build.emitted.files.items()
         if not name.endswith(".py")
     ]
+    files.sort(key=lambda file: not str(file["name"]).endswith("compute.cpp"))  # the page opens on the first
     packed = gzip.compress(json.dumps({"files": files, "slots": timing.detail.get("slots", [])}).encode(), 1, mtime=0)
     shares = {line["place"]: line["share"] for line in profile.by_line}
     places = sorted(sources, key=lambda place: (place.rpartition(":")[0], int(place.rpartition(":")[2])))

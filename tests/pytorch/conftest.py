@@ -1,8 +1,7 @@
 import pytest
 
 
-@pytest.fixture(autouse=True)
-def fresh_compiler():
+def register_backend():
     """The entry point exists only once the package is installed, so a checkout registers the backend itself."""
     torch = pytest.importorskip("torch", reason="PyTorch is an optional extra")
     from accelc.pytorch import backend
@@ -11,3 +10,8 @@ def fresh_compiler():
         torch._dynamo.register_backend(backend, name="accelc")
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    register_backend()
