@@ -174,13 +174,16 @@ class Block:
                 self._originals[snapshots[source].buffer] = source
         return snapshots[source]
 
-    def indexed(self, region: Region, index: Ref, offset: int = 0, width: int = 2, stride: int = 0) -> Ref:
-        """Reads LM0 at an address that differs by PE and cycle: word 1 of `index`, plus `offset`."""
-        return self.copy(region.vector(offset, stride, width)._replace(via=self.address(index)), fold=False)
-
     def address(self, index: Ref) -> Ref:
-        """Puts `index` in T, for use as `Ref.via`. Only one address may be live at a time."""
+        """Puts `index` in T, to serve as `Ref.via` until the next address is made. Its word 1 counts words."""
+        for snapshots in self._snapshots.values():
+            for original in [original for original in snapshots if original.via is not None]:
+                self._originals.pop(snapshots.pop(original).buffer, None)
         return self.copy(index, to=Buffer(CYCLES * 2, ("t",)).vector())
+
+    def indexed(self, region: Buffer, index: Ref, offset: int = 0, width: int = 2) -> Ref:
+        """Reads LM0 at an address that differs by PE and cycle."""
+        return self.snapshot(region.vector(offset, 0, width)._replace(via=self.address(index)))
 
     def mwrite(self, precision: str, source: Ref, matrix: str, row: int) -> None:
         wide = precision == "h" and source.width == 4 and not source.conversion
@@ -311,8 +314,9 @@ class Block:
         if original is not None:
             offsets = (divmod(offset, original.width) for offset in source.offsets)
             moved = tuple(original.offsets[cycle] + word for cycle, word in offsets)
-            direct = source._replace(buffer=original.buffer, offsets=moved)
-            if source.width <= original.width and fits(direct):
+            direct = source._replace(buffer=original.buffer, offsets=moved, via=original.via)
+            keeps_address = original.via is None or (moved, source.width) == (original.offsets, original.width)
+            if source.width <= original.width and keeps_address and fits(direct):
                 return direct
         if fits(source):
             return source

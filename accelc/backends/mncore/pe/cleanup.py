@@ -1,19 +1,25 @@
 """Removes the expressions that nothing needs, and the copies that another expression can do for free."""
 
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from dataclasses import replace
 
 from accelc.backends.mncore.pe.values import BANKS, Buffer, Destination, Expression, Mask, Ref, ports_clash
 
 _MOST_DESTINATIONS = 3
+_ONLY_T = ("t",)
 
 
-def clean_up(expressions: list[Expression]) -> list[Expression]:
+def clean_up(expressions: list[Expression], flat: bool) -> list[Expression]:
     """Leaves its argument as it was."""
     live = remove_dead_code(expressions)
     if not any(expression.foldable for expression in live):
         return live
-    return remove_dead_code(_fold_copies(_merge_buffers(live)))
+    folded = _CopyFolder(_merge_buffers(live), flat)
+    result = folded.run()
+    if folded.has_moved_a_copy:
+        result = _CopyFolder(remove_dead_code(result), flat).run()
+    return remove_dead_code(result)
 
 
 def remove_dead_code(expressions: list[Expression]) -> list[Expression]:
@@ -69,7 +75,7 @@ def _merge_buffers(expressions: list[Expression]) -> list[Expression]:
 
     result = []
     for position, expression in enumerate(expressions):
-        if expression.foldable:
+        if expression.foldable and len(expression.destinations) == 1:
             source, target = _copied(expression)
             old, new = renamed(source).buffer, target.buffer
             writes = uses.writes[new]
@@ -96,69 +102,115 @@ def _merge_buffers(expressions: list[Expression]) -> list[Expression]:
     return result
 
 
-def _fold_copies(expressions: list[Expression]) -> list[Expression]:
-    """Makes the target of a copy one more destination of whatever wrote its source."""
-    uses = _Uses(expressions)
-    targets = {expression.destinations[0].ref.buffer for expression in expressions if expression.foldable}
-    touched: dict[tuple[Buffer, int], float] = {}  # a write counts as later than the reads of its own step
-    result: list[Expression | None] = list(expressions)
+class _CopyFolder:
+    """Has whatever wrote a buffer write the targets of its copies too. Copies between two buffers go together."""
 
-    def words_of(ref: Ref) -> list[tuple[Buffer, int]]:
-        if ref.via is not None:
-            return [(ref.buffer, word) for word in range(ref.buffer.size)]
-        return [(ref.buffer, offset + word) for offset in ref.offsets for word in range(ref.width)]
+    def __init__(self, expressions: list[Expression], flat: bool) -> None:
+        self._expressions, self._flat = list(expressions), flat
+        self._uses = _Uses(expressions)
+        self._removed: set[int] = set()
+        self.has_moved_a_copy = False
 
-    def fold(copy: Expression, position: int) -> bool:
-        source, target = _copied(copy)
-        writers = uses.writes[source.buffer]
-        if source.buffer.base is not None or source.buffer.zeroed or not writers or writers[-1] >= position:
-            return False
-        if len(writers) > 1 and len(uses.reads[source.buffer]) > 1:
-            return False
-        if max(touched.get(word, -1) for word in words_of(target)) > writers[0]:
-            return False
-        if target.buffer.banks == ("t",) and touched.get((_T, 0), -1) > writers[0]:
-            return False
-        extended = [_with_destination(result[writer], source, target) for writer in writers]
-        if None in extended:
-            return False
-        for writer, expression in zip(writers, extended, strict=True):
-            result[writer] = expression
-        uses.writes[target.buffer] = sorted({*uses.writes[target.buffer], *writers} - {position})
-        return True
+    def run(self) -> list[Expression]:
+        groups: dict[tuple[Buffer, Buffer], list[int]] = defaultdict(list)
+        for position, expression in enumerate(self._expressions):
+            if expression.foldable and len(expression.destinations) == 1:
+                source, target = _copied(expression)
+                if source.buffer.base is None and not source.buffer.zeroed and source.via is None:
+                    groups[source.buffer, target.buffer].append(position)
+        for (source_buffer, target_buffer), copies in sorted(groups.items(), key=lambda group: group[1][-1]):
+            self._fold(source_buffer, target_buffer, copies)
+        return [each for position, each in enumerate(self._expressions) if position not in self._removed]
 
-    for position, expression in enumerate(expressions):
-        if expression.foldable and len(expression.destinations) == 1 and fold(expression, position):
-            result[position] = None
-        accesses = [(ref, float(position)) for ref in expression.reads()]
-        for ref, time in accesses + [(ref, position + 0.5) for ref, _ in expression.destinations]:
-            if ref.buffer in targets:
-                touched.update(dict.fromkeys(words_of(ref), time))
-            if ref.buffer.banks == ("t",):
-                touched[_T, 0] = time
-    return [expression for expression in result if expression is not None]
+    def _fold(self, source: Buffer, target: Buffer, copies: list[int]) -> None:
+        moves = self._word_moves(target, copies)
+        writers = self._uses.writes[source]
+        if moves is None or source is target or not writers or writers[-1] >= copies[0]:
+            return
+        is_sole_reader = len(self._uses.reads[source]) == len(copies)
+        if not is_sole_reader and len(writers) > max(1, source.size // 8):
+            return
+        extended = {}
+        for position in writers:
+            writer = _with_destination(self._expressions[position], source, target, moves, is_sole_reader)
+            if writer is None or not (self._flat or writer.destinations[-1].ref.stride is not None):
+                return
+            if writer is not self._expressions[position]:
+                extended[position] = writer
+        if not extended or self._is_disturbed(target, moves, min(extended), copies):
+            return
+        for position, writer in extended.items():
+            self._expressions[position] = writer
+            self.has_moved_a_copy |= writer.foldable
+            insort(self._uses.writes[target], position)
+        self._removed.update(copies)
+        for position in copies:
+            self._uses.writes[target].remove(position)
+
+    def _word_moves(self, target: Buffer, copies: list[int]) -> dict[int, int] | None:
+        """Where each word goes, if none goes to two places and no two go to one."""
+        moves: dict[int, int] = {}
+        for position in copies:
+            copy = self._expressions[position]
+            read, written = _copied(copy)
+            if len(copy.destinations) > 1 or written.buffer is not target or written.width > read.width:
+                return None
+            for start, end in zip(read.offsets, written.offsets, strict=True):
+                for word in range(written.width if end != target.sink else 0):
+                    if moves.setdefault(start + word, end + word) != end + word:
+                        return None
+        return moves if len(set(moves.values())) == len(moves) else None
+
+    def _is_disturbed(self, target: Buffer, moves: dict[int, int], first: int, copies: list[int]) -> bool:
+        """Whether anything else touches the target's words between the first new write and the last copy."""
+        if target.banks == _ONLY_T:  # of the buffers that must lie in T, only one can be live
+            between = self._expressions[first + 1 : copies[-1]]
+            return any(ref.buffer.banks == _ONLY_T for each in between for ref in each.reads())
+        words = sum(1 << word for word in moves.values())
+        reads, writes = self._uses.reads[target], self._uses.writes[target]
+        for position in reads[bisect_right(reads, first) : bisect_left(reads, copies[-1])]:
+            if any(ref.buffer is target and ref.words() & words for ref in self._expressions[position].reads()):
+                return True
+        for position in writes[bisect_left(writes, first) : bisect_left(writes, copies[-1])]:
+            written = self._expressions[position].destinations
+            if position not in copies and any(ref.buffer is target and ref.words() & words for ref, _ in written):
+                return True
+        return False
 
 
-_T = Buffer(1)  # stands for every buffer that must lie in T, of which only one can be live
-
-
-def _with_destination(writer: Expression | None, source: Ref, target: Ref) -> Expression | None:
-    """`writer`, storing to `target` what it stores to `source`, if one expression can."""
-    if writer is None or len(writer.destinations) >= _MOST_DESTINATIONS:
-        return None
-    written, mask = next(each for each in writer.destinations if each.ref.buffer is source.buffer)
-    if written.offsets != source.offsets or len(set(source.offsets)) < 4 or source.via is not None:
-        return None
-    if not target.width <= source.width <= written.width:
-        return None
-    if (written.width == 4) != (target.width == 4) and (writer.mask or writer.unit in ("down", "turnaround")):
-        return None
-    if mask is not None and len(set(target.offsets)) < 4:
-        return None
-    banks = target.buffer.banks
-    for other, _ in writer.destinations:
-        if other.buffer is target.buffer or (len(banks) == 1 and other.buffer.banks == banks):
+def _moved(written: Ref, target: Buffer, moves: dict[int, int], may_narrow: bool) -> Ref | None:
+    """The operand that stores each cycle of `written` where `moves` sends it, and clobbers nothing else."""
+    rows = [[moves.get(offset + word) for word in range(written.width)] for offset in written.offsets]
+    last = max(word for row in rows for word, end in enumerate(row) if end is not None)
+    width = written.width if not may_narrow else 1 if last == 0 else 2 if last == 1 else 4
+    offsets = []
+    for row in rows:
+        start = row[0]
+        if row.count(None) == len(row) and target.sink is not None:
+            offsets.append(target.sink)
+        elif start is not None and start % width == 0 and row[:width] == list(range(start, start + width)):
+            offsets.append(start)
+        else:
             return None
-    if (banks == ("m",) and writer.is_immediate) or any(ports_clash(ref, target, True) for ref in writer.reads()):
+    return Ref(target, tuple(offsets), width)
+
+
+def _with_destination(
+    writer: Expression, source: Buffer, target: Buffer, moves: dict[int, int], instead: bool
+) -> Expression | None:
+    """`writer`, storing to `target` what it stores to `source`, if one expression can."""
+    old = next(each for each in writer.destinations if each.ref.buffer is source)
+    written = old.ref
+    if not any(offset + word in moves for offset in written.offsets for word in range(written.width)):
+        return writer
+    stays_wide = written.width == 4 and (writer.mask is not None or writer.unit in ("down", "turnaround"))
+    ref = _moved(written, target, moves, may_narrow=not stays_wide)
+    kept = [each for each in writer.destinations if not (instead and each is old)]
+    if ref is None or len(kept) >= _MOST_DESTINATIONS:
         return None
-    return replace(writer, destinations=[*writer.destinations, Destination(target, mask)], foldable=False)
+    banks = target.banks
+    if any(other.buffer is target or (len(banks) == 1 and other.buffer.banks == banks) for other, _ in kept):
+        return None
+    if (banks == ("m",) and writer.is_immediate) or any(ports_clash(read, ref, True) for read in writer.reads()):
+        return None
+    return replace(writer, destinations=[*kept, Destination(ref, old.mask)])

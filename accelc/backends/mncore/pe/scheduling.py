@@ -39,7 +39,7 @@ class Search:
 
     def __init__(self, block: Block) -> None:
         self._block = block
-        self._graph = Graph(clean_up(block.expressions), block.rules)
+        self._graph = Graph(clean_up(block.expressions, block.flat), block.rules)
         self.size = len(self._graph.tasks)
         self._best: _Plan | None = None  # program order
         self._best_cost = _FAILED
@@ -47,6 +47,7 @@ class Search:
         self._random = random.Random(0)
         self._moves = sum(task.expression.unit == "mv" for task in self._graph.tasks)
         self._bound: int | None = None
+        self._untried: list[_Plan] | None = None
 
     @property
     def length(self) -> int:
@@ -89,17 +90,17 @@ class Search:
         counts = Counter(later for successors in self._successors for later in successors)
         self._blockers = [counts[index] for index in range(self.size)]
 
-    def improve(self, placements: int) -> None:
-        """Continues the search for about so many placements of a task."""
-        bound = self.bound
-        if self._best_cost == _FAILED:
-            for plan in self._first_plans():
-                if self.length > bound:
-                    self._consider(plan)
-                    placements -= self.size
-        while placements > 0 and self.length > bound and self._best is not None:
-            self._consider(self._mutated(self._best))
-            placements -= self.size
+    def improve(self, placements: int) -> int:
+        """Continues the search for about so many placements of a task, and gives the number made."""
+        bound, made = self.bound, 0
+        while self.length > bound and (made < placements or self._best is None):
+            if self._untried is None:
+                self._untried = self._first_plans()[::-1]
+            if not self._untried and self._best is None:
+                break
+            self._consider(self._untried.pop() if self._untried else self._mutated(self._best))
+            made += self.size
+        return made
 
     def _first_plans(self) -> list[_Plan]:
         nothing = [0] * self.size
@@ -126,7 +127,8 @@ class Search:
                 plan.ranks[index] = rank
             self._best, self._best_cost = plan, (packer.steps, late)
 
-    def _mutated(self, plan: _Plan) -> _Plan:
+    def _mutated(self, plan: _Plan | None) -> _Plan:
+        assert plan is not None
         chance = self._random
         ranks, waits, preferences = list(plan.ranks), list(plan.waits), list(plan.preferences)
         for _ in range(chance.choice((1, 1, 2, 3))):

@@ -262,7 +262,7 @@ class Selector:
         """A test whose masks suit a vector of so many parts, and whether they are set where the condition fails."""
         if condition.test is not None and condition.test.parts == parts:
             return condition.test, condition.inverted
-        (words,) = self.refs(condition)
+        words = self._whole(self.refs(condition)[0])
         operands = (words,) if parts == 1 else (_half_of(words, 0), _half_of(words, 1))
         terms = (("ipassa" if parts == 1 else "lpassa", (operands,)),)
         return next((test for test in self._masks if test.terms == terms), None) or _Test(terms, parts), True
@@ -312,6 +312,10 @@ class Selector:
             return parts
         return self._narrow(BOOL, lambda part, to: self.block.copy(parts[part].part(0, 1), to)).parts
 
+    def _whole(self, ref: Ref) -> Ref:
+        """A caller that needs only lane 0 may have wrapped a one-word operand."""
+        return ref if ref.width > 1 else self.block.copy(ref, self.block.buffer(ELEMENTS).vector())
+
     def _narrow(self, dtype: np.dtype, write: Callable[[int, Ref], object]) -> Vector:
         """A 32-bit vector, from a function that writes one word a cycle for each half."""
         vector = self.block.buffer(ELEMENTS).vector()
@@ -342,7 +346,7 @@ class Selector:
             return self._narrow(dtype, lambda part, to: block.mau("dvpassar", refs[part], to=to))
         if dtype.itemsize == 4:
             return self._narrow(dtype, lambda part, to: block.copy(refs[part].part(1, 1), to))
-        halves = [_half_of(refs[0], half) for half in range(2)]
+        halves = [_half_of(self._whole(refs[0]), half) for half in range(2)]
         if dtype == FLOAT64:
             return self.wrap(dtype, *(block.mau("dvpassa", half.widened) for half in halves))
         opcode = "llsr" if source.kind == "i" else "ullsr"

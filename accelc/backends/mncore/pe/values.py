@@ -18,12 +18,13 @@ Offsets = tuple[int, ...]
 class Buffer:
     """Words of PE storage. The scheduler chooses among `banks`, and may keep a copy in several."""
 
-    __slots__ = ("size", "banks", "base", "zeroed")
+    __slots__ = ("size", "banks", "base", "zeroed", "sink")
 
     def __init__(self, size: int, banks: tuple[str, ...] = BANKS, zeroed: bool = False) -> None:
         self.size, self.banks = size, banks
         self.base: int | None = None
         self.zeroed = zeroed  # it must lie where nothing was written before
+        self.sink: int | None = None  # four words that take the results of idle cycles, and are never read
 
     def vector(self, offset: int = 0, stride: int | None = None, width: int = 2) -> "Ref":
         step = width if stride is None else stride
@@ -103,7 +104,8 @@ class Ref(NamedTuple):
         """The words touched, as a bit set."""
         if self.via is not None:
             return (1 << self.buffer.size) - 1
-        return _words(self.offsets, self.width, cycles)
+        words, sink = _words(self.offsets, self.width, cycles), self.buffer.sink
+        return words if sink is None else words & ~(0b1111 << sink)
 
 
 def stride_of(offsets: Offsets) -> int | None:

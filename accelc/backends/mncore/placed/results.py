@@ -1,0 +1,157 @@
+"""Computes each result and puts it in its place."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from accelc.backends.mncore.layout import Placement
+from accelc.backends.mncore.placed import views
+from accelc.backends.mncore.placed.ascent import Ascent, plan_deliveries
+from accelc.backends.mncore.placed.choices import Infeasible
+from accelc.backends.mncore.placed.evaluation import Evaluator
+from accelc.backends.mncore.placed.local import copy_words, gather, stored
+from accelc.backends.mncore.placed.moves import located, move, sent_refs
+from accelc.backends.mncore.placed.planner import BANK_OF, MV_UNIT, Planner, Tensor, lanes_in
+from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, fingerprint, mapped, padded
+from accelc.ir import Value
+
+Store = Callable[[], None]
+"""A result may overwrite a parameter, so stores wait until all results are computed."""
+
+_DELIVERIES_TRIED = 8
+_LARGEST_DELIVERY = 8192  # longs of each group
+_MOVE_COST = 12
+
+
+def compute_result(evaluator: Evaluator, value: Value, placement: Placement) -> list[Store]:
+    if value.size == 0:
+        return []
+    if placement.memory != "dram":
+        return [_local_result(evaluator, value, placement)]
+    table, lanes = placement.table, placement.lanes
+    step = _LARGEST_DELIVERY * lanes * (2 if len(table) == 1 else 1)
+    pieces = [(start, table[:, start : start + step]) for start in range(0, table.shape[1], step)]
+    return [
+        _dram_result(evaluator, value, piece, placement.start + at // lanes) for at, piece in pieces if piece.max() >= 0
+    ]
+
+
+def _is_computed(value: Value) -> bool:
+    while views.is_view(value):
+        value = value.operands[0]
+    return value.kind not in ("parameter", "reduce")
+
+
+def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
+    """Work is done where its result is wanted, or where its operands lie, or on idle units."""
+    planner, homes = evaluator.planner, evaluator.program.homes
+    where = table
+    if _is_computed(value):
+        if not planner.plan(("at home", value, fingerprint(table)), lambda: homes.is_at_home(value, table)):
+            if planner.choices.pick("compute by the operands", (False, True)):
+                where = planner.plan(("home table", value), lambda: homes.table(value))
+        where = evaluator.spread_out(where, lanes_in(value.dtype), "spread a result")
+    tensor = evaluator.in_slices(value, where)
+    return tensor if where is table else move(planner, tensor, padded(table, 8))
+
+
+def _long_order(planner: Planner, table: Table, lanes: int) -> np.ndarray:
+    """The longs to compute. Taking every other one lets a vector come from the front of a two-long access."""
+    is_used = (table >= 0).any((0, 1, 2, 3)).reshape(-1, lanes).any(1)
+    longs = np.flatnonzero(is_used)
+    if len(longs) < 8:
+        return longs
+    # An array of short records is best computed field by field.
+    strides = [stride for stride in (1, 2, 3, 4) if len(longs) % (4 * stride) == 0 or stride == 1]
+    stride = planner.choices.pick("stride of a vector", strides)
+    return longs.reshape(-1, 4, stride).transpose(0, 2, 1).ravel() if stride > 1 else longs
+
+
+def _local_result(evaluator: Evaluator, value: Value, placement: Placement) -> Store:
+    planner, lanes = evaluator.planner, placement.lanes
+    longs = _long_order(planner, placement.table, lanes)
+    columns = (lanes * longs[:, None] + np.arange(lanes)).ravel()
+    tensor = _computed(evaluator, value, columns_of(placement.table, columns))
+    region = planner.regions[BANK_OF[placement.memory]]
+    assert region.sink is not None
+    addresses = padded(placement.start + 2 * longs, 4).reshape(-1, 4)
+    refs = planner.refs(tensor)[: len(addresses)]
+    # Results may wait in a GRF and go two longs a cycle, which leaves the local memory's port to the operands.
+    waiting = planner.choices.pick("vectors stored late", (0, len(refs), len(refs) - 2)) if len(refs) > 1 else 0
+
+    def store() -> None:
+        if waiting:
+            count = min(4 * waiting, len(longs))
+            order = np.argsort(longs[:count])
+            staged = Tensor(value.dtype, tensor.table, buffer=planner.block.buffer(8 * waiting))
+            buffer, places = stored(planner, staged)[0], padded(2 * np.argsort(order), 4)
+            places[count:] = 2 * np.arange(count, len(places))
+            for ref, offsets in zip(refs[:waiting], places.reshape(-1, 4), strict=True):
+                planner.block.copy(ref, buffer.gather(offsets))
+            ends = addresses.ravel()[order].tolist()
+            moves = [(2 * at + word, end + word) for at, end in enumerate(ends) for word in range(2)]
+            copy_words(planner, buffer, region, moves, fold=False)
+        for ref, row in zip(refs[waiting:], addresses[waiting:], strict=True):
+            planner.block.copy(ref, region.gather(np.where(row >= 0, row, region.sink)))
+
+    return store
+
+
+def _wanted(ascent: Ascent, table: np.ndarray, lanes: int) -> Table:
+    """The elements in the longs that a delivery sends. Those are numbered as they lie in `table`."""
+    longs = ascent.longs[..., None]
+    elements = table.ravel()[mapped(longs, lanes * longs + np.arange(lanes))]
+    return mapped(longs, elements).reshape(*ascent.longs.shape[:-1], -1)
+
+
+def _deliveries(table: np.ndarray, lanes: int, pending: tuple[int, ...], op: str) -> list[tuple[Ascent, Table]]:
+    is_used = (table >= 0).reshape(len(table), -1, lanes).any(-1)
+    longs = np.where(is_used, np.arange(is_used.size).reshape(is_used.shape), NOTHING)
+    ascents = sorted(plan_deliveries(longs, pending, op), key=lambda ascent: ascent.cost)
+    worthwhile = [each for each in ascents if each.cost < 4 * ascents[0].cost + 2 * MV_UNIT]
+    return [(ascent, _wanted(ascent, table, lanes)) for ascent in worthwhile]
+
+
+def _dram_result(evaluator: Evaluator, value: Value, table: np.ndarray, start: int) -> Store:
+    planner, lanes = evaluator.planner, lanes_in(value.dtype)
+    while value.kind == "reshape":
+        value = value.operands[0]
+    found = _reducing_delivery(evaluator, value, table) if value.kind == "reduce" else None
+    if found is None:
+        options = planner.plan(("deliveries", value, start), lambda: _ranked(evaluator, value, table))
+        if not options:
+            raise Infeasible
+        ascent, wanted = planner.choices.pick("delivery", options)
+        found = ascent, _computed(evaluator, value, wanted)
+    ascent, tensor = found
+    slots = np.arange(ascent.longs.shape[-1])
+    is_used = (ascent.longs >= 0).any((0, 1, 2, 3))
+    refs = sent_refs(planner, tensor, np.where(is_used, slots, NOTHING), ascent.family.wide)
+    return lambda: ascent.emit(planner, refs, {"d": planner.regions["d"].at(start)})
+
+
+def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[tuple[Ascent, Table]]:
+    lanes, homes = lanes_in(value.dtype), evaluator.program.homes
+    work = 1 if _is_computed(value) else 0
+
+    def cost(option: tuple[Ascent, Table]) -> float:
+        ascent, wanted = option
+        evaluator.planner.charge(wanted.size)
+        vectors = np.count_nonzero((wanted >= 0).any((0, 1, 2, 3))) / (4 * lanes)
+        return ascent.cost + work * vectors + (0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors)
+
+    return sorted(_deliveries(table, lanes, (), ""), key=cost)[:_DELIVERIES_TRIED]
+
+
+def _reducing_delivery(evaluator: Evaluator, value: Value, table: np.ndarray) -> tuple[Ascent, Tensor] | None:
+    """A delivery that finishes a reduction on the way, if the partial results lie where one takes them from."""
+    planner, source = evaluator.planner, evaluator.source(value)
+    if not isinstance(source, Tensor) or not source.pending:
+        return None
+    key = ("reducing deliveries", fingerprint(table), source.lanes, source.pending, source.op)
+    for ascent, wanted in planner.plan(key, lambda: _deliveries(table, source.lanes, source.pending, source.op)):
+        columns = located(planner, source.table, wanted)
+        if columns is not None and columns.ndim == 1:
+            return ascent, gather(planner, replace(source, pending=()), columns, padded(wanted, 8))
+    return None

@@ -1,0 +1,214 @@
+"""Constants that differ from PE to PE and from column to column, built from immediates and the PEs' own numbers."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from accelc.backends.mncore.pe import Buffer, Mask, Ref
+from accelc.backends.mncore.placed.planner import Planner, Tensor, lanes_in
+from accelc.backends.mncore.placed.tables import LEVELS, Table, fingerprint, round_up, split_by_unit
+
+_WORD = 1 << 32
+# Each fixed operand: its level, and the bits that it has. $peid is MAB and PE together.
+_NUMBERS = (("$l2bid", 0, 3), ("$l1bid", 1, 3), ("$mabid", 2, 4), ("$subpeid", 3, 2))
+
+
+def constant_tensor(planner: Planner, values: np.ndarray, table: Table) -> Tensor:
+    """`values` has the table's shape, in whole vectors."""
+    dtype, selector = values.dtype, planner.selector
+    is_used = table >= 0
+    present = values[is_used]
+    bits = values.astype(np.uint32) if dtype == np.bool_ else values.view(f"u{dtype.itemsize}")
+    if not len(present) or (bits[is_used] == bits[is_used][0]).all():
+        vector = selector.constant(present[0] if len(present) else 0, dtype)
+        return Tensor(dtype, table, [vector] * (table.shape[-1] // 8))
+    if lanes_in(dtype) == 1:
+        bits = np.stack([bits >> np.uint64(32), bits], -1).astype(np.uint32).reshape(*table.shape[:-1], -1)
+        is_used = is_used.repeat(2, -1)
+    return planner.wrap(dtype, table, _words(planner, bits.astype(np.int64), is_used))
+
+
+def _words(planner: Planner, words: np.ndarray, is_used: np.ndarray) -> list[Ref]:
+    block, count, units = planner.block, words.shape[-1], words.shape[:-1]
+    planner.charge(words.size)
+    classes = split_by_unit(words.reshape(-1, count), is_used.reshape(-1, count))
+    if len(classes) == 1:
+        terms, used, members = classes[0]
+        columns = column_constants(planner, members, count)
+        if not terms.any():
+            return columns
+        by_unit = unit_constant(planner, terms.reshape(units), used.reshape(units))
+        zero = block.constant(0) if 0 in members.values() else None
+        sums = {ref: by_unit if ref == zero else block.alu("iadd", by_unit, ref) for ref in dict.fromkeys(columns)}
+        return [sums[ref] for ref in columns]
+    buffer = block.buffer(count)
+    for terms, used, members in classes:
+        by_value = defaultdict(list)
+        for column, term in members.items():
+            by_value[term].append(column)
+        for term, places in by_value.items():
+            value = unit_constant(planner, terms.reshape(units) + term, used.reshape(units))
+            for ref in _covering(buffer, places):
+                block.copy(value, ref)
+    return [buffer.vector(offset) for offset in range(0, count, 8)]
+
+
+def _covering(buffer: Buffer, words: list[int]) -> list[Ref]:
+    """Few operands that together touch just these words."""
+    chosen = set(words)
+    longs = [word for word in words if word % 2 == 0 and word + 1 in chosen]
+    if len(longs) * 2 < len(words) and len(words) <= 4:
+        longs = []
+    singles = sorted(chosen - set(longs) - {word + 1 for word in longs})
+    refs = []
+    for offsets, width in ((longs, 2), (singles, 1)):
+        for at in range(0, len(offsets), 4):
+            some = offsets[at : at + 4]
+            refs.append(buffer.gather(some + some[-1:] * (4 - len(some)), width))
+    return refs
+
+
+def column_constants(planner: Planner, words: dict[int, int], count: int) -> list[Ref]:
+    """Vectors of `count` words in all, the same in every PE. Each distinct long is made once."""
+    block = planner.block
+    longs = []
+    for column in range(0, count, 2):
+        high, low = words.get(column, words.get(column + 1)), words.get(column + 1, words.get(column))
+        longs.append(None if high is None or low is None else (high % _WORD, low % _WORD))
+    vectors = [longs[at : at + 4] for at in range(0, len(longs), 4)]
+    mixed = [vector for vector in vectors if len(set(vector) - {None}) > 1]
+    pooled = {long: 2 * at for at, long in enumerate(dict.fromkeys(x for each in mixed for x in each if x))}
+    buffer = (block.zeros if planner.is_zeroed else block.buffer)(round_up(2 * len(pooled), 8))
+    places = defaultdict(list)
+    for long, offset in pooled.items():
+        for lane, word in enumerate(long):
+            if word or not planner.is_zeroed:
+                places[word].append(offset + lane)
+    for word, offsets in places.items():
+        for ref in _covering(buffer, sorted(offsets)):
+            block.immediate(word, to=ref)
+    refs = []
+    for vector in vectors:
+        first = next(filter(None, vector), (0, 0))
+        if len(set(vector) - {None}) > 1:
+            refs.append(buffer.gather([pooled[long or first] for long in vector]))
+        else:
+            refs.append(block.constant(first[0] * _WORD + first[1], 64))
+    return refs
+
+
+def unit_constant(planner: Planner, values: np.ndarray, is_used: np.ndarray) -> Ref:
+    """A 32-bit number for each PE, in every lane."""
+    key = ("unit constant", fingerprint(np.where(is_used, values % _WORD, -1)))
+    if key not in planner.shared:
+        weights = _bit_weights(values, is_used)
+        start = int(values[0, 0, 0, 0])
+        planner.shared[key] = _by_cases(planner, values, is_used) if weights is None else _sum(planner, start, weights)
+    return planner.shared[key]
+
+
+def unit_mask(planner: Planner, is_set: np.ndarray, is_used: np.ndarray) -> tuple[Mask, bool]:
+    """A mask that tells these PEs from the others, and whether it is set in the others instead."""
+    inverted = not is_set[0, 0, 0, 0]
+    differs = is_set == inverted
+    for name, level, bits in _NUMBERS:
+        numbers = _unit_numbers(is_set.shape, level)
+        if ((numbers != 0) == differs)[is_used].all():
+            return planner.block.flags("ipassa", name), inverted
+        for chosen in range(1, 1 << bits):
+            if ((numbers & chosen != 0) == differs)[is_used].all():
+                return planner.block.flags("iand", name, planner.block.constant(chosen)), inverted
+    return planner.block.flags("ipassa", unit_constant(planner, differs.astype(np.int64), is_used)), inverted
+
+
+def _unit_numbers(shape: tuple[int, ...], level: int) -> np.ndarray:
+    return np.arange(shape[level]).reshape([-1 if at == level else 1 for at in LEVELS])
+
+
+def _bit_weights(values: np.ndarray, is_used: np.ndarray) -> dict[str, list[int]] | None:
+    """What each bit of each of a PE's numbers adds to its value, if that explains every value."""
+    weights: dict[str, list[int]] = {}
+    predicted = np.full(values.shape, values[0, 0, 0, 0])
+    for name, level, bits in _NUMBERS:
+        weights[name] = []
+        for bit in range(bits):
+            unit = tuple(1 << bit if at == level else 0 for at in LEVELS)
+            if 1 << bit < values.shape[level] and is_used[unit]:
+                weight = int(values[unit] - values[0, 0, 0, 0])
+            else:  # no PE that matters has this bit, so it takes the weight that costs nothing
+                weight = 2 * weights[name][-1] if bit else 0
+            weights[name].append(weight)
+            predicted = predicted + weight * (_unit_numbers(values.shape, level) >> bit & 1)
+    if weights["$mabid"][0] == 2 * weights["$subpeid"][1]:
+        weights["$peid"] = weights.pop("$subpeid") + weights.pop("$mabid")
+    return weights if (predicted == values)[is_used].all() else None
+
+
+def _sum(planner: Planner, start: int, weights: dict[str, list[int]]) -> Ref:
+    block = planner.block
+    terms: list[tuple[Ref | str, bool]] = []
+    for name, by_bit in weights.items():
+        low = 0
+        while low < len(by_bit):
+            high = low + 1
+            while high < len(by_bit) and by_bit[high] == 2 * by_bit[high - 1]:
+                high += 1
+            if weight := by_bit[low]:
+                field: Ref | str = name
+                if high - low < len(by_bit):
+                    field = block.alu("iand", name, block.constant((1 << high) - (1 << low)))
+                terms += [(_shifted(planner, field, shift - low), minus) for shift, minus in signed_digits(weight)]
+            low = high
+    if start % _WORD or not terms or all(minus for _, minus in terms):
+        terms.insert(0, (block.constant(start), False))
+    terms.sort(key=lambda term: term[1])
+    total = terms[0][0]
+    for term, minus in terms[1:]:
+        if isinstance(term, str) and not minus and isinstance(total, Ref):
+            total, term = term, total
+        total = block.alu("isub" if minus else "iadd", total, _as_ref(planner, term))
+    return _as_ref(planner, total)
+
+
+def signed_digits(number: int) -> list[tuple[int, bool]]:
+    """The fewest powers of two that add up to a number: each exponent, and whether it is subtracted."""
+    digits, exponent = [], 0
+    while number:
+        if number % 2:
+            digit = 2 - number % 4
+            digits.append((exponent, digit < 0))
+            number -= digit
+        number, exponent = number // 2, exponent + 1
+    return digits
+
+
+def _as_ref(planner: Planner, operand: Ref | str) -> Ref:
+    return planner.block.alu("ipassa", operand) if isinstance(operand, str) else operand
+
+
+def _shifted(planner: Planner, operand: Ref | str, shift: int) -> Ref | str:
+    if shift == 0:
+        return operand
+    if shift >= 32:
+        return planner.block.constant(0)
+    return planner.block.alu("ilsl" if shift > 0 else "uilsr", operand, planner.block.constant(abs(shift)))
+
+
+def _by_cases(planner: Planner, values: np.ndarray, is_used: np.ndarray) -> Ref:
+    """Overwrites the commonest value in one unit after another, comparing only the levels that matter."""
+    block = planner.block
+    for level in LEVELS:
+        least = np.where(is_used, values, np.iinfo(np.int64).max).min(level, keepdims=True)
+        if (values == least)[is_used].all():
+            values, is_used = least, is_used.any(level, keepdims=True)
+    sizes = [1 << (extent - 1).bit_length() for extent in values.shape]
+    numbers = np.arange(np.prod(sizes)).reshape(sizes)[tuple(map(slice, values.shape))]
+    number = unit_constant(planner, numbers, np.ones(values.shape, bool))
+    distinct, counts = np.unique(values[is_used], return_counts=True)
+    commonest = int(distinct[counts.argmax()])
+    result = block.immediate(commonest % _WORD, to=block.buffer(8).vector())
+    for unit, value in zip(numbers[is_used].tolist(), values[is_used].tolist(), strict=True):
+        if value != commonest:
+            is_unit = block.flags("ixor", number, block.immediate(unit)) if unit else block.flags("ipassa", number)
+            block.immediate(value % _WORD, to=result, mask=is_unit)
+    return result
