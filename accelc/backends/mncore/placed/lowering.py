@@ -1,29 +1,20 @@
 """The passes that bring a function down to what the evaluator takes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from accelc.backends.mncore.pe import PRIMITIVES
+from accelc.backends.mncore.compiler import ARITHMETIC
 from accelc.ir import Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.ir.types import INT32
-from accelc.passes.legalize import Chip, pairs
+from accelc.passes.legalize import pairs
 
-_TYPES = "bool int32 uint32 int64 uint64 float32 float64"
-_INTEGERS = "int32 uint32 int64 uint64"
-
-CHIP = Chip(
-    name="MN-Core 2",
-    types=frozenset(_TYPES.split()),
-    native=frozenset((kind, dtype.name) for kind, dtypes in PRIMITIVES.items() if kind != "cast" for dtype in dtypes)
-    | pairs("reduce_max reduce_min", _TYPES)
-    | pairs("reduce_sum", f"{_INTEGERS} float32 float64")
-    | pairs("reduce_prod", "float32 float64"),
-    casts=pairs(_TYPES, _TYPES) - pairs(_INTEGERS, "float32 float64") - pairs("float32 float64", "uint32 uint64"),
-    has_nan=False,
-    fused_bits={"float32": 19, "float64": 37},
-    rsqrt_seed_error=0.04,
+CHIP = replace(
+    ARITHMETIC,
+    native=ARITHMETIC.native - pairs("cumsum matmul", "int32 uint32 int64 uint64 float32 float64")
+    | pairs("reduce_max reduce_min", "bool uint32 uint64"),
 )
 
 

@@ -1,0 +1,1 @@
+"""The 73 problems of the MN-Core Challenge, each an ordinary kernel, and variants of them."""
