@@ -52,7 +52,7 @@ class Verdict:
 
 
 def read_source(path: str | Path) -> str:
-    """An assembly file's text, unpacked if its name ends in .xz. Comments may be in any encoding, and blanks of any kind."""
+    """An assembly file's text, unpacked if its name ends in .xz, with plain blanks. Comments may be in any encoding."""
     try:
         with (lzma.open if str(path).endswith(".xz") else open)(path, "rb") as file:
             blocks, size = [], 0
