@@ -1,10 +1,11 @@
 """Compiles a function to Metalium kernels for Wormhole or Blackhole. docs/tensix.md describes the steps."""
 
+from dataclasses import replace
 from functools import partial
 
 from accelc.backends import carriers
 from accelc.backends.interface import Check, Emitted, Options
-from accelc.backends.tensix import matmul
+from accelc.backends.tensix import collectives, matmul
 from accelc.backends.tensix.chips import chip_named
 from accelc.backends.tensix.launch import stages_to_json
 from accelc.backends.tensix.launcher import launcher_files
@@ -15,14 +16,14 @@ from accelc.backends.tensix.plan.prepare import gather_fusible, shorten
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.settings import Settings
 from accelc.errors import CompileError
-from accelc.ir import Function
+from accelc.ir import Function, ops
 from accelc.passes.checks import checks_to_status
 from accelc.passes.legalize import legalize
 from accelc.passes.pipeline import Pass, run_passes
 from accelc.passes.simplify import simplify
 from accelc.passes.unroll import unroll
 
-CLAIMERS: dict[frozenset[str], Claimer] = {frozenset({"matmul"}): matmul.claims}
+CLAIMERS: dict[frozenset[str], Claimer] = {frozenset({"matmul"}): matmul.claims, ops.COLLECTIVES: collectives.claims}
 
 
 def compile(function: Function, options: Options) -> Emitted:
@@ -30,7 +31,13 @@ def compile(function: Function, options: Options) -> Emitted:
     settings = Settings.of(options.schedule, chip, matmul.SCHEDULE_KEYS)
     _refuse_placement(function, chip.name)
 
-    lowered = run_passes(function, {"products": partial(matmul.lower, options=options)}, options.observe)
+    if (spare := collectives.cores_for_computing(function, options)) < (settings.cores or len(chip.cores)):
+        settings = replace(settings, cores=spare)
+
+    lowerings = {"collectives": collectives.lower, "products": matmul.lower}
+    lowered = run_passes(
+        function, {name: partial(lower, options=options) for name, lower in lowerings.items()}, options.observe
+    )
     legal = legalize(lowered, ARITHMETIC, options.precision, options.atol)
     checked, checks = checks_to_status(legal.function)
     passes: dict[str, Pass] = {"legalize": lambda _: checked, "shorten": shorten}

@@ -111,6 +111,11 @@ class _Kernel:
         return [code for phase in self.team.phases if (code := phase.code(self.thread))]
 
     @property
+    def connections(self) -> dict[Core, Sequence[host.Argument]]:
+        phases = self.team.phases if self.thread == "writer" else []
+        return {core: links for phase in phases for core, links in phase.connections.items()}
+
+    @property
     def synchronises(self) -> bool:
         waits = self.thread == "writer" or (self.thread == "reader" and any(code.waits for code in self.codes))
         return waits and bool(self.stage.barriers)
@@ -132,6 +137,8 @@ class _Kernel:
             main.add("noc_async_atomic_barrier();")
         masks = [f"const uint32_t runs{word} = get_arg_val<uint32_t>({n});" for word, n in self.masks.items()]
         helpers = [self.stage.barrier_helper(self.thread)] if self.synchronises else []
+        if self.connections:  # a connection has several words, so these come after all other arguments
+            helpers.append(f"constexpr size_t first_connection = {len(self.per_core)};")
         helpers += [helper for code in self.codes for helper in code.helpers]
         if self.shares_calls:
             helpers.append(shared_calls([code.body for code in self.codes]))
@@ -260,13 +267,15 @@ class _Kernel:
                 dst_full_sync_en=any(phase.full_sync for phase in phases),
                 unpack_to_dest=tuple(number for number, buffer in enumerate(self.team.numbered[0]) if buffer.to_dest),
             )
+        links = self.connections
+        own = [[*(values.get(core, 0) for values in self.per_core), *links.get(core, ())] for core in cores]
         return host.Kernel(
             path,
             self.thread,
             cores,
             compile_args=[host.Accessor(tensor.name) for tensor in self.accessors.values()],
             common_args=self.common,
-            runtime_args=[[values.get(core, 0) for values in self.per_core] for core in cores] if self.per_core else (),
+            runtime_args=own if any(own) else (),
             config=config,
         )
 

@@ -68,6 +68,7 @@ class Phase:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     arguments: dict[str, Argument | Mapping[Core, Argument]] = field(default_factory=dict)
+    connections: Mapping[Core, Sequence[Argument]] = field(default_factory=dict)  # its writers', from first_connection
     semaphores: list[str] = field(default_factory=list)
     notes: dict[str, object] = field(default_factory=dict)
     tunable: dict[str, list[Any]] = field(default_factory=dict)  # schedule key -> values worth trying
