@@ -172,6 +172,14 @@ def update(choose, x):
     return f"{{0}} = {x}.copy()\n{{0}}[{index}] = {part}", Accuracy.COPIED
 
 
+def cache_write(choose, x):
+    """Writes a row of a device array in place."""
+    shape, rows = choose.value(x).shape, choose.size() + 1
+    axis = choose.number(0, len(shape))
+    cache = choose.overwritten_input((*shape[:axis], rows, *shape[axis:]), choose.value(x).dtype)
+    return f"{{0}} = {cache}.copy()\n{{0}}[{':, ' * axis}{choose.indices((), rows)}] = {x}", Accuracy.COPIED
+
+
 def by_loop_index(choose, x):
     """Needs a loop: a row that depends on its index, or the index as a number."""
     index, count = choose.loop
@@ -183,3 +191,14 @@ def by_loop_index(choose, x):
 
 PER_ELEMENT = {elementwise: 12, cast: 2}
 WHOLE_ARRAY = {**PER_ELEMENT, view: 0.3, reduction: 4, product: 1.5, movement: 4, creation: 0.7, gather: 1, update: 1}
+TOP_LEVEL = {**WHOLE_ARRAY, cache_write: 0.4}
+
+# Ways to put `x` on the device; an earlier kernel fixes the layout in all but the first.
+UPLOADS = [
+    "upload(x)",
+    "run(lambda t: t.T.copy(), upload(x.T))",
+    "run(lambda t: t[::-1].copy()[0], upload(np.stack([x, x])))",
+    "run(lambda t, c: np.where(c, t, t[None][::-1][0]), upload(x), np.ones(x.shape, bool))",
+    "[y := upload(x), run(lambda t: (t == 0).any(axis=-1 if t.ndim else None), y)][0]",
+    "[y := upload(x), run(lambda t: (t == 0).any(axis=0 if t.ndim else None), y)][0]",
+]

@@ -34,7 +34,7 @@ class _Chooser:
         self.reference = Reference({}, has_float64)
         self.inputs, self.ranges, self.visible = {}, {}, []
         self.loop, self.shape = None, None  # the innermost loop, and the shape that a condition on data imposes
-        self.count = 0
+        self.count, self.overwritten = 0, set()
         self.specials = self.one([[]] * 5 + [[np.inf, -np.inf, 0], [np.inf, -np.inf, 0, np.nan]])
         self.avoids_nan = len(self.specials) < 4 and self.chance(0.8)
 
@@ -111,6 +111,13 @@ class _Chooser:
         if found and self.chance(0.5):
             return self.one(found)
         return self._new_array(shape, dtype if same_dtype or self.chance(0.85) else None)
+
+    def overwritten_input(self, shape, dtype):
+        if dtype == np.float64 and not self.reference.has_float64:
+            raise Unsuitable("needs float64")
+        self.overwritten.add(name := self._new_array(shape, dtype))
+        self.ranges.pop(name, None)
+        return name
 
     def indices(self, shape, size):
         dtype = self.one([np.int32, np.int64, np.int64])
@@ -265,11 +272,20 @@ class _Chooser:
         body = []
         for _ in range(self.one([1, 2, 3, 4, 5, 6, 8, 12])):
             body += self._attempt(
-                self._control_flow if self.chance(0.12) else lambda: self._step(expressions.WHOLE_ARRAY)
+                self._control_flow if self.chance(0.12) else lambda: self._step(expressions.TOP_LEVEL)
             )
         read = {name for step in walk(body) if isinstance(step, Step) for name in step.reads}
         outputs = [name for name in self.visible if name not in read or name == self.visible[-1] or self.chance(0.1)]
-        kernel = Kernel(self.inputs, tuple(body), tuple(outputs[-4:]), ranges=self.ranges)
+        share = self.one([0, 0, 0, 0, 0.7])
+        resident = {
+            name: self.one(expressions.UPLOADS)
+            for name in self.inputs
+            if name in self.overwritten or self.chance(share)
+        }
+        ranges = {} if resident else self.ranges
+        kernel = Kernel(
+            self.inputs, tuple(body), tuple(outputs[-4:]), None, ranges, resident, frozenset(self.overwritten)
+        )
         if self.chance(0.08) and (made := self._attempt(lambda: self._early_return(outputs[-1]))):
             *steps, early = made
             kernel = dataclasses.replace(kernel, body=(*body, *steps), outputs=(outputs[-1],), early_return=early)
@@ -283,5 +299,7 @@ class _Chooser:
 
 def without_unused_inputs(kernel):
     used = set(re.findall(r"\bx\d+\b", dataclasses.replace(kernel, inputs={}).source))
-    inputs = {name: array for name, array in kernel.inputs.items() if name in used}
-    return dataclasses.replace(kernel, inputs=inputs, ranges={k: v for k, v in kernel.ranges.items() if k in used})
+    named = {field: getattr(kernel, field).items() for field in ("inputs", "ranges", "resident")}
+    return dataclasses.replace(
+        kernel, **{field: {k: v for k, v in items if k in used} for field, items in named.items()}
+    )

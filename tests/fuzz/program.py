@@ -69,10 +69,14 @@ class Kernel:
     outputs: tuple[str, ...]
     early_return: tuple[str, str] | None = None  # a condition, and what the only output is where it holds
     ranges: dict[str, tuple] = field(default_factory=dict)  # declared
+    resident: dict[str, str] = field(default_factory=dict)  # device arrays, and the source that puts `x` there
+    overwritten: frozenset[str] = frozenset()  # those updated in place, where the reference updates a copy
 
     @property
     def source(self):
         lines = [*_lines(self.body)]
+        for name in self.overwritten:
+            lines = [line.replace(f"= {name}.copy()", f"= {name}") for line in lines]
         if self.early_return:
             lines += [f"if {self.early_return[0]}:", f"    return ({self.early_return[1]},)"]
         lines.append(f"return ({', '.join(self.outputs)},)")

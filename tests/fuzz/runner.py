@@ -38,20 +38,36 @@ def specs(kernel):
     return [Spec(x.shape, x.dtype, kernel.ranges.get(name)) for name, x in kernel.inputs.items()]
 
 
-def _function(kernel):
-    source, names = kernel.source, {}
+def _loaded(source, **names):
+    """The globals that running the source leaves. The frontend finds its text through `linecache`."""
     file = f"<fuzz {hash(source):x}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), names)
-    return names["kernel"]
+    return names
+
+
+def _script(kernel, target):
+    """The kernel, and the lines that run it on the arrays in `inputs`."""
+    lines = ["arrays = []"]
+    if kernel.resident:
+        lines.append(f"upload = lambda array: accelc.to_device(array, {target!r})")
+        lines.append(f"run = lambda function, *arguments: accelc.kernel(function, target={target!r})(*arguments)")
+    for name, array in kernel.inputs.items():
+        lines.append(f"x = inputs[{name!r}]  # {array.dtype}{list(array.shape)} {array.ravel()[:6].tolist()}")
+        lines.append(f"arrays.append({kernel.resident.get(name, 'x')})")
+    compiled = f".compile({', '.join(f'accelc.{spec!r}' for spec in specs(kernel))})" if kernel.ranges else ""
+    lines.append(f"results = [np.asarray(y) for y in accelc.kernel(kernel, target={target!r}){compiled}(*arrays)]")
+    return kernel.source + "\n\n" + "\n".join(lines) + "\n"
 
 
 def _execute(kernel, target):
-    function, arrays = _function(kernel), list(kernel.inputs.values())
     if target in CHIPS:
-        bound = accelc.kernel(function, target=target)
-        return (bound.compile(*specs(kernel)) if kernel.ranges else bound)(*arrays)
-    parameters = [Parameter(f"x{index}", spec) for index, spec in enumerate(specs(kernel))]
+        return _loaded(_script(kernel, target), inputs=kernel.inputs)["results"]
+    function, arrays = _loaded(kernel.source)["kernel"], list(kernel.inputs.values())
+    named = zip(kernel.inputs, specs(kernel), strict=True)
+    parameters = [
+        Parameter(f"x{index}", spec, resident=name in kernel.resident) for index, (name, spec) in enumerate(named)
+    ]
     traced, outputs = trace(function, "kernel", lambda f, values: f(*values), parameters, [False] * len(arrays))
     results = models.run_function(models.CHIPS[target], simplify(if_convert(traced)), arrays)
     return [results[index] for index in outputs]
@@ -100,11 +116,7 @@ def _difference(kernel, results, expected, target):
 
 def reproducer(kernel, target, outcome):
     """A script that runs the kernel alone. It loads its inputs from the .npz file of the same name."""
-    comments = [f"{target}: {outcome.verdict}", *outcome.detail.splitlines()[:8]]
-    lines = ['saved = np.load(__file__.removesuffix(".py") + ".npz")', "arrays, specs = [], []"]
-    for (name, array), spec in zip(kernel.inputs.items(), specs(kernel), strict=True):
-        dtype = "bfloat16" if array.dtype.name == "bfloat16" else f"np.{array.dtype}"
-        lines.append(f'arrays.append(saved["{name}"].view({dtype}))  # {array.ravel()[:6].tolist()}')
-        lines.append(f"specs.append(accelc.{spec!r})")
-    lines.append(f'print(accelc.kernel(kernel).compile(*specs, target="{target}")(*arrays))')
-    return "".join(f"# {line}\n" for line in comments) + kernel.source + "\n\n" + "\n".join(lines) + "\n"
+    comments = "".join(f"# {line}\n" for line in [f"{target}: {outcome.verdict}", *outcome.detail.splitlines()[:8]])
+    loads = ", ".join(f"{name!r}: saved[{name!r}].view({x.dtype.name!r})" for name, x in kernel.inputs.items())
+    loading = f'saved = np.load(__file__.removesuffix(".py") + ".npz")\ninputs = {{{loads}}}\n'
+    return comments + _script(kernel, target).replace("arrays = []", loading + "arrays = []") + "print(results)\n"

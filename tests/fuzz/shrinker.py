@@ -17,7 +17,11 @@ def shrink(kernel, target, outcome):
     trials, tried = MOST_TRIALS, set()
     while True:
         for candidate in map(_pruned, _simpler(kernel, target)):
-            key = candidate.source, tuple(x.shape for x in candidate.inputs.values()), tuple(candidate.ranges)
+            key = (
+                candidate.source,
+                tuple(x.shape for x in candidate.inputs.values()),
+                (*candidate.ranges, *candidate.resident),
+            )
             if key in tried or not trials:
                 continue
             tried.add(key)
@@ -91,8 +95,8 @@ def _simpler(kernel, target):
             yield _swapped(kernel, statement, statement.then)
         if isinstance(statement, Loop) and statement.count > 1:
             yield _swapped(kernel, statement, [replace(statement, count=4 if statement.count > 4 else 1)])
-    if kernel.ranges:
-        yield replace(kernel, ranges={})
+    if kernel.ranges or kernel.resident:
+        yield replace(kernel, ranges={}, resident={}, overwritten=frozenset())
     for size in sorted({size for x in kernel.inputs.values() for size in x.shape if size > 2}, reverse=True):
         for kept in (slice(2), slice(size // 2 + 1), slice(size // 2, None)):
             cut = {
