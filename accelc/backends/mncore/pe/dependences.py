@@ -149,8 +149,10 @@ class Graph:
         return Task(expression, reads, writes, transfers)
 
     def _transfer_distance(self, write: Access, read: _Transfer) -> int:
-        if read.unit == "mv" and self._rules == "contest" and write.position in self._reductions:
-            return 1  # the contest's assembler lets an MV follow a reduction at once
+        assert isinstance(write, _Transfer)
+        if self._rules == "contest" and write.position in self._reductions and write.span.place == read.span.place:
+            if read.unit == "mv":
+                return 1  # accepted contest answers start an MV at once where a reduction began to write
         return _read_distance(write, read)
 
     def _read(self, position: int, expression: Expression, ref: Ref) -> Read:

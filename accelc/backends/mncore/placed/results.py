@@ -114,7 +114,7 @@ def _deliveries(table: np.ndarray, lanes: int, pending: tuple[int, ...], op: str
 
 
 def _dram_result(evaluator: Evaluator, value: Value, table: np.ndarray, start: int) -> Store:
-    planner, lanes = evaluator.planner, lanes_in(value.dtype)
+    planner = evaluator.planner
     while value.kind == "reshape":
         value = value.operands[0]
     found = _reducing_delivery(evaluator, value, table) if value.kind == "reduce" else None

@@ -51,7 +51,7 @@ def placement(spec: Spec, layout: dict[str, Any]) -> Placement:
 
 
 def check_apart(placements: dict[str, Placement], is_written: set[str]) -> None:
-    """Parameters may not overlap each other, nor results each other. In a local memory a result may cover a parameter."""
+    """Parameters may not overlap each other, nor results each other. A result may cover a parameter."""
 
     def extent(name: str) -> range:
         each = placements[name]
