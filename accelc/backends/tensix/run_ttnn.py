@@ -20,6 +20,7 @@ import numpy as np
 
 Core = tuple[int, int]
 TTNN_FORMATS = {"bfp8_b": "bfloat8_b", "bfp4_b": "bfloat4_b"}  # the others are spelled alike
+FABRIC_PAYLOAD_BYTES = {"wormhole": 7616, "blackhole": 15232}  # the largest that routers can be set up for
 MAX_BUFFERS = 64
 
 
@@ -45,8 +46,12 @@ class Launcher:
         mesh = self.program.get("mesh") or {"shape": [1, 1]}
         self.mesh_shape, self.wraps = mesh["shape"], mesh.get("wraps", [False, False])
         self.chips = [(row, column) for row in range(self.mesh_shape[0]) for column in range(self.mesh_shape[1])]
+        self.target = self.program["target"].replace("tensix", "wormhole")
         if len(self.chips) > 1:
-            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D_RING if any(self.wraps) else ttnn.FabricConfig.FABRIC_1D)
+            router = ttnn.FabricRouterConfig()
+            router.max_packet_payload_size_bytes = FABRIC_PAYLOAD_BYTES[self.target]
+            fabric = ttnn.FabricConfig.FABRIC_1D_RING if any(self.wraps) else ttnn.FabricConfig.FABRIC_1D
+            ttnn.set_fabric_config(fabric, router_config=router)
         self.device = ttnn.open_mesh_device(ttnn.MeshShape(*self.mesh_shape))
         self.tensors: dict[str, Any] = {}
         self.semaphores: dict[str, Any] = {}
@@ -54,10 +59,8 @@ class Launcher:
     def run(self, images: dict[str, list[np.ndarray]]) -> None:
         """`images` has, for every array but scratch, each chip's pages. Those that the program writes are updated."""
         ttnn, stages = self.ttnn, self.program["stages"]
-        if (found := self.device.arch().name.lower()).split("_")[0] != self.program["target"].replace(
-            "tensix", "wormhole"
-        ):
-            sys.exit(f"this program is for {self.program['target']}, and the card is a {found}")
+        if not (found := self.device.arch().name.lower()).startswith(self.target):
+            sys.exit(f"this program is for {self.target}, and the card is a {found}")
         self.create_global_semaphores(stages)
         for name, per_chip in images.items():
             shape, memory = self.tensor_shape(name), self.memory(name)
@@ -161,7 +164,7 @@ class Launcher:
         def words(arguments: list[Any], core: Core = (0, 0)) -> list[int]:
             return [word % 2**32 for item in arguments for word in self.argument(item, chip, core, indices, program)]
 
-        kernels = []
+        kernels, fabric_defines = [], ttnn.get_fabric_kernel_defines() if len(self.chips) > 1 else []
         for kernel in stage["kernels"]:
             runtime_args = ttnn.RuntimeArgs()
             for (x, y), arguments in zip(cores_of(kernel["cores"]), kernel.get("runtime_args", []), strict=False):
@@ -172,7 +175,7 @@ class Launcher:
                     core_ranges=cores(kernel),
                     compile_time_args=words(kernel.get("compile_args", [])),
                     named_compile_time_args=[(key, word % 2**32) for key, word in kernel.get("named_args", {}).items()],
-                    defines=[(key, str(text)) for key, text in kernel.get("defines", {}).items()],
+                    defines=[(key, str(text)) for key, text in kernel.get("defines", {}).items()] + fabric_defines,
                     runtime_args=runtime_args,
                     common_runtime_args=words(kernel.get("common_args", [])),
                     config=self.config(kernel),
