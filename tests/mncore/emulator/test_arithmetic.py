@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.mncore_emulator import model
-from tests.mncore_emulator.helpers import EFFORT, PES, assert_lanes, edgy_floats, noise, run, to_lanes, to_longs
-from tests.mncore_emulator.model import BITS, FORMATS, D, F, H
+from tests.mncore.emulator import model
+from tests.mncore.emulator.helpers import EFFORT, PES, assert_lanes, edgy_floats, noise, run, to_lanes, to_longs
+from tests.mncore.emulator.model import BITS, FORMATS, D, F, H
 
 COMPARED = 64 * EFFORT  # PEs
 

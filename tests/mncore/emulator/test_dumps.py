@@ -3,7 +3,7 @@ import pytest
 
 from accelc.backends.mncore.emulator import Machine
 from accelc.errors import InputError
-from tests.mncore_emulator.helpers import run
+from tests.mncore.emulator.helpers import run
 
 PE = "n1c0b2m3p1"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.mncore_emulator.helpers import PES, noise, run, to_lanes, to_longs
+from tests.mncore.emulator.helpers import PES, noise, run, to_lanes, to_longs
 
 M, N, R = noise((32, PES), 1), noise((32, PES), 2), noise((32, PES), 3)
 PE = np.arange(PES)

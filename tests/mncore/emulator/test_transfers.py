@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.mncore_emulator.helpers import PES, noise, run, to_longs
+from tests.mncore.emulator.helpers import PES, noise, run, to_longs
 
 B, C, R = noise((64, 1024), 1), noise((8, 1024), 2), noise((8, PES), 3)
 L1B, MAB, PE = np.unravel_index(np.arange(PES), (64, 16, 4))

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from accelc.backends.interface import ArrayInfo, Emitted
 from accelc.backends.mncore import device
 from accelc.errors import EmulationError, InputError
-from tests.mncore_emulator.helpers import PES, noise
+from tests.mncore.emulator.helpers import PES, noise
 
 COPY = "mvb2/n64i01 $d64 $lc0 | nop; wait i01 | mvr2liadd/n64i01 $lc0 $d1024 | nop; wait i01"  # doubles x into y
 

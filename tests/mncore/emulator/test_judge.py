@@ -10,7 +10,7 @@ from accelc.backends.mncore.judge import MARKER, judge, read_source
 from accelc.cli import main
 from accelc.errors import InputError
 
-OFFICIAL = Path(__file__).parents[3] / "shared" / "challenge" / "testcases"
+OFFICIAL = Path(__file__).parents[4] / "shared" / "challenge" / "testcases"
 TESTCASE = f"""# ======= In(0): ((2_W:1))@LM0 / Float =======
 d set $lm0 1 3F800000C0000000 # values=[1.0, -2.0] / Float @[0],[1]
 {MARKER}

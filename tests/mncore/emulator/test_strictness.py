@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from accelc.errors import EmulationError
-from tests.mncore_emulator.helpers import PES, noise, run
+from tests.mncore.emulator.helpers import PES, noise, run
 
 ONE_PE = "n0c0b0m0p0 1"
 ONES = np.full((8, PES), 0x3F8000003F800000, np.uint64)

@@ -9,7 +9,7 @@ from accelc.backends.mncore.asm import AssemblyError, assemble
 from accelc.backends.mncore.asm.operands import parse_literal
 from accelc.backends.mncore.emulator import Machine, time_program
 from accelc.errors import EmulationError, InputError
-from tests.mncore_emulator.helpers import EFFORT
+from tests.mncore.emulator.helpers import EFFORT
 
 
 def check(text, **options):
