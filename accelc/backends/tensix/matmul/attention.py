@@ -23,8 +23,8 @@ from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.expression import Node, apply, constant, tile
 from accelc.backends.tensix.plan.layout import TILE, Layout, ceil_div, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
-from accelc.ir import Builder, Value
-from accelc.ir.types import BFLOAT16, FLOAT32
+from accelc.ir import Builder
+from accelc.ir.types import FLOAT32
 
 DEPTH = 3  # blocks of keys that a core can hold, which evens out the rows' unequal shares of each
 MAX_BIASES = 4

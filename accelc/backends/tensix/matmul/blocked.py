@@ -10,12 +10,11 @@ from accelc.backends.tensix.matmul.blocking import DEPTH, Blocking, Job, ranked_
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Epilogue, Side
 from accelc.backends.tensix.matmul.multicast import add_feeds, add_relay, group_origins, largest_grid
-from accelc.backends.tensix.matmul.pagewise import add_pagewise, parts_tensor
+from accelc.backends.tensix.matmul.pagewise import add_copy, add_pagewise, parts_tensor
 from accelc.backends.tensix.matmul.product import Product, slab_in
 from accelc.backends.tensix.plan import dst
-from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
+from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.expression import apply, in_slot, tile
-from accelc.backends.tensix.plan.index import variable
 from accelc.backends.tensix.plan.layout import TILE, Layout, Tensor, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.errors import Location
@@ -105,7 +104,12 @@ class _Multiplication:
     def add_offsets(self, out: Tensor, splits: int) -> Tensor:
         """Slightly more than each sum of magnitudes. No term of this product is negative, so it needs no offset."""
         offsets = parts_tensor(self.context, "offsets", out.layout, splits, out, "bfloat16")
-        magnitudes = replace(self, left=self.add_magnitudes(self.left), right=self.add_magnitudes(self.right))
+        absolute = dst.evaluate(apply("abs", in_slot("slot", FLOAT32)), [1], into="slot")
+        left, right = (
+            add_copy(self.context, "magnitudes", self.location, operand, "bfloat16", absolute)
+            for operand in (self.left, self.right)
+        )
+        magnitudes = replace(self, left=left, right=right)
         node = apply("min", apply("mul", in_slot("slot", FLOAT32), accuracy.OFFSET_SCALE), accuracy.OFFSET_LIMIT)
 
         def finish(plan: Blocking | None, first_free: int) -> dst.Section:
@@ -114,15 +118,6 @@ class _Multiplication:
         job = replace(magnitudes.job(offsets, "LoFi", finish(None, 1)), splits=splits)
         self.context.add(magnitudes.phase("matmul_offsets", job, ranked_blockings(job, {})[0], offsets, finish))
         return offsets
-
-    def add_magnitudes(self, operand: Operand) -> Operand:
-        layout = Layout(operand.layout.fold)
-        out = self.context.scratch("magnitudes", layout.fold, operand.tensor.dtype, layout, "bfloat16")
-        source = Side("source", operand.tensor, operand.page("slab", "row", "column"))
-        finish = dst.evaluate(apply("abs", in_slot("slot", FLOAT32)), [1], into="slot")
-        add_pagewise(self.context, "matmul_magnitudes", self.location, source, 1, out, finish)
-        page = layout.page(*map(variable, TILE_COORDINATES, layout.grid))
-        return Operand(out, layout, page, transposed=operand.transposed)
 
     def phase(
         self,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from accelc.backends.tensix.chips import FORMATS, Core
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
-from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_pagewise, parts_tensor
+from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_copy, add_pagewise, parts_tensor, whole
 from accelc.backends.tensix.matmul.product import Product, slab_in, swap_last
 from accelc.backends.tensix.matmul.sharing import Job, Sharing, best_sharing, chunk_of
 from accelc.backends.tensix.plan import dst
@@ -25,6 +25,8 @@ from accelc.ir import Op, Value, ops
 from accelc.ir.types import BFLOAT16, FLOAT32, FLOATS
 
 BLOCK = 6  # tiles that are read together; a multiple of every strip's width
+FIRST_BLOCK = 2  # tiles' worth of a lone vector, which is awaited by every core at once
+SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
 PREFETCH_BYTES = 768 * 1024  # of the matrix, that a core can hold before the vectors are ready
 SWAP_GAIN = 1.25  # what exchanging the operands must save, to pay for transposing the result
 FEW_ROWS = 4  # in a slab, that are not worth a row of tiles
@@ -104,7 +106,11 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
             layout = packed
         out = context.output(result, layout, default_format(result.dtype))
         parts = out if plan.splits == 1 else parts_tensor(context, "parts", layout, plan.splits, out, wide_format)
-        context.add(_phase(op.location, product, job, plan, cores, operands[0], operands[1], parts))
+        vectors, matrix = operands
+        if plan.banked and vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:
+            # In DRAM, each small read of them would wait behind the matrix's large ones.
+            vectors = add_copy(context, "vectors", op.location, vectors, wide_format, dst.Section())
+        context.add(_phase(op.location, product, job, plan, cores, vectors, matrix, parts))
         if plan.splits > 1:
             source = Side("parts", parts, parts.page(f"part * {job.slabs} + slab", "row", "column"))
             add_pagewise(context, "dots_sum", op.location, source, plan.splits, out, dst.Section())
@@ -165,7 +171,8 @@ def _phase(
     blocks = PREFETCH_BYTES // (BLOCK * matrix.tensor.tile_bytes) if prefetches else 3
     pool = "prefetched" if prefetches else ""
     phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)
-    phase.buffer("cb_rows", wide_format, 3 * BLOCK, BLOCK, "writer", to_dest=True)
+    row_block = BLOCK if plan.rows > 1 else FIRST_BLOCK
+    phase.buffer("cb_rows", wide_format, 3 * BLOCK, row_block, "writer", to_dest=True)
     phase.buffer("cb_dots", out.format, max(sums, BLOCK), 1, "compute", "writer")
     if not job.integer:
         phase.buffer("cb_sums", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="sums")
@@ -179,20 +186,20 @@ def _phase(
     vector_slab, matrix_slab = (
         variable(slab_in(own, product.batch), prod(own)) for own in (product.left_batch, product.right_batch)
     )
-    written = Operand(out, out.layout, out.layout.page(*map(variable, TILE_COORDINATES, out.layout.grid)))
     out_fold = plan.splits * job.slabs, product.m, product.n
     values: dict[str, object] = {
         "job": replace(job, matrix_bytes=matrix.tensor.tile_bytes),
         "plan": plan,
         "chunk": chunk,
         "block": BLOCK,
+        "row_block": row_block,
         "load": "transpose" if matrix.transposed else "copy",
         "mixed": matrix.transposed or matrix.tensor.format != wide_format,
         "sum_format": SUM_FORMATS.get(wide_format, "Float32"),
         "rounds_to_bfloat16": out.dtype == BFLOAT16 and out.format == "bfloat16",
         "matrix_page": _page(matrix, matrix_slab, column, k),
         "vector_row": _row_place(vectors, (prod(product.left_batch), product.m, product.k), vector_slab, k),
-        "out_row": _row_place(written, out_fold, split * job.slabs + slab, column),
+        "out_row": _row_place(whole(out), out_fold, split * job.slabs + slab, column),
         "out": out,
         "comment": source_comment(location),
     }

@@ -1,11 +1,13 @@
 """The small phases around a product that work a page at a time: adding up the parts of a split K, and magnitudes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.plan import dst
-from accelc.backends.tensix.plan.claims import Context
+from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Context, Operand
+from accelc.backends.tensix.plan.index import variable
 from accelc.backends.tensix.plan.layout import Layout, Tensor
 from accelc.backends.tensix.plan.phase import Phase
 from accelc.errors import Location
@@ -22,6 +24,22 @@ def parts_tensor(context: Context, name: str, layout: Layout, splits: int, like:
     return context.scratch(name, fold, like.dtype, Layout(fold, linear=layout.linear), format)
 
 
+def whole(tensor: Tensor) -> Operand:
+    layout = tensor.layout
+    return Operand(tensor, layout, layout.page(*map(variable, TILE_COORDINATES, layout.grid)))
+
+
+def add_copy(
+    context: Context, name: str, location: Location | None, operand: Operand, format: str, finish: dst.Section
+) -> Operand:
+    """The operand's pages in a new array, after `finish` has worked on each."""
+    layout = Layout(operand.layout.fold, linear=operand.layout.linear)
+    out = context.scratch(name, layout.fold, operand.tensor.dtype, layout, format)
+    source = Side("source", operand.tensor, operand.page("slab", "row", "column"))
+    add_pagewise(context, name, location, source, 1, out, finish)
+    return replace(whole(out), transposed=operand.transposed)
+
+
 def add_pagewise(
     context: Context,
     name: str,
@@ -33,7 +51,7 @@ def add_pagewise(
     sides: Sequence[Side] = (),
 ) -> None:
     """Each page of `out` is the sum over `part` of the source's pages, after `finish` has worked on it in `slot`."""
-    cores = context.cores[: out.layout.page_count]
+    cores = context.pick_cores(out.layout.page_count)
     phase = Phase(name, cores, [location])
     phase.argument("first_page", {core: number for number, core in enumerate(cores)})
     phase.reads(source.name, source.tensor)
