@@ -150,7 +150,7 @@ def _tilings(sizes: Sizes, context: Context, biases: int) -> Iterator[Tiling]:
         for held in {ceil_div(share, ceil_div(share, most)) for most in (1, 2, 4, 8, MAX_ROWS)}:
             for block in BLOCK_WIDTHS:
                 streamed = block * (DEPTH * (sizes.depth + sizes.width) + 2 * max(sizes.depth, sizes.width) + 2)
-                state = (held + 4) * (sizes.width + 1) + 2 * held * sizes.depth + biases * BIAS_PAGES + 4
+                state = (2 * held + 4) * (sizes.width + 1) + 2 * held * sizes.depth + biases * BIAS_PAGES + 4
                 if streamed * sizes.tile_bytes + state * wide <= context.l1_bytes:
                     yield Tiling(group, held, block)
 
@@ -233,7 +233,7 @@ def _phase(
 
     held = plan.rows * sizes.depth
     phase.buffer("cb_queries", queries.tensor.format, held, held, to_dest=True)
-    phase.buffer("cb_out", out.format, 2 * (sizes.width - 1), sizes.width - 1, "compute", "writer")
+    phase.buffer("cb_out", out.format, plan.rows * (sizes.width - 1), sizes.width - 1, "compute", "writer")
     for addend in addends:
         phase.reads(addend.name, addend.operand.tensor)
         phase.buffer(f"cb_{addend.name}", addend.operand.tensor.format, BIAS_PAGES, 1, to_dest=True)

@@ -18,7 +18,7 @@ from accelc.backends.tensix.plan.layout import TILE, ceil_div
 from accelc.errors import CompileError
 
 MAX_BLOCK = 24  # tiles along a side of a core's block, unless a schedule asks for more
-BLOCK_DEPTHS = (1, 2, 4, 8, 12, 16, 32)
+BLOCK_DEPTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 32)
 DEPTH = 2  # blocks in an operand's buffer
 PARTIAL_BYTES = FORMATS["float32"].tile_bytes
 
@@ -89,7 +89,7 @@ class Blocking:
         return {
             "left operand": DEPTH * m * k * job.left_bytes,
             "right operand": DEPTH * n * k * job.right_bytes,
-            "multicast staging": 2 * self.staging_bytes(job) + PARTIAL_BYTES,
+            "multicast staging": 2 * self.staging_bytes(job) + 2 * PARTIAL_BYTES,
             "partial sums": m * n * PARTIAL_BYTES * (self.steps(job) > 1 or job.offset),
             "epilogue inputs": sides + m * n * FORMATS["bfloat16"].tile_bytes * job.offset,
         }

@@ -1,11 +1,13 @@
 """Groups of cores, and the relays by which one core feeds a rectangle of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from accelc.backends.tensix.chips import FORMATS, Chip, Core
 from accelc.backends.tensix.plan.layout import ceil_div
-from accelc.backends.tensix.plan.phase import Phase
+from accelc.backends.tensix.plan.phase import Phase, Thread
+
+STAGING_FORMAT = "float32"  # any would do, since only the size of a page matters
 
 
 class Feed(NamedTuple):
@@ -15,6 +17,11 @@ class Feed(NamedTuple):
     cores: int  # that share a block
     pages: int
     bytes: int
+
+    @property
+    def staged(self) -> int:
+        """Pages of the staging buffer that a block takes."""
+        return ceil_div(self.bytes, FORMATS[STAGING_FORMAT].tile_bytes)
 
 
 def largest_grid(cores: Sequence[Core]) -> tuple[int, int]:
@@ -55,8 +62,9 @@ def add_feeds(phase: Phase, blocks: Mapping[str, tuple[int, int]], depth: int, o
     for name, (pages, cores) in blocks.items():
         tensor = phase.inputs[name]
         # A multicast needs every core's write pointer in one place, which another phase would not keep.
-        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, pool=f"{name} of {owner}" if cores > 1 else "")
+        pool, producer = (f"{name} of {owner}", "writer") if cores > 1 else ("", "reader")
+        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, cast(Thread, producer), pool=pool)
         feeds.append(Feed(name, cores, pages, pages * tensor.tile_bytes))
-    if largest := max((feed.bytes for feed in feeds if feed.cores > 1), default=0):
-        phase.buffer("cb_staging", "float32", ceil_div(2 * largest, FORMATS["float32"].tile_bytes), 0, "reader", None)
+    if staged := max((feed.staged for feed in feeds if feed.cores > 1), default=0):
+        phase.buffer("cb_staging", STAGING_FORMAT, 2 * staged, staged, "reader", "writer")
     return feeds

@@ -33,11 +33,11 @@ class Rates:
     def feed(self, tiles: float, tile_bytes: int, shared: bool) -> float:
         """For one core to read a block and, if it is shared, to multicast it."""
         if shared:
-            return tiles * (self.read_issue + tile_bytes / self.link_bytes) + self.handshake
+            return tiles * max(self.read_issue, tile_bytes / self.link_bytes) + self.handshake
         return tiles * max(self.read_issue, tile_bytes / self.link_bytes) + self.read_latency
 
 
 RATES = {
-    "wormhole": Rates(3, 64, 64, 200, 80, 29, 180, 145, 22.2, 40, 450, 600, 3000),
-    "blackhole": Rates(2, 128, 128, 100, 60, 55, 280, 205, 46.3, 40, 550, 800, 3500),
+    "wormhole": Rates(1.5, 80, 64, 134, 84, 29, 190, 160, 22.2, 40, 450, 600, 3000),
+    "blackhole": Rates(1.5, 80, 64, 134, 84, 55, 260, 245, 46.3, 40, 550, 800, 3500),
 }
