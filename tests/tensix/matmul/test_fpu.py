@@ -61,8 +61,8 @@ def test_long_sums_keep_the_bound(target):
 
 
 def test_the_bound_rules_out_blockings():
-    assert accuracy.fpu_error("HiFi3", 8, 16, 1, offset=True) <= accuracy.BFLOAT16_BOUND
-    assert accuracy.fpu_error("HiFi3", 8, 64, 1, offset=True) > accuracy.BFLOAT16_BOUND
+    assert accuracy.fpu_error("HiFi3", 8, 16, 0, 1, offset=True) <= accuracy.BFLOAT16_BOUND
+    assert accuracy.fpu_error("HiFi3", 8, 64, 0, 1, offset=True) > accuracy.BFLOAT16_BOUND
     specs = accelc.Spec((32, 1 << 20), BFLOAT16), accelc.Spec((1 << 20, 32), BFLOAT16)
     with pytest.raises(accelc.CompileError, match="within its bound"):
         multiply.with_options(schedule={"block_k": 32, "split_k": 1}).compile(*specs, target="blackhole")

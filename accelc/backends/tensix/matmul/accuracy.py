@@ -36,14 +36,14 @@ def fast_fidelity(left_format: str, right_format: str) -> str:
     return "LoFi" if right_format == "bfp4_b" else "HiFi2"
 
 
-def fpu_error(fidelity: str, block_k: int, steps: int, splits: int, offset: bool) -> float:
+def fpu_error(fidelity: str, block_k: int, steps: int, closing_steps: int, splits: int, offset: bool) -> float:
     """For a bfloat16 result. DST sums `block_k` tiles, the packer `steps` such blocks, and the SFPU the `splits`."""
     dst_roundings = 4 * block_k * PHASES[fidelity]  # two groups in each half of a tile, in each phase
     if offset:
         raised = 1.01 * OFFSET_SCALE
         roundings = dst_roundings * (raised * steps + 1) + (steps + 2) * (raised * (steps + 1) / 2 + 1)
     else:
-        roundings = 2 * dst_roundings + steps  # the last block is summed on top of all the others
+        roundings = (1 + closing_steps) * dst_roundings + steps  # the last blocks are summed on top of all the others
     wide = (_HIFI3_ERROR if fidelity == "HiFi3" else _GROUP_ERROR) + (roundings + splits) * ROUNDING
     return wide + _BFLOAT16_ROUNDING * (1 + wide)
 

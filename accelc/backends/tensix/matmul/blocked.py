@@ -6,10 +6,10 @@ from math import prod
 
 from accelc.backends.tensix.chips import rectangle
 from accelc.backends.tensix.matmul import accuracy
-from accelc.backends.tensix.matmul.blocking import DEPTH, Blocking, Job, ranked_blockings
+from accelc.backends.tensix.matmul.blocking import Blocking, Job, ranked_blockings
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Epilogue, Side
-from accelc.backends.tensix.matmul.multicast import add_feeds, add_relay, group_origins, largest_grid
+from accelc.backends.tensix.matmul.multicast import add_feeds, add_relay, group_origins, largest_grid, row_and_column_senders
 from accelc.backends.tensix.matmul.pagewise import add_copy, add_pagewise, parts_tensor
 from accelc.backends.tensix.matmul.product import Product, slab_in
 from accelc.backends.tensix.plan import dst
@@ -20,8 +20,6 @@ from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.errors import Location
 from accelc.ir import Op, Value
 from accelc.ir.types import FLOAT32
-
-TUNED_BLOCKINGS = 12  # offered to `accelc tune`
 
 Finish = Callable[[Blocking, int], dst.Section]
 """Gives the code that finishes the tile in `slot`, from a plan and the first free slot."""
@@ -73,6 +71,7 @@ class _Multiplication:
         job = replace(
             self.job(out, schedule.get("fidelity", fidelity), alone),
             strict=strict,
+            may_be_narrow=not strict and not alone.lines and "float32" not in (*formats, out.format),
             offset=strict and context.chip.name == "wormhole",
             side_bytes=tuple((side.tensor.tile_bytes, side.by_row, side.by_column) for side in sides),
         )
@@ -88,7 +87,7 @@ class _Multiplication:
         else:
             parts = parts_tensor(context, "parts", out.layout, plan.splits, out, "float32")
             phase = self.phase("matmul", job, plan, parts, lambda plan, first_free: dst.Section(), (), offset)
-        phase.tunable = {"": [other.schedule() for other in plans[:TUNED_BLOCKINGS]]}
+        phase.tunable = {"": [other.schedule() for other in plans]}
         context.add(phase)
         if plan.splits > 1:
             source = Side("parts", parts, parts.page(f"part * {job.slabs} + slab", "row", "column"))
@@ -135,10 +134,10 @@ class _Multiplication:
         phase.writes("out", out)
         sides_of = {"left": (plan.block_m, plan.group[0]), "right": (plan.block_n, plan.group[1])}
         blocks = {name: (side * plan.block_k, cores) for name, (side, cores) in sides_of.items()}
-        feeds = add_feeds(phase, blocks, DEPTH, out.name)
-        block, steps, last_pages = plan.block_m * plan.block_n, plan.steps(job), prod(plan.last_sub_block)
-        if steps > 1 or offsets:
-            phase.buffer("cb_partial", "float32", block, block, "compute", "compute", to_dest=True)
+        feeds = add_feeds(phase, blocks, plan.ring, out.name)
+        block, steps, last_pages = plan.block_m * plan.block_n, plan.steps, prod(plan.last_sub_block)
+        if plan.has_partial_sums(job):
+            phase.buffer("cb_partial", "float32" if plan.wide else "bfloat16", block, block, "compute", "compute", to_dest=True)
         phase.buffer("cb_out", out.format, plan.out_pages, last_pages, "compute", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
@@ -173,11 +172,11 @@ class _Multiplication:
         phase.reader = code("blocked_reader", values)
         phase.compute = code("blocked_compute", values, includes)
         phase.writer = code("blocked_writer", values)
-        phase.notes |= {**plan.schedule(), "sub_block": plan.sub_block, "estimated_cycles": round(plan.cycles)}
+        phase.notes |= {**plan.schedule(), "sub_block": plan.sub_block, "dst_bits": 32 if plan.wide else 16, "estimated_cycles": round(plan.cycles)}
         return phase
 
     def placed(self, name: str, job: Job, plan: Blocking) -> Phase:
-        """A phase with its groups of cores. Senders lie on two diagonals, so that their reads use different links."""
+        """A phase with its groups of cores."""
         columns, rows = plan.group
         origins = group_origins(job.grid, plan.group, plan.groups(job))
         places = {
@@ -185,20 +184,10 @@ class _Multiplication:
             for group, (x0, y0) in enumerate(origins)
             for x, y in rectangle(0, 0, columns - 1, rows - 1)
         }
-        phase = Phase(name, list(places), [self.location], job.fidelity, full_sync=plan.full_sync)
+        phase = Phase(name, list(places), [self.location], job.fidelity, plan.wide, plan.full_sync)
         for number, argument in enumerate(("group", "group_column", "group_row")):
             phase.argument(argument, {core: place[number] for core, place in places.items()})
-        by_row = {
-            (x0 + y % columns, y0 + y): rectangle(x0, y0 + y, x0 + columns - 1, y0 + y)
-            for x0, y0 in origins
-            for y in range(rows)
-            if columns > 1
-        }
-        by_column = {}
-        for x0, y0 in origins if rows > 1 else ():
-            for x in range(x0, x0 + columns):
-                choices = ((x, y0 + (x + rows // 2 + step) % rows) for step in range(rows))
-                by_column[next(core for core in choices if core not in by_row)] = rectangle(x, y0, x, y0 + rows - 1)
+        by_column, by_row = row_and_column_senders(job.chip, origins, plan.group)
         for operand, audiences in (("left", by_row), ("right", by_column)):
             if audiences:
                 add_relay(phase, job.chip, operand, audiences)

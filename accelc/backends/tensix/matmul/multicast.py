@@ -1,13 +1,17 @@
 """Groups of cores, and the relays by which one core feeds a rectangle of them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from accelc.backends.tensix.chips import FORMATS, Chip, Core
+from accelc.backends.tensix.chips import FORMATS, Chip, Core, rectangle
 from accelc.backends.tensix.plan.layout import ceil_div
 from accelc.backends.tensix.plan.phase import Phase, Thread
 
 STAGING_FORMAT = "float32"  # any would do, since only the size of a page matters
+
+Audiences = Mapping[Core, Sequence[Core]]
+"""The rectangle of cores that each sender feeds."""
 
 
 class Feed(NamedTuple):
@@ -40,7 +44,34 @@ def group_origins(grid: tuple[int, int], group: tuple[int, int], count: int) -> 
     return [(number % across * group[0], number // across * group[1]) for number in range(count)]
 
 
-def add_relay(phase: Phase, chip: Chip, name: str, audiences: Mapping[Core, Sequence[Core]]) -> None:
+def row_and_column_senders(chip: Chip, origins: Sequence[Core], group: tuple[int, int]) -> tuple[Audiences, Audiences]:
+    """A sender for each column and each row of every group. None is both.
+
+    Replies from DRAM share fewest links when readers are spread evenly over the columns, and over the two sides of
+    the DRAM that runs down the middle of the chip.
+    """
+    (columns, rows), middle = group, max(x for x, _ in chip.dram_ports[0])
+    by_column: dict[Core, Sequence[Core]] = {}
+    by_row: dict[Core, Sequence[Core]] = {}
+    for x0, y0 in origins if rows > 1 else ():
+        for x in range(x0, x0 + columns):
+            by_column[x, y0 + (x - x0) % rows] = rectangle(x, y0, x, y0 + rows - 1)
+    in_column = Counter(x for x, _ in by_column)
+
+    def crowding(core: Core) -> tuple[int, int]:
+        side = chip.worker_columns[core[0]] < middle
+        return sum(count for x, count in in_column.items() if (chip.worker_columns[x] < middle) == side), in_column[core[0]]
+
+    for x0, y0 in origins if columns > 1 else ():
+        for y in range(y0, y0 + rows):
+            row = rectangle(x0, y, x0 + columns - 1, y)
+            sender = min((core for core in row if core not in by_column), key=crowding)
+            by_row[sender] = row
+            in_column[sender[0]] += 1
+    return by_column, by_row
+
+
+def add_relay(phase: Phase, chip: Chip, name: str, audiences: Audiences) -> None:
     """The arguments and semaphores of the C++ `Relay` called `name`. Each sender lies in its audience, a rectangle."""
 
     def packed(core: Core) -> int:
@@ -61,9 +92,9 @@ def add_feeds(phase: Phase, blocks: Mapping[str, tuple[int, int]], depth: int, o
     feeds = []
     for name, (pages, cores) in blocks.items():
         tensor = phase.inputs[name]
-        # A multicast needs every core's write pointer in one place, which another phase would not keep.
-        pool, producer = (f"{name} of {owner}", "writer") if cores > 1 else ("", "reader")
-        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, cast(Thread, producer), pool=pool)
+        # No other phase may move the pointers: a multicast needs them alike on all cores, and a ring at its start.
+        producer: Thread = "writer" if cores > 1 else "reader"
+        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, producer, pool=f"{name} of {owner}")
         feeds.append(Feed(name, cores, pages, pages * tensor.tile_bytes))
     if staged := max((feed.staged for feed in feeds if feed.cores > 1), default=0):
         phase.buffer("cb_staging", STAGING_FORMAT, 2 * staged, staged, "reader", "writer")

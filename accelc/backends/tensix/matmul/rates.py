@@ -11,33 +11,41 @@ PHASE_CYCLES = 16  # for one fidelity phase of a product of two tiles
 class Rates:
     """In cycles, or in bytes a cycle."""
 
-    product_overhead: float  # beside its phases
-    unpack_bytes: float
-    pack_bytes: float
-    pack_adding: float  # a float32 tile, added into L1
-    copy: float  # a tile into DST
+    unpack_bytes: float  # one unpacker
     link_bytes: float
     dram_read: float  # all cores, interleaved
     dram_write: float
+    interleaving: float  # how much longer writes take among reads
     bank_read: float  # one bank, to cores beside it
-    read_issue: float
     read_latency: float
     handshake: float  # of one multicast block
     phase: float  # a barrier, and filling and draining a pipeline
+    both_unpack_bytes: float = 80
+    pack_bytes: float = 64
+    read_issue: float = 45
+    step: float = 150  # for a core to go from one block to the next
+    restart: float = 60  # for each tile of a sub-block that starts from an offset
 
     def product(self, fidelity: str, rows: int, columns: int, left_bytes: int, right_bytes: int) -> float:
         """A product of two tiles, within a sub-block that unpacks each of its tiles once."""
-        unpacking = (rows * left_bytes + columns * right_bytes) / self.unpack_bytes / (rows * columns)
-        return max(PHASE_CYCLES * PHASES[fidelity], unpacking) + self.product_overhead * (0.5 + 2 / (rows * columns))
+        left, right, products = rows * left_bytes, columns * right_bytes, rows * columns
+        unpacking = max(max(left, right) / self.unpack_bytes, (left + right) / self.both_unpack_bytes)
+        return (max(PHASE_CYCLES * PHASES[fidelity] * products, unpacking) + 6) / products
+
+    def copy(self, wide: bool) -> float:
+        """A tile of partial sums into DST."""
+        return 110 if wide else 50
+
+    def pack_adding(self, wide: bool) -> float:
+        return 144 if wide else 76
 
     def feed(self, tiles: float, tile_bytes: int, shared: bool) -> float:
         """For one core to read a block and, if it is shared, to multicast it."""
-        if shared:
-            return tiles * max(self.read_issue, tile_bytes / self.link_bytes) + self.handshake
-        return tiles * max(self.read_issue, tile_bytes / self.link_bytes) + self.read_latency
+        latency = self.handshake if shared else self.read_latency
+        return tiles * max(self.read_issue, tile_bytes / self.link_bytes) + latency
 
 
 RATES = {
-    "wormhole": Rates(1.5, 80, 64, 134, 84, 29, 190, 160, 22.2, 40, 450, 600, 3000),
-    "blackhole": Rates(1.5, 80, 64, 134, 84, 55, 260, 245, 46.3, 40, 550, 800, 3500),
+    "wormhole": Rates(47, 29, 185, 160, 1.3, 22.2, 450, 800, 3000),
+    "blackhole": Rates(70, 55, 280, 245, 1.1, 46.3, 550, 1000, 3500),
 }
