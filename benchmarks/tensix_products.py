@@ -95,7 +95,9 @@ def single_cases(name: str) -> None:
         ours = microseconds(product, name, (1, size), square, dtype=dtype)
         rate = size * size * width / ours * 1e6
         share = rate / chip.dram_measured_bytes_per_second
-        print(f"1 x 4096 x 4096 {dtype}, strict: {ours:.1f} us, {rate / 1e9:.0f} GB/s, {share:.1%} of DRAM's best{target}")
+        print(
+            f"1 x 4096 x 4096 {dtype}, strict: {ours:.1f} us, {rate / 1e9:.0f} GB/s, {share:.1%} of DRAM's best{target}"
+        )
     ours = microseconds(attention, name, *[(8, 2048, 64)] * 3, precision="fast")
     print(f"causal attention, 8 x 2048 x 64 bfloat16, fast: {ours:.0f} us (target {ATTENTION_TARGETS[name]})")
 

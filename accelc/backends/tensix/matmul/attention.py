@@ -14,7 +14,7 @@ import numpy as np
 from accelc.backends.tensix.chips import FORMATS, rectangle
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.code import code, compute_headers
-from accelc.backends.tensix.matmul.multicast import add_feeds, add_relay, group_origins, largest_grid
+from accelc.backends.tensix.matmul.multicast import STAGES, add_feeds, add_relay, group_origins, largest_grid
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
 from accelc.backends.tensix.matmul.softmax_pattern import MASKING, Attention, Bias, by_diagonal
@@ -149,7 +149,7 @@ def _tilings(sizes: Sizes, context: Context, biases: int) -> Iterator[Tiling]:
         share = ceil_div(sizes.queries, group[0] * group[1])
         for held in {ceil_div(share, ceil_div(share, most)) for most in (1, 2, 4, 8, MAX_ROWS)}:
             for block in BLOCK_WIDTHS:
-                streamed = block * (DEPTH * (sizes.depth + sizes.width) + 2 * max(sizes.depth, sizes.width) + 2)
+                streamed = block * (DEPTH * (sizes.depth + sizes.width) + STAGES * max(sizes.depth, sizes.width) + 2)
                 state = (2 * held + 4) * (sizes.width + 1) + 2 * held * sizes.depth + biases * BIAS_PAGES + 4
                 if streamed * sizes.tile_bytes + state * wide <= context.l1_bytes:
                     yield Tiling(group, held, block)

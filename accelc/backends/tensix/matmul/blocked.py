@@ -9,7 +9,13 @@ from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.blocking import Blocking, Job, ranked_blockings
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Epilogue, Side
-from accelc.backends.tensix.matmul.multicast import add_feeds, add_relay, group_origins, largest_grid, row_and_column_senders
+from accelc.backends.tensix.matmul.multicast import (
+    add_feeds,
+    add_relay,
+    group_origins,
+    largest_grid,
+    row_and_column_senders,
+)
 from accelc.backends.tensix.matmul.pagewise import add_copy, add_pagewise, parts_tensor
 from accelc.backends.tensix.matmul.product import Product, slab_in
 from accelc.backends.tensix.plan import dst
@@ -137,7 +143,9 @@ class _Multiplication:
         feeds = add_feeds(phase, blocks, plan.ring, out.name)
         block, steps, last_pages = plan.block_m * plan.block_n, plan.steps, prod(plan.last_sub_block)
         if plan.has_partial_sums(job):
-            phase.buffer("cb_partial", "float32" if plan.wide else "bfloat16", block, block, "compute", "compute", to_dest=True)
+            phase.buffer(
+                "cb_partial", "float32" if plan.wide else "bfloat16", block, block, "compute", "compute", to_dest=True
+            )
         phase.buffer("cb_out", out.format, plan.out_pages, last_pages, "compute", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
@@ -172,7 +180,12 @@ class _Multiplication:
         phase.reader = code("blocked_reader", values)
         phase.compute = code("blocked_compute", values, includes)
         phase.writer = code("blocked_writer", values)
-        phase.notes |= {**plan.schedule(), "sub_block": plan.sub_block, "dst_bits": 32 if plan.wide else 16, "estimated_cycles": round(plan.cycles)}
+        phase.notes |= {
+            **plan.schedule(),
+            "sub_block": plan.sub_block,
+            "dst_bits": 32 if plan.wide else 16,
+            "estimated_cycles": round(plan.cycles),
+        }
         return phase
 
     def placed(self, name: str, job: Job, plan: Blocking) -> Phase:

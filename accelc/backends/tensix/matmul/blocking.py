@@ -15,6 +15,7 @@ from typing import Any
 
 from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.matmul import accuracy
+from accelc.backends.tensix.matmul.multicast import STAGES
 from accelc.backends.tensix.matmul.rates import PHASE_CYCLES, RATES, Rates
 from accelc.backends.tensix.plan.layout import TILE, ceil_div
 from accelc.errors import CompileError
@@ -109,7 +110,7 @@ class Blocking:
         return {
             "left operand": self.ring * left,
             "right operand": self.ring * right,
-            "multicast staging": 2 * (max(left * (self.group[0] > 1), right * (self.group[1] > 1)) + WIDE_BYTES),
+            "multicast staging": STAGES * (max(left * (self.group[0] > 1), right * (self.group[1] > 1)) + WIDE_BYTES),
             "partial sums": m * n * (WIDE_BYTES if self.wide else NARROW_BYTES) * self.has_partial_sums(job),
             "epilogue inputs": sides + m * n * NARROW_BYTES * job.offset,
         }

@@ -8,11 +8,13 @@ from accelc.backends.tensix.plan.render import render
 
 TEMPLATES = Path(__file__).parent / "templates"
 
+# Definitions, and the text by which a body shows that it needs them.
+HELPERS = {"shares.h.j2": ("count_below(", "share_start("), "staging.h.j2": ("Staging ",), "relay.h.j2": ("Relay ",)}
+
 
 def code(template: str, values: dict[str, object], includes: Iterable[str] = (), waits: bool = True) -> Code:
     body = render(f"{template}.cpp.j2", TEMPLATES, **values).strip()
-    uses = {"shares.h.j2": "count_below(" in body or "share_start(" in body, "relay.h.j2": "Relay " in body}
-    helpers = [render(name, TEMPLATES).strip() for name, used in uses.items() if used]
+    helpers = [render(name, TEMPLATES).strip() for name, marks in HELPERS.items() if any(x in body for x in marks)]
     return Code(body, sorted(set(includes)), helpers, waits)
 
 

@@ -96,7 +96,13 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
 
     # A bfloat16 result that is only widened again need not be rounded.
     result, users = op.result, context.users(op.result)
-    if len(users) == 1 and users[0] and users[0].kind == "cast" and users[0].result.dtype == FLOAT32 and not job.integer:
+    if (
+        len(users) == 1
+        and users[0]
+        and users[0].kind == "cast"
+        and users[0].result.dtype == FLOAT32
+        and not job.integer
+    ):
         result = users[0].result
 
     def build(context: Context, operands: list[Operand]) -> None:

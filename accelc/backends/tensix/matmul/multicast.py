@@ -8,6 +8,7 @@ from accelc.backends.tensix.chips import FORMATS, Chip, Core, rectangle
 from accelc.backends.tensix.plan.layout import ceil_div
 from accelc.backends.tensix.plan.phase import Phase, Thread
 
+STAGES = 3  # as in staging.h
 STAGING_FORMAT = "float32"  # any would do, since only the size of a page matters
 
 Audiences = Mapping[Core, Sequence[Core]]
@@ -60,7 +61,9 @@ def row_and_column_senders(chip: Chip, origins: Sequence[Core], group: tuple[int
 
     def crowding(core: Core) -> tuple[int, int]:
         side = chip.worker_columns[core[0]] < middle
-        return sum(count for x, count in in_column.items() if (chip.worker_columns[x] < middle) == side), in_column[core[0]]
+        return sum(count for x, count in in_column.items() if (chip.worker_columns[x] < middle) == side), in_column[
+            core[0]
+        ]
 
     for x0, y0 in origins if columns > 1 else ():
         for y in range(y0, y0 + rows):
@@ -97,5 +100,6 @@ def add_feeds(phase: Phase, blocks: Mapping[str, tuple[int, int]], depth: int, o
         phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, producer, pool=f"{name} of {owner}")
         feeds.append(Feed(name, cores, pages, pages * tensor.tile_bytes))
     if staged := max((feed.staged for feed in feeds if feed.cores > 1), default=0):
-        phase.buffer("cb_staging", STAGING_FORMAT, 2 * staged, staged, "reader", "writer")
+        for stage in range(STAGES):
+            phase.buffer(f"cb_stage{stage}", STAGING_FORMAT, staged, staged, "reader", "writer")
     return feeds
