@@ -21,7 +21,7 @@ from examples import fft, gemm, heat, llm, nbody
 CHIPS = ("mncore", "wormhole", "blackhole")
 PROMPTS = ("The capital of France is", "def fibonacci(n):", "Once upon a time, in a village by the sea,")
 # An inverse square root to 4 ulp: a seed and three Newton steps on MN-Core, and the vendor's routine on Tensix.
-INVERSE_ROOT_SLOTS = {"mncore": 9, "wormhole": 26, "blackhole": 26}
+INVERSE_ROOT_SLOTS = {"mncore": 9, "wormhole": 31, "blackhole": 31}
 
 
 def cases(target):

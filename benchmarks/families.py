@@ -1,10 +1,10 @@
-"""Every family of operations on a small and a large input: compile time, emulation time, and modelled time over its bound.
+"""Every family of operations, small and large: compile time, emulation time, and modelled time over its bound.
 
     python -m benchmarks.families [TARGET...] [FAMILY...]
 
-The bound is the larger of the needed DRAM traffic and the arithmetic on the unit that the contract permits. On Tensix an
-elementary function counts as the vendor's measured cycles for it. "x10" is the emulation time of the large input over
-that of a tenth of it.
+The bound is the larger of the needed DRAM traffic and the arithmetic on the unit that the contract permits. On Tensix
+an elementary function counts as the vendor's measured cycles for it. "x10" is the emulation time of the large input
+over that of a tenth of it.
 """
 
 import os
