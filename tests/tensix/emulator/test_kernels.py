@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from accelc.backends.interface import ArrayInfo
+from accelc.backends.tensix.emulator.kernels import hot_loops
 from accelc.backends.tensix.launch import CircularBuffer, Stage
 from accelc.errors import AccelcError, EmulationError
-from tests.tensix.emulator.helpers import load, mover, run, simple, source
+from tests.tensix.emulator.helpers import images_for, load, mover, run, simple, source
 
 WORDS = 1024
 
@@ -63,16 +64,41 @@ INTEGER_EXPRESSIONS = {
 }
 
 
-def test_integer_arithmetic_is_that_of_cpp():
+@pytest.mark.parametrize("hot", [False, True], ids=["interpreted", "as machine code"])
+def test_integer_arithmetic_is_that_of_cpp(hot, monkeypatch):
+    monkeypatch.setattr(hot_loops, "HOT", 1 if hot else hot_loops.HOT)
     x = np.random.default_rng(0).integers(1, 2**32, WORDS, np.uint32)
     x[:8] = [0, 1, 2**31, 2**32 - 3, 2**32 - 1, 2**31, 5, 5]
-    count = len(INTEGER_EXPRESSIONS)
-    body = f"for (uint32_t i = 0; i < {WORDS // count}; ++i) {{"
-    body += "auto* pair = in + 2 * i; uint32_t a = pair[0], b = pair[1];"
-    body += "".join(f"*out++ = {expression};\n" for expression in INTEGER_EXPRESSIONS) + "}"
-    pairs = x.reshape(-1, 2).tolist()[: WORDS // count]
-    expected = [function(a, b) % 2**32 for a, b in pairs for function in INTEGER_EXPRESSIONS.values()]
-    assert run(scalar_program(body), x=x).tolist() == expected
+    pairs = x.reshape(-1, 2).tolist()[: WORDS // len(INTEGER_EXPRESSIONS)]
+    loop = f"for (auto* pair = in; pair < in + {2 * len(pairs)}; pair += 2) {{ uint32_t a = pair[0], b = pair[1];"
+    executable = scalar_program("".join(f"{loop} *out++ = {expression}; }}\n" for expression in INTEGER_EXPRESSIONS))
+    expected = [function(a, b) % 2**32 for function in INTEGER_EXPRESSIONS.values() for a, b in pairs]
+    for _ in range(2):
+        assert run(executable, x=x).tolist() == expected
+    assert has_machine_code(executable) == hot
+
+
+def has_machine_code(executable):
+    return any((loops.entries > 0).any() for loops in executable.program.hot_loops.values())
+
+
+def test_machine_code_changes_no_cycle_and_no_check(monkeypatch):
+    transpose = """
+    for (uint32_t pass = 0; pass < 9; ++pass)
+        for (uint32_t row = 0; row < 32; ++row)
+            for (uint32_t column = 0; column < 32; ++column)
+                ((volatile uint32_t*)out)[column * 32 + row + (pass == 8 && in[0] == 77)] = in[row * 32 + column];"""
+    x = np.arange(WORDS, dtype=np.uint32)
+    interpreted = scalar_program(transpose)
+    monkeypatch.setattr(hot_loops, "HOT", 100)
+    built = scalar_program(transpose)
+    assert (run(built, x=x) == x.reshape(32, 32).T.reshape(-1)).all()
+    assert has_machine_code(built)
+    assert built.time([images_for(built, x=x)]).cycles == interpreted.time([images_for(built, x=x)]).cycles
+    with pytest.raises(EmulationError, match="outside every buffer"):
+        run(built, x=x + 77)
+    with pytest.raises(EmulationError, match="depends on data"):
+        built.time(None)
 
 
 def test_soft_floats_round_as_ieee():

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ import numpy as np
 from accelc import native
 from accelc.backends.tensix.chips import Chip, Core
 from accelc.backends.tensix.emulator import compute
-from accelc.backends.tensix.emulator.machine import plan, state
+from accelc.backends.tensix.emulator.machine import SOURCES, plan, state
 from accelc.backends.tensix.emulator.records import Records, view
 from accelc.backends.tensix.emulator.subset.language import LOG_WORDS, layout
 
-FOLDER = Path(__file__).parent
 ENGINE_BYTES = -(-compute.STATE_BYTES // 64) * 64
 MAX_SPARE_CHIPS = 8
 
@@ -55,9 +53,7 @@ def machine_code() -> MachineCode:
 
         return lower(*(getattr(loop, name) for name in signatures))
 
-    sources = [FOLDER / name for name in ("machine", "subset", "abi.py", "isa.py", "costs.py")]
-    sources += [FOLDER.parent / name for name in ("allocation.py", "chips.py", "launch.py")]
-    library = native.from_ir("tensix.machine", build, sources)
+    library = native.from_ir("tensix.machine", build, SOURCES)
     functions = {name: library.function(name, signature) for name, signature in signatures.items()}
     return MachineCode(**functions, log=view(np.dtype("i8"), library.symbols["log"], LOG_WORDS))
 

@@ -9,7 +9,6 @@ from accelc.backends.tensix.emulator.subset.language import I32, U8, Struct
 Op = IntEnum(  # type: ignore[misc]
     "Op",
     """ADD SUB AND OR XOR SLL SRL SRA SLT SLTU CZERO_EQZ CZERO_NEZ MUL MULH MULHSU MULHU DIV DIVU REM REMU
-    ADDI ANDI ORI XORI SLLI SRLI SRAI SLTI SLTIU LUI
     LB LBU LH LHU LW SB SH SW BEQ BNE BLT BGE BLTU BGEU JAL JALR FENCE
     CHECK_STACK CALL COMPUTE TRAP EXIT""",
     start=0,
@@ -17,7 +16,10 @@ Op = IntEnum(  # type: ignore[misc]
 
 
 class Instruction(Struct):
-    """A load keeps its window's number in `rs2`, a store in `rd`. A branch keeps its `Branch` kind in `rd`."""
+    """An instruction with an immediate is the op for registers, with x0 as `rs2`.
+
+    A load keeps its window's number in `rs2`, a store in `rd`. A branch keeps its `Branch` kind in `rd`.
+    """
 
     op: U8
     rd: U8
@@ -29,6 +31,7 @@ class Instruction(Struct):
 class Branch(IntEnum):
     PLAIN = 0
     POLL = 1  # closes a loop that does the same again until another thread changes memory
+    LOOP = 2  # closes any other loop that makes no call
 
 
 class Call(IntEnum):

@@ -17,6 +17,7 @@ from accelc.backends.tensix.chips import FORMATS, L1_ALIGNMENT, MAX_SEMAPHORES, 
 from accelc.backends.tensix.emulator import compute, isa
 from accelc.backends.tensix.emulator.abi import MAX_ARGUMENTS, Setting
 from accelc.backends.tensix.emulator.kernels.assembler import Binary, Refusal
+from accelc.backends.tensix.emulator.kernels.hot_loops import HotLoops
 from accelc.backends.tensix.emulator.kernels.toolchain import Unit, build_all, unit_for
 from accelc.backends.tensix.emulator.machine import plan
 from accelc.backends.tensix.emulator.machine.state import MAX_LINKS, WORD_MASK
@@ -194,6 +195,7 @@ class LoadedProgram:
                 )
             loaded.binary, loaded.first_instruction = result, self.instruction_count
             self.instruction_count += len(result.code)
+        self.hot_loops = {loaded.unit: HotLoops(loaded.binary.code) for loaded in self.kernels}
 
     def _kernel_plan(self, stage: LoadedStage, loaded: LoadedKernel, common: list[int]) -> int:
         kernel, binary, config = loaded.kernel, loaded.binary, loaded.kernel.config
@@ -208,6 +210,7 @@ class LoadedProgram:
             kind=plan.Kind[kernel.kind.upper()],
             noc=kernel.noc_index,
             code=self.records.rows(isa.Instruction, map(tuple, binary.code)),
+            loops=self.hot_loops[loaded.unit].entries.ctypes.data,
             code_count=len(binary.code),
             data=self.records.keep(np.frombuffer(bytes.fromhex(binary.data), np.uint8)),
             data_bytes=len(binary.data) // 2,

@@ -1,4 +1,6 @@
-"""Words the machine's log: faults, deadlock reports and DPRINT's output."""
+"""Reads the machine's log. A message's first character says what it is: a fault (!), a thread that waits for ever
+(?), part of a DPRINT (>), or a loop that has become hot (*).
+"""
 
 import ctypes
 import re
@@ -64,6 +66,9 @@ class Log:
             position += 2 + count
             if template[0] == ">":
                 self._print(thread, *values)
+                continue
+            if template[0] == "*":
+                self.program.hot_loops[self.program.kernels[values[0]].unit].build(values[1], bool(values[2]))
                 continue
             text = self._format(template[template.index("}") + 1 :].lstrip("\n"), values)
             if template[0] == "!":

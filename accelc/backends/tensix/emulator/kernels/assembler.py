@@ -21,10 +21,17 @@ from accelc.backends.tensix.emulator.isa import (
 
 ENTRY = "_Z11kernel_mainv"
 CALL_BYTES = 48  # a low estimate of the code that the vendor's headers inline for one API call
+MAX_LOOP = 512  # instructions; longer loops are always interpreted
 
 _NAMES = "zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
 REGISTERS = {name: number for number, name in enumerate(_NAMES.split())}
 RA, SP, A0 = REGISTERS["ra"], REGISTERS["sp"], REGISTERS["a0"]
+OPS = {op.name.lower().replace("czero_", "czero."): op for op in Op} | {
+    "unimp": Op.TRAP,
+    "ebreak": Op.TRAP,
+    "fence.tso": Op.FENCE,
+}
+IMMEDIATE_FORMS = {f"{name}i": OPS[name] for name in "add and or xor sll srl sra slt".split()} | {"sltiu": Op.SLTU}
 DATA_WIDTHS = {".byte": 1, ".half": 2, ".word": 4, ".quad": 8}
 HARMLESS_ASSEMBLY = ("fence", "addi\tzero, zero, 0")
 POLLING_CALLS = (Call.BUFFER_HAS, Call.BUFFER_PROPERTY, Call.ARGUMENT)
@@ -105,7 +112,7 @@ def assemble(assembly: str, files: list[str], compute_calls: Mapping[str, int], 
     code = [linker.encode(*instruction) for instruction in instructions]
     for offset, expression in listing.pointers:
         listing.data[offset : offset + 4] = linker.value(expression, (files[0], 1)).to_bytes(4, "little")
-    _mark_polling_loops(code)
+    _mark_loops(code)
     calls = sum(op == Op.COMPUTE or (op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT) for op, *_, call in code)
     lines = [line for _, _, line in instructions]
     return Binary(code, lines, listing.data.hex(), listing.text.hex(), 4 * len(code) + CALL_BYTES * calls)
@@ -217,20 +224,19 @@ class Linker:
             return [Op.JAL, RA, 0, 0, self.index(name, line)]
         if mnemonic == "jump":
             mnemonic, operands = "jal", ["zero", operands[0]]
-        op = Op.__members__.get(
-            {"unimp": "trap", "ebreak": "trap", "fence.tso": "fence"}.get(mnemonic, mnemonic).upper().replace(".", "_")
-        )
+        if mnemonic == "lui":
+            upper = (self.value(operands[1], line) << 12) % 2**32
+            mnemonic, operands = "addi", [operands[0], "zero", str(upper - (upper >> 31 << 32))]
+        op = IMMEDIATE_FORMS.get(mnemonic, OPS.get(mnemonic))
         if op is None:
             raise Refusal(f"needs the instruction `{mnemonic}`, which a Tensix's RISC-V cores lack", line)
         if op >= Op.FENCE:
             return [op, 0, SP, 0, 0]
         first = REGISTERS[operands[0]]
+        if mnemonic in IMMEDIATE_FORMS:
+            return [op, first or DISCARD, REGISTERS[operands[1]], 0, self.value(operands[2], line)]
         if op <= Op.REMU:
             return [op, first or DISCARD, REGISTERS[operands[1]], REGISTERS[operands[2]], 0]
-        if op <= Op.SLTIU:
-            return [op, first or DISCARD, REGISTERS[operands[1]], 0, self.value(operands[2], line)]
-        if op == Op.LUI:
-            return [op, first or DISCARD, 0, 0, ((self.value(operands[1], line) << 12) + 2**31) % 2**32 - 2**31]
         if op == Op.JAL:
             return [op if first else Op.BEQ, first, 0, 0, self.index(operands[1], line)]
         if Op.BEQ <= op <= Op.BGEU:
@@ -256,13 +262,17 @@ def _plain_name(symbol: str) -> str:
     return "::".join(parts) or symbol
 
 
-def _mark_polling_loops(code: list[list[int]]) -> None:
+def _mark_loops(code: list[list[int]]) -> None:
     branches = [index for index, instruction in enumerate(code) if Op.BEQ <= instruction[0] <= Op.BGEU]
     targets = {code[index][4] for index in branches}
     for index in branches:
-        target = code[index][4]
-        if index - 24 < target <= index and targets.isdisjoint(range(target + 1, index + 1)):
-            code[index][1] = Branch.POLL if _repeats_itself(code[target : index + 1]) else Branch.PLAIN
+        head = code[index][4]
+        if 0 <= index - head < MAX_LOOP:
+            body = code[head : index + 1]
+            if targets.isdisjoint(range(head + 1, index + 1)) and _repeats_itself(body):
+                code[index][1] = Branch.POLL
+            elif all(instruction[0] <= Op.BGEU for instruction in body):
+                code[index][1] = Branch.LOOP
 
 
 def _repeats_itself(body: list[list[int]]) -> bool:

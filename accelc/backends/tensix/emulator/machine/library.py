@@ -1,7 +1,8 @@
 """What a kernel takes from the C library and the compiler's runtime. Costs are rough counts of their instructions."""
 
 from accelc.backends.tensix.emulator.isa import DIVIDE_REMAINDER, DIVIDE_SIGNED, Float
-from accelc.backends.tensix.emulator.machine.cpu import is_private, private_shift, refuse_unknown, signed, signed_divide
+from accelc.backends.tensix.emulator.machine.access import is_private, private_shift, refuse_unknown
+from accelc.backends.tensix.emulator.machine.arithmetic import signed, signed_divide
 from accelc.backends.tensix.emulator.machine.memory import may_know
 from accelc.backends.tensix.emulator.machine.state import KNOWN_OFFSET, UNKNOWN, WORD_MASK, Thread
 from accelc.backends.tensix.emulator.machine.watcher import check_arrived, check_read, check_write

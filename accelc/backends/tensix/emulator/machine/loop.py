@@ -2,8 +2,9 @@
 
 from accelc.backends.tensix.emulator.isa import PRIVATE_BASE, Call, Op
 from accelc.backends.tensix.emulator.machine import fabric
+from accelc.backends.tensix.emulator.machine.access import STACK_POINTER, private_shift
 from accelc.backends.tensix.emulator.machine.calls import call_compute, perform
-from accelc.backends.tensix.emulator.machine.cpu import QUANTUM, STACK_POINTER, Stop, interpret, private_shift
+from accelc.backends.tensix.emulator.machine.cpu import QUANTUM, Stop, interpret
 from accelc.backends.tensix.emulator.machine.events import (
     ARRIVAL_ORDER,
     LAUNCH_ORDER,

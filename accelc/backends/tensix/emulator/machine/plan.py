@@ -53,6 +53,7 @@ class KernelPlan(Struct):
     noc: int
     code: Array[Instruction]
     code_count: int
+    loops: Array[int]  # `HotLoops.entries`: machine code that starts at an instruction, or minus the work until then
     data: int  # the initial bytes of its globals
     data_bytes: int
     private_bytes: int

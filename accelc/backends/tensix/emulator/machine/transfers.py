@@ -2,7 +2,7 @@
 
 from accelc.backends.tensix.chips import L1_ALIGNMENT
 from accelc.backends.tensix.emulator.isa import DRAM_ROW, TAG_SHIFT, Barrier, Flag
-from accelc.backends.tensix.emulator.machine.cpu import refuse_unknown
+from accelc.backends.tensix.emulator.machine.access import refuse_unknown
 from accelc.backends.tensix.emulator.machine.events import block, has_turn
 from accelc.backends.tensix.emulator.machine.memory import copy_l1, load_word, prepared, read_dram, write_dram
 from accelc.backends.tensix.emulator.machine.network import enqueue, latency, new_packet

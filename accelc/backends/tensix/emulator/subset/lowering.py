@@ -4,7 +4,7 @@ import ast
 import builtins
 import linecache
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
@@ -79,10 +79,15 @@ def _memory_type(kind: Any) -> ir.Type:
     return ir.IntType(8 * kind.itemsize)
 
 
-@cache
-def _definitions(file: str) -> dict[str, ast.FunctionDef]:
-    tree = ast.parse("".join(linecache.getlines(file)))
-    return {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+@lru_cache(32)
+def _definitions(source: str) -> dict[str, ast.FunctionDef]:
+    return {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+
+
+def _definition(function: Callable[..., Any]) -> ast.FunctionDef:
+    """A function that was generated carries its own `source`."""
+    source = getattr(function, "source", None) or "".join(linecache.getlines(function.__code__.co_filename))
+    return _definitions(source)[function.__name__]
 
 
 class Module:
@@ -130,7 +135,7 @@ class Body:
         self.raises = False
         for (name, kind), argument in zip(parameters.items(), code.args, strict=True):
             self.assign(ast.Name(name), Value(argument, kind))
-        self.run(_definitions(function.__code__.co_filename)[function.__name__].body)
+        self.run(_definition(function).body)
         self.leave()
         self.build.unreachable()
         self.entry.branch(first)
