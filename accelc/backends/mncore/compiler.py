@@ -13,8 +13,9 @@ from accelc.backends.mncore.chip.planner import Planner
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
+from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
-from accelc.errors import CompileError
+from accelc.backends.mncore.placed import compile_placed, is_placed
 from accelc.ir import Function
 from accelc.ir.types import BOOL, INT32
 from accelc.passes import legalize
@@ -42,13 +43,8 @@ ARITHMETIC = legalize.Chip(
 
 
 def compile(function: Function, options: Options) -> Emitted:
-    specs = [*(parameter.spec for parameter in function.parameters), *function.result_specs.values()]
-    if any(spec.memory or spec.layout for spec in specs):
-        from accelc.backends.mncore.placed import compile_placed
-
+    if is_placed(function):
         return compile_placed(function, options)
-    if options.mesh is not None and options.mesh.shape != (1, 1):
-        raise CompileError("MN-Core 2 has no links between chips", hint="Use a Mesh of Tensix chips.")
     schedule = Schedule.of(options.schedule)
     legal = legalize.legalize(function, ARITHMETIC, options.precision, options.atol)
     lowered = run_passes(function, {"legalize": lambda _: legal.function, "simplify": simplify}, options.observe)
@@ -78,15 +74,13 @@ def _emit(function: Function, chip: Chip, options: Options) -> Emitted:
     write_back(chip, [(arguments[parameter], views[index]) for index, parameter in updates.items()])
     if chip.status is not None:
         arrays["status.word"] = leave_for_host(chip, _status_word(chip), "status")
+    arrays = {argument.name: argument.info() for argument in arguments} | arrays
+    arrays |= {name: info for name, (info, _) in chip.constants.items()}
     return Emitted(
         name=function.name,
         target=options.target,
         files={"kernel.vsm": chip.timeline.text()},
-        arrays={
-            **{argument.name: argument.info() for argument in arguments},
-            **arrays,
-            **{name: info for name, (info, _) in chip.constants.items()},
-        },
+        arrays=with_verbatim_images(function, arrays),
         parameters=[argument.name for argument in arguments],
         results=results,
         stages=[{"file": "kernel.vsm"}],

@@ -1,5 +1,6 @@
 """Elementwise bodies: each is scheduled once for a few vectors, and stamped over any blocks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -114,7 +115,7 @@ def stamp(timeline: Timeline, body: Body, operands: Sequence[Block], status: Blo
         addresses.append(flat + flat[-block.parts :] * (-(len(flat) // block.parts) % CYCLES))
     strides = [CYCLES * block.parts for block in operands]
     banks = "".join(block.bank for block in operands)
-    total = len(addresses[0]) // strides[0]
+    total = -(-math.prod(shape) // CYCLES)
     if status is not None:
         addresses, strides, banks = [*addresses, status.addresses.ravel().tolist()], [*strides, 0], banks + status.bank
     most = max(1, min(MOST_VECTORS, UNROLLED_NODES // len(body.nodes)))

@@ -40,7 +40,7 @@ class Argument(Source):
                     f"the device array {self.name} was placed by a Spec, which this kernel does not give",
                     hint="Give the same Spec here, or bring the array back with np.asarray.",
                 )
-            self._settle(*pieces_of(parameter.layout, self.dtype))
+            self._settle(*pieces_of(ArrayInfo("input", self.shape, self.dtype, parameter.layout)))
 
     def is_free(self) -> bool:
         return self.home is None

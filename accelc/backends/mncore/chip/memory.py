@@ -16,7 +16,7 @@ import numpy as np
 from accelc.backends.mncore.chip.layout import Layout, Relabel, round_up
 from accelc.backends.mncore.chip.pieces import Piece
 from accelc.backends.mncore.chip.steps import Steps
-from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Form
+from accelc.backends.mncore.chip.storage import DRAM_CHUNK, DRAM_LONGS, Form
 from accelc.backends.mncore.chip.timeline import Flight
 from accelc.errors import CompileError, InternalError
 from accelc.ir.types import Shape
@@ -25,7 +25,6 @@ LM_LONGS = 2048
 BANK_LONGS = 1792  # the rest of each LM belongs to the scheduler of arithmetic
 WORKING_LONGS = 640  # of each bank, kept free of arrays that outlive a stage
 SPARE_LONGS = 160  # of each bank, left to blocks that must be in it
-DRAM_LONGS = 2**29
 
 
 class Lease:

@@ -1,16 +1,23 @@
 """A piece: one view of a host array, laid out in DRAM. An array's image is its pieces, one after another."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from accelc.backends.interface import ArrayInfo
 from accelc.backends.mncore.chip.layout import Unit, parts_of
-from accelc.backends.mncore.chip.steps import Steps, steps_from_json, steps_to_json
-from accelc.backends.mncore.chip.storage import Form, Tiling
+from accelc.backends.mncore.chip.steps import Steps, shape_after, steps_from_json, steps_to_json
+from accelc.backends.mncore.chip.storage import DRAM_LONGS, GROUPS, Form, Tiling
+from accelc.errors import InputError
+from accelc.ir.types import Shape
+
+_DAMAGED = "Its program.json may be damaged: compile the kernel again."
 
 
 @dataclass(frozen=True)
@@ -113,5 +120,32 @@ def describe(pieces: Sequence[Piece]) -> dict[str, Any]:
     return {"kind": "spread", "pieces": [piece.to_json() for piece in pieces]}
 
 
-def pieces_of(layout: Mapping[str, Any], dtype: np.dtype) -> list[Piece]:
-    return [Piece.from_json(fields, parts_of(dtype)) for fields in layout["pieces"]]
+def longs_of(info: ArrayInfo) -> int:
+    """The size of an array's image in each group's DRAM."""
+    if info.layout.get("kind") != "verbatim":
+        return sum(piece.longs for piece in pieces_of(info))
+    longs, rest = divmod(math.prod(info.shape) * parts_of(info.dtype), 2 * GROUPS)
+    if rest or longs > DRAM_LONGS:
+        raise InputError(f"an array of shape {info.shape} cannot lie in DRAM verbatim", hint=_DAMAGED)
+    return longs
+
+
+def pieces_of(info: ArrayInfo) -> tuple[Piece, ...]:
+    try:
+        return _parsed(json.dumps(info.layout), info.shape, info.dtype)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"an array's layout is not valid: {error!r}", hint=_DAMAGED) from None
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str, shape: Shape, dtype: np.dtype) -> tuple[Piece, ...]:
+    layout = json.loads(text)
+    if layout["kind"] != "spread" or (dtype.kind != "b" and dtype.itemsize < 4):
+        raise ValueError(f"no {dtype} array has a layout of kind {layout['kind']}")
+    pieces = tuple(Piece.from_json(fields, parts_of(dtype)) for fields in layout["pieces"])
+    for piece in pieces:
+        if shape_after(piece.steps, shape) != piece.tiling.layout.shape:
+            raise ValueError("a piece's view has not the shape of its tiling")
+        if math.prod(piece.tiling.layout.local) > DRAM_LONGS or piece.longs > DRAM_LONGS:
+            raise ValueError("a piece is larger than DRAM")
+    return pieces

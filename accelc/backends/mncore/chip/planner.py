@@ -13,7 +13,6 @@ from accelc.backends.mncore.chip.scan import cumsum
 from accelc.backends.mncore.chip.sources import Iota
 from accelc.backends.mncore.chip.sweep import Deferred, Sweep
 from accelc.backends.mncore.chip.views import Constant, View
-from accelc.errors import CompileError
 from accelc.ir import Block, Op, Value, ops
 from accelc.ir.interpreter import evaluate
 from accelc.ir.types import INT32, Shape
@@ -129,8 +128,6 @@ class Planner:
     def _op(self, op: Op, inputs: dict[Value, View]) -> View:
         chip, mover, attrs = self.chip, self.mover, op.attrs
         operands = [inputs[value] for value in op.operands]
-        if op.kind in ops.COLLECTIVES:
-            raise CompileError("MN-Core 2 has no links between chips", op.location, "Use a Mesh of Tensix chips.")
         in_dram, keep_local = op.result in self.for_host, self.keep_local.get(op.result, ())
         match op.kind:
             case "matmul":

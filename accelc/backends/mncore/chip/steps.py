@@ -1,5 +1,7 @@
 """The rearrangements that make one array a view of another, as plain values that NumPy and JSON both understand."""
 
+import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -61,6 +63,27 @@ def apply_steps(steps: Steps, array: np.ndarray, blank: int = 0) -> np.ndarray:
     return array
 
 
+def shape_after(steps: Steps, shape: Shape) -> Shape:
+    """Raises ValueError for a step that cannot apply."""
+    for step in steps:
+        if step.kind in ("slice", "place"):
+            part, whole = (step.shape, shape) if step.kind == "slice" else (shape, step.shape)
+            rows = zip(part, whole, step.starts, step.strides, strict=True)
+            is_valid = all(
+                by and 0 <= at < extent and 0 <= at + (size - 1) * by < extent for size, extent, at, by in rows
+            )
+        elif step.kind == "reshape":
+            is_valid = math.prod(step.shape) == math.prod(shape)
+        else:
+            is_valid = (
+                step.kind in ("broadcast", "transpose") and step.apply(np.broadcast_to(0, shape)).shape == step.shape
+            )
+        if not is_valid or min(step.shape, default=1) < 1:
+            raise ValueError(f"cannot {step.kind} shape {shape} to {step.shape}")
+        shape = step.shape
+    return shape
+
+
 def joined(first: Steps, second: Steps) -> Steps:
     is_merged = first and second and first[-1].kind == second[0].kind == "reshape"
     return first[:-1] + second if is_merged else first + second
@@ -81,7 +104,7 @@ def steps_to_json(steps: Steps) -> list[list[Any]]:
 
 
 def steps_from_json(rows: Sequence[Sequence[Any]]) -> Steps:
-    return tuple(Step(kind, *map(tuple, numbers)) for kind, *numbers in rows)
+    return tuple(Step(kind, *(tuple(map(operator.index, row)) for row in numbers)) for kind, *numbers in rows)
 
 
 def reshape_segments(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:

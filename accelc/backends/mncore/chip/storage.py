@@ -5,6 +5,7 @@ rearrangement. Where an array is repeated along units that the network can broad
 """
 
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -17,6 +18,7 @@ from accelc.backends.mncore.chip.layout import L2BS, MABS, Layout, Unit, ceil_di
 from accelc.ir.types import Shape
 
 GROUPS = 4
+DRAM_LONGS = 2**29
 MV_LONGS = 64  # an MV moves a multiple of this to or from each L2BM
 DRAM_CHUNK = 16  # DRAM is addressed, and groups are interleaved, in this many longs
 
@@ -143,7 +145,12 @@ class Tiling:
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> "Tiling":
         units = tuple(tuple(Unit[name.upper()] for name in names) for names in fields["units"])
-        return Tiling(Layout(tuple(fields["shape"]), units), tuple(fields["tile"]), tuple(fields["order"]))
+        shape, tile, order = (tuple(map(operator.index, fields[name])) for name in ("shape", "tile", "order"))
+        layout, used = Layout(shape, units), sum(units, ())
+        fits = all(0 < size <= extent for size, extent in zip(tile, layout.local, strict=True))
+        if not fits or len(set(used)) < len(used) or len(units) != len(shape) or sorted(order) != [*range(len(shape))]:
+            raise ValueError("a tiling's units, tile or order do not suit its shape")
+        return Tiling(layout, tile, order)
 
 
 def part_of(box: Box, local: Shape) -> Box:

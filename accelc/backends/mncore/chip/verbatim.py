@@ -1,0 +1,34 @@
+"""Spares the host all rearranging where a program treats every element alike.
+
+If all arrays of one shape lie in the same way, with no padding, then it does not matter to an elementwise program
+which element is where. So each image may simply be the host's own bytes.
+"""
+
+import math
+from dataclasses import replace
+
+from accelc.backends.interface import ArrayInfo
+from accelc.backends.mncore.chip.layout import parts_of
+from accelc.backends.mncore.chip.pieces import longs_of, pieces_of
+from accelc.backends.mncore.chip.storage import GROUPS
+from accelc.ir import Function, ops
+
+_BLIND_TO_POSITION = ops.ELEMENTWISE | {"check", "loop", "broadcast"}
+
+
+def with_verbatim_images(function: Function, arrays: dict[str, ArrayInfo]) -> dict[str, ArrayInfo]:
+    code = list(function.body.walk())
+    values = [*function.body.parameters, *(result for op in code for result in op.results)]
+    if (
+        any(parameter.resident for parameter in function.parameters)
+        or len({value.shape for value in values if value.size != 1}) != 1
+        or not all(op.kind in _BLIND_TO_POSITION or op.kind == "constant" and op.result.size == 1 for op in code)
+    ):
+        return arrays
+    large = {name: info for name, info in arrays.items() if math.prod(info.shape) != 1}
+    pieces = {pieces_of(info) for info in large.values()}
+    for info in large.values():
+        is_dense = 2 * GROUPS * longs_of(info) == math.prod(info.shape) * parts_of(info.dtype)
+        if len(pieces) > 1 or not is_dense or len(pieces_of(info)) != 1 or pieces_of(info)[0].steps:
+            return arrays
+    return arrays | {name: replace(info, layout={"kind": "verbatim"}) for name, info in large.items()}
