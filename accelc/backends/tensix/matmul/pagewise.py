@@ -51,7 +51,7 @@ def add_pagewise(
     sides: Sequence[Side] = (),
 ) -> None:
     """Each page of `out` is the sum over `part` of the source's pages, after `finish` has worked on it in `slot`."""
-    cores = context.pick_cores(out.layout.page_count)
+    cores = context.pick_cores(out.layout.page_count, banked=False)
     phase = Phase(name, cores, [location])
     phase.argument("first_page", {core: number for number, core in enumerate(cores)})
     phase.reads(source.name, source.tensor)
