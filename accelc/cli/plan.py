@@ -75,4 +75,4 @@ def command(
     system = PRESETS.get((mesh or "").lower()) or PRESETS.get(target.lower())
     shape = as_shape(mesh) if mesh and mesh.lower() not in PRESETS else system[1] if system else (1, 1)
     plan = Plan(model, load_machine(system[0] if system else target), shape, dtype, tokens, batch, train)
-    click.echo(json.dumps(plan.to_json(), indent=2) if as_json else plan)
+    click.echo(json.dumps(plan.to_dict(), indent=2) if as_json else plan)

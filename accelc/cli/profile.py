@@ -47,7 +47,7 @@ def command(
         profile.save_trace(trace)
     if as_json:
         roofline = other and {"name": other.name, "projection": other.projection, **profile.roofline(other)._asdict()}
-        click.echo(json.dumps(profile.to_json() | ({"other_machine": roofline} if other else {}), indent=2))
+        click.echo(json.dumps(profile.to_dict() | ({"other_machine": roofline} if other else {}), indent=2))
         return
     click.echo(profile)
     if other:

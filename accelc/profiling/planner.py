@@ -83,7 +83,7 @@ class Plan:
             "fits": self.memory(batch)["total_bytes"] <= machine.memory_bytes * self.chips,
         }
 
-    def to_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         memory, machine = self.memory(self.batch), self.machine
         needed = math.ceil(memory["total_bytes"] / machine.memory_bytes)
         return {
@@ -104,7 +104,7 @@ class Plan:
         }
 
     def __str__(self) -> str:
-        facts, machine = self.to_json(), self.machine
+        facts, machine = self.to_dict(), self.machine
         shown = [
             "weights",
             "kv_cache",

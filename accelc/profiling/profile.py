@@ -132,8 +132,11 @@ class Profile:
             if total
         ]
 
-    def to_json(self) -> dict[str, Any]:
-        """Everything, as plain data for `json.dumps`."""
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain data."""
         scalars = """cycles seconds transfer_seconds instruction_seconds total_seconds flops dram_bytes needed_bytes
             transfer_bytes bound bound_seconds efficiency bottleneck"""
         return {

@@ -1,6 +1,9 @@
 """Control flow on data, against the same function run on one element at a time."""
 
 import linecache
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -298,6 +301,11 @@ def test_a_notebook_cell():
     linecache.cache["<cell-1>"] = (len(cell), None, cell.splitlines(True), "<cell-1>")
     exec(compile(cell, "<cell-1>", "exec"), scope)
     assert_gives(abs(X), scope["f"], X)
+
+
+def test_a_script_on_the_command_line():
+    script = "import accelc, numpy\nprint(accelc.kernel(lambda x: x if x > 0 else -x)(numpy.array([-1, 2])))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(accelc.__file__).parents[1]) == b"[1 2]\n"
 
 
 def test_a_file_edited_after_import_is_not_trusted(tmp_path):

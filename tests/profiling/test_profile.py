@@ -19,7 +19,7 @@ def two_lines(x):
 @chips
 def test_figures(target):
     profile = two_lines.compile(SPEC, target=target).profile()
-    facts = json.loads(json.dumps(profile.to_json()))
+    facts = json.loads(profile.to_json())
     assert profile.flops == 3 * 512 * 1024 and profile.dram_bytes >= 8 * 512 * 1024 == profile.needed_bytes
     assert (
         profile.bound == "memory" and 0 < profile.bound_seconds < profile.seconds == facts["cycles"] / facts["clock_hz"]

@@ -13,7 +13,7 @@ from accelc.frontend.counter import Counter
 from accelc.frontend.numpy import FUNCTIONS, dispatch_function
 from accelc.frontend.python.branches import on_data
 from accelc.frontend.python.source import rewritten
-from accelc.frontend.python.stores import changing, store, store_result
+from accelc.frontend.python.stores import changing, changing_array, store, store_result
 from accelc.frontend.run import current
 
 # What mixes elements, and so has no meaning when only some of them are running.
@@ -26,6 +26,7 @@ WHOLE_ARRAY = frozenset(
     diagonal diag sliding_window_view""".split()
 )
 _CONSTRUCTORS = frozenset("zeros ones empty full zeros_like ones_like empty_like full_like array copy eye".split())
+_IN_PLACE = frozenset("at put put_along_axis putmask place fill_diagonal setflags".split())
 _READING_METHODS = frozenset("get keys values items index count copy __len__ __contains__ __getitem__".split())
 _SEES_ITS_CALLER = (super, breakpoint, locals, globals, vars, dir, eval, exec)
 _STATEFUL_BUILTINS = (next, setattr, delattr, print, input, open)
@@ -88,6 +89,8 @@ def _call_numpy(function: Any, name: str, owner: Any, args: tuple[Any, ...], kwa
     run = current()
     if name in WHOLE_ARRAY:
         run.refuse_per_element(f"`{name}`")
+    if name in _IN_PLACE or (is_array(owner) and name in ("sort", "partition", "resize")):
+        changing_array(owner if is_array(owner) else args[0])
     if name == "fill" and is_array(owner):
         return store(owner, ..., *args)
     if function is np.copyto:

@@ -4,6 +4,7 @@ import ast
 import copy
 import linecache
 import os
+import sys
 import types
 import warnings
 from collections.abc import Iterator
@@ -52,6 +53,8 @@ def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
     if node is None:
         linecache.checkcache(file)
         node = _definition(code, linecache.getlines(file))
+    if node is None and file == "<string>" and "-c" in sys.orig_argv[:-1]:
+        node = _definition(code, [sys.orig_argv[sys.orig_argv.index("-c") + 1]])
     if node is None or scopes.is_generator(node) or any(map(_is_mangled, ast.walk(node))):
         return None
     node = copy.deepcopy(node)
@@ -75,8 +78,9 @@ def _definition(code: types.CodeType, lines: list[str]) -> ast.FunctionDef | ast
     for node in functions.get((code.co_firstlineno, code.co_name), []):
         if isinstance(node, ast.Lambda) and not all(_holds(node.body, *place) for place in places):
             continue
-        # A notebook's cell never changes, and test runners rewrite `assert`.
-        if not os.path.isfile(code.co_filename) or any(isinstance(inner, ast.Assert) for inner in ast.walk(node)):
+        # A notebook's cell never changes, and pytest rewrites `assert`.
+        is_cell = code.co_filename != "<string>" and not os.path.isfile(code.co_filename)
+        if is_cell or any(name.startswith("@py") for name in code.co_varnames):
             return node
         return node if _fingerprint(code) in compiled else None
     return None

@@ -28,6 +28,8 @@ from accelc.ir.types import BOOL, INTEGERS
 def changing(thing: Any = None) -> Any:
     """Notes that a Python object is about to change, which can neither be masked nor stay in a rolled loop."""
     run = current()
+    if isinstance(thing, Traced):
+        raise refuse("an array's attributes cannot be set in a kernel", "Use `x = x.reshape(...)` or `x.astype(...)`.")
     run.unroll_loops(run.birth(thing))
     if run.predicate(run.birth(thing)) is not None:
         raise refuse(
@@ -35,6 +37,14 @@ def changing(thing: Any = None) -> Any:
             "Assign a local variable or an array here, and move the change out of the condition.",
         )
     return thing
+
+
+def changing_array(array: Any) -> None:
+    """Notes that NumPy is about to change a constant array in a way that we do not follow."""
+    if isinstance(array, np.ndarray):
+        if id(root_of(array)) in current().foreign:
+            raise refuse(*HOST_ARRAY)
+        changing(root_of(array))
 
 
 def subscript(container: Any, key: Any) -> Any:
