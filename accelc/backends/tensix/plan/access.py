@@ -6,6 +6,7 @@ the consuming phase carries out.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Protocol
 
 from accelc.backends.tensix.plan.index import Index, Lookup, flatten, unflatten, variable
@@ -13,6 +14,8 @@ from accelc.backends.tensix.plan.layout import Shape, Tensor
 from accelc.ir import Op, Value, ops
 
 Position = tuple[Index, ...]
+
+_LABELS = count()  # atoms are compared by their text and outlive a compilation in caches, so no label is used twice
 
 
 @dataclass(frozen=True)
@@ -227,7 +230,7 @@ class Resolver:
             return access.index
         if isinstance(access, Choice):
             access = Read(self.memory.tensor(value), flatten(position, value.shape))
-        label = self.labels.setdefault(access.tensor, f"array{len(self.labels)}")
+        label = self.labels.setdefault(access.tensor, f"array{next(_LABELS):012}")
         return Index.of(Lookup(access.tensor, f"{label}_{high}", access.element, high))
 
     def affine(self, value: Value, depth: int = 8) -> Index | None:

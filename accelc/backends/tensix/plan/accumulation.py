@@ -14,7 +14,7 @@ from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.streams import Loops
 from accelc.backends.tensix.plan.tiling import ROW, STEP
 from accelc.ir.ops import REDUCTIONS
-from accelc.ir.types import BOOL, FLOAT32, FLOATS
+from accelc.ir.types import BOOL, FLOATS
 
 SHORT_SUM = 64  # steps; a longer float sum is taken in chunks, so that its rounding errors stay within the contract
 
@@ -59,7 +59,7 @@ class Accumulator:
         with loops.steps(out, waits, blocked=bool(waits)) as after:
             after += pops
             if factors:
-                total = calls.MULTIPLY_ADD.on(self.dtype, self.held(0), *factors, scalar=calls.bits(1, FLOAT32))
+                total = calls.MULTIPLY_ADD.on(self.dtype, self.held(0), *factors)
                 self.emit(dst.place(total, range(self.running, self.slots), 0, self.known))
             elif starts_in_place:
                 out.add(f"const uint32_t slot = {STEP} == {loops.first_step} ? 0 : 1;")

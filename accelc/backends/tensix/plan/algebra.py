@@ -11,13 +11,19 @@ from accelc.ir.types import FLOAT32, FLOATS
 _PASS_NAN = ("add", "sub", "mul", "div", "fma", "neg", "abs", "recip", "exp", "log", "sqrt", "rsqrt", "tanh")
 
 
+def per_item_nodes(nodes: Sequence[Node]) -> set[Node]:
+    """The reductions, and what follows from their results alone."""
+    found = {node for node in nodes if node.kind == "reduce"}
+    for node in nodes:
+        if found.intersection(node.operands) and all(x in found or x.kind == "constant" for x in node.operands):
+            found.add(node)
+    return found
+
+
 def cheapen(roots: Sequence[Node], exact_reciprocal: bool) -> list[Node]:
     """`exact_reciprocal` says whether the chip's own reciprocal keeps NaN."""
     nodes = walk(roots)
-    per_item = {node for node in nodes if node.kind == "reduce"}
-    for node in nodes:
-        if per_item.intersection(node.operands) and all(x in per_item or x.kind == "constant" for x in node.operands):
-            per_item.add(node)
+    per_item = per_item_nodes(nodes)
 
     def rule(old: Node, node: Node) -> Node | None:
         if node.kind == "reduce" and node.dtype in FLOATS and _nan_shows_anyway(old, nodes, roots):

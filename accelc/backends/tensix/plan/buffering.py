@@ -8,6 +8,7 @@ from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan import calls, dst
 from accelc.backends.tensix.plan.accumulation import Edge
 from accelc.backends.tensix.plan.compute import Compute, NeedsMemory
+from accelc.backends.tensix.plan.costs import Sharing
 from accelc.backends.tensix.plan.expression import Node, Source, apply, transform, walk
 from accelc.backends.tensix.plan.fetch import Fetch, Level
 from accelc.backends.tensix.plan.launches import overflow
@@ -20,7 +21,8 @@ from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
 from accelc.ir.types import BFLOAT16, FLOATS
 
-BLOCK_BYTES = 8192  # of one operand in flight at a time
+BLOCK_BYTES, BURST_BYTES = 8192, 16384  # of one operand in flight at a time: scattered, and from one bank
+LEAST_BLOCKS = 6  # in a core's work, so that reading the first and writing the last take little of its time
 DEPTH = 2
 
 # Unpacking a bfloat16 as such turns NaN into infinity. After these ops that is still not a finite number.
@@ -42,23 +44,26 @@ class _Shape:
 
 
 def build_phase(
-    sweep: Sweep, fitted: Fitted, parts: int, cores: Sequence[Core], chip: Chip, settings: Settings
+    sweep: Sweep, fitted: Fitted, sharing: Sharing, cores: Sequence[Core], chip: Chip, settings: Settings
 ) -> Phase:
     """The fastest buffering that fits. Raises NeedsMemory or TooLarge if there is none."""
-    graph = _Graph(sweep, fitted)
-    loops = Loops(fitted.tiling, bool(sweep.reduced), parts, len(cores), 1)
+    graph, steps = _Graph(sweep, fitted), fitted.tiling.steps
+    banks = chip.dram_banks if sharing.banked and len(cores) % chip.dram_banks == 0 else 0
+    loops = Loops(fitted.tiling, bool(sweep.reduced), sharing.parts, len(cores), 1, banks)
+    tiles = loops.steps_per_job * loops.items_per_core
     widest = max(store.tensor.tile_bytes for store in sweep.stores)
-    fitting = 1 << max(0, min(BLOCK_BYTES // widest, loops.steps_per_job // 4).bit_length() - 1)
-    block, depth = 1 if fitted.tiling.steps == 1 else settings.block or fitting, settings.depth or DEPTH
-    passes = graph.reductions + any(not store.per_item for store in sweep.stores)
+    most = min((BURST_BYTES if banks else BLOCK_BYTES) // widest, tiles // LEAST_BLOCKS, 2 * loops.steps_per_job - 1)
+    block, depth = 1 if steps == 1 else settings.block or 1 << max(0, most.bit_length() - 1), settings.depth or DEPTH
     shapes = [_Shape(block, depth, False, loops.items_per_core > 1), _Shape(block, depth, False, False)]
-    if passes > 1 and fitted.tiling.steps > 1:
+    if graph.reductions + any(not store.per_item for store in sweep.stores) > 1 and steps > 1:
         shapes[:0] = [_Shape(block, depth, True, True), _Shape(block, settings.depth or 1, True, True)]
-    shapes.append(_Shape(settings.block or 1, depth, False, False) if fitted.tiling.steps > 1 else shapes[-1])
+    if steps > 1 and not settings.block:
+        shapes += [_Shape(min(block, smaller), depth, False, False) for smaller in (2, 1)]
     problem = ""
     for shape in dict.fromkeys(shapes):
         phase = _build(sweep, graph, replace(loops, block=shape.block), shape, cores, chip)
         if not (problem := overflow(phase, chip)):
+            phase.tunable = {"block": [2, 4, 8, 16], "depth": [2, 4]} if tiles > LEAST_BLOCKS else {}
             return phase
     raise TooLarge(problem)
 

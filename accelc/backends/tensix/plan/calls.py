@@ -62,7 +62,7 @@ FLOAT_CALLS = {
     "div": Call("div_binary_tile", BINARY, 42),
     **{kind: Call(f"binary_{kind}_tile", "binary_max_min.h", 3) for kind in ("max", "min")},
 }
-MULTIPLY_ADD = Call("addcmul_tile<DataFormat::Float32>", "eltwise_unary/addcmul.h", 7)
+MULTIPLY_ADD = Call("addcmul_tile<DataFormat::Float32>", "eltwise_unary/addcmul.h", 7, scalars=f"{ONE:#x}")
 SQUARE = Call("square_tile", API, 4)
 WHERE = Call("where_tile<DataFormat::Int32>", "eltwise_unary/where.h", 4)
 COPY = Call("copy_dest_values<DataFormat::Int32>", "copy_dest_values.h", 3)
@@ -129,7 +129,7 @@ def _fused(node: Node, factors: dict[Node, tuple[Node, ...]]) -> Node | None:
     first, second = node.operands
     for product, other in [(second, first), (first, second)][: 2 if node.kind == "add" else 1]:
         if product in factors and all(x.kind != "constant" for x in factors[product]):
-            sign = bits(1 if node.kind == "add" else -1, FLOAT32)
+            sign = bits(-1, FLOAT32) if node.kind == "sub" else ""
             return MULTIPLY_ADD.on(node.dtype, other, *factors[product], scalar=sign)
     return None
 
@@ -187,7 +187,7 @@ def _cast(x: Node, dtype: np.dtype) -> Node:
 
 def _float(kind: str, dtype: np.dtype, operands: tuple[Node, ...], ordered: bool) -> Node:
     if kind == "fma":
-        return MULTIPLY_ADD.on(dtype, operands[2], *operands[:2], scalar=bits(1, FLOAT32))
+        return MULTIPLY_ADD.on(dtype, operands[2], *operands[:2])
     if len(operands) == 1:
         return FLOAT_CALLS[kind].on(dtype, *operands)
     a, b = operands

@@ -15,13 +15,14 @@ from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.dst import Section, origin
 from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, walk
 from accelc.backends.tensix.plan.fetch import Level
+from accelc.backends.tensix.plan.peephole import drop_unused_scalars, hoist_setup
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
-from accelc.backends.tensix.plan.render import Lines
+from accelc.backends.tensix.plan.render import Lines, render
 from accelc.backends.tensix.plan.streams import Input, Loops, Output
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
+from accelc.ir.types import FLOATS
 
 WORTH_KEEPING = 400  # cycles that a value must have cost, to be worth packing and unpacking
-STASH_FORMAT = "uint32"  # carries any 32 bits
 
 Sink = Callable[[Node, dst.Slot], None]
 """Packs a value from its slot."""
@@ -66,15 +67,17 @@ class Compute:
         self.known = dict(self.sources)
         self.includes = {f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format")}
         self.stashes = {name: Stash(f"cb_{name}") for name in ("fixed", "item", "kept", "spill")}
-        self.packed: dict[str, str] = {}  # a statement that sets the packer's format -> that format
         self.roots = [*(edge.inside for edge in self.edges), *(output.node for output in self.outputs)]
+        # Any 32 bits survive as uint32. A long loop over float32 alone is spared switching formats.
+        only_floats = all(node.dtype in FLOATS for node in walk(self.roots)) and self.loops.steps_per_job > 1
+        self.stash_format = "float32" if only_floats else "uint32"
         self.levels = {source.node: source.fetch.level if source.fetch else Level.FIXED for source in self.inputs}
-        self.readers: dict[Node, set[Node]] = defaultdict(set)
+        self.readers: dict[Node, dict[Node, None]] = defaultdict(dict)
         self.uniform = {node for node, source in self.sources.items() if source.spread == "scalar"}  # across a tile
         self.values = 0
         for node in walk(self.roots):
             for operand in node.operands:
-                self.readers[operand].add(node)
+                self.readers[operand][node] = None
             if node.kind == "reduce" and self.loops.tiling.gives_scalars:
                 self.uniform.add(node)
             elif node.kind in ("call", "same", "constant") and self.uniform.issuperset(node.operands):
@@ -100,26 +103,17 @@ class Compute:
             self.each_input("cb_pop_front", Level.ITEM)
         self.drop(self.stashes["fixed"])
         self.each_input("cb_pop_front", Level.FIXED)
-        return Code(self.text(), sorted(self.includes))
+        body = self.text()
+        return Code(body, sorted(self.includes), [render("divide.h.j2")] if "divide(" in body else [])
 
     def text(self) -> str:
-        """The body, with formats that never change set just once."""
-        used = "".join(line for line in self.out.lines if "read_tile_value" not in line)
-        lines = [line for line in self.out.lines if "read_tile_value" not in line or f"{line.split()[2]})" in used]
         head = []
-        unpacked = {f"reconfig_data_format_srca({source.buffer});": source.format for source in self.known.values()}
-        unpacked |= {f"reconfig_data_format_srca({stash.name});": STASH_FORMAT for stash in self.stashes.values()}
-        unpacked["reconfig_data_format_srca(cb_carry);"] = STASH_FORMAT
-        for formats in (unpacked, self.packed):
-            settings = [line.strip() for line in lines if line.strip() in formats]
-            if len({formats[line] for line in settings}) == 1:
-                head.append(settings[0])
-                lines = [line for line in lines if line.strip() not in formats]
         for stash in self.stashes.values():
             if stash.most:
-                self.phase.buffer(stash.name, STASH_FORMAT, stash.pages, stash.pages, "compute", "compute")
-                head.insert(0, f"constexpr uint32_t {stash.name}_pages = {stash.pages};")
-        return "\n".join([*head, *lines])
+                self.phase.buffer(stash.name, self.stash_format, stash.pages, stash.pages, "compute", "compute", True)
+                head.append(f"constexpr uint32_t {stash.name}_pages = {stash.pages};")
+        formats = {name: buffer.format for name, buffer in self.phase.buffers.items()}
+        return "\n".join([*head, *hoist_setup(drop_unused_scalars(self.out.lines), formats)])
 
     def each_input(self, call: str, lasts: Level) -> None:
         self.out.add(*(f"{call}({source.buffer}, {source.block});" for source in self.inputs if source.lasts == lasts))
@@ -137,6 +131,21 @@ class Compute:
             source = replace(source, value=f"scalar{self.values}")
             self.out.add(f"const uint32_t {source.value} = read_tile_value({source.buffer}, {source.index}, 0);")
         self.known[node] = source
+        for reader in self.readers[node] if source.value else ():
+            words = [self.word(operand) for operand in reader.operands]
+            if self.divides_scalars(reader) and all(words) and reader not in self.known:
+                self.values += 1
+                self.out.add(f"const uint32_t scalar{self.values} = divide({', '.join(words)});")
+                self.known[reader] = Source("", "", "float32", value=f"scalar{self.values}")
+
+    def word(self, node: Node) -> str:
+        if node.kind == "constant":
+            return calls.bits(node.detail, node.dtype)
+        return self.known[node].value if node in self.known else ""
+
+    def divides_scalars(self, node: Node) -> bool:
+        """A RISC-V divides one number much sooner than the SFPU divides a tile of them."""
+        return node in self.uniform and node.detail is calls.FLOAT_CALLS["div"]
 
     # Sections
 
@@ -144,20 +153,18 @@ class Compute:
         self.out.add(*section.lines)
         self.includes |= section.includes
 
-    def pack(self, slot: dst.Slot, buffer: str, format: str) -> None:
-        statement = f"pack_reconfig_data_format({buffer});"
-        self.packed[statement] = format
-        self.out.add(statement, f"pack_tile({slot}, {buffer});")
+    def pack(self, slot: dst.Slot, buffer: str) -> None:
+        self.out.add(f"pack_reconfig_data_format({buffer});", f"pack_tile({slot}, {buffer});")
 
     def append(self, slot: dst.Slot, buffer: str) -> None:
         self.out.add(f"cb_reserve_back({buffer}, 1);")
-        self.pack(slot, buffer, STASH_FORMAT)
+        self.pack(slot, buffer)
         self.out.add(f"cb_push_back({buffer}, 1);")
 
     def place_in(self, stash: Stash, spread: Spread | None = None) -> Source:
         stash.count += 1
         stash.most = max(stash.most, stash.count)
-        return Source(stash.name, str(stash.count - 1), STASH_FORMAT, spread)
+        return Source(stash.name, str(stash.count - 1), self.stash_format, spread)
 
     def drop(self, stash: Stash) -> None:
         """Empties a stash. Going once round the ring leaves its pointers where they began."""
@@ -245,7 +252,7 @@ class Compute:
             self.evaluate([(node, sink) for node in nodes])
         for number, node in enumerate(order):
             place = f"{kept.count + number} + {STEP} * {len(order)}".removeprefix("0 + ").removesuffix(" * 1")
-            self.known[node] = Source(kept.name, place, STASH_FORMAT)
+            self.known[node] = Source(kept.name, place, self.stash_format)
         kept.most = kept.count = kept.count + len(order) * self.loops.tiling.steps
         self.out.add(f"cb_wait_front({kept.name}, {kept.count});")
 
@@ -286,6 +293,8 @@ class Compute:
         node, copy = last = reduction, in_slot(0, reduction.dtype)
         while node not in self.roots and len(self.readers[node]) == 1:
             (reader,) = self.readers[node]
+            if self.divides_scalars(reader):
+                break
             if reader.kind == "reduce" or any(x is not node and x.kind != "constant" for x in reader.operands):
                 break
             node, copy = reader, replace(reader, operands=tuple(copy if x is node else x for x in reader.operands))
@@ -313,14 +322,13 @@ class Compute:
                 after += [*(f"cb_push_back({output.buffer}, {loops.block});" for output in tiles), *pops]
 
     def result(self, output: Output) -> tuple[Node, Sink]:
-        format = self.phase.buffers[output.buffer].format
-        return output.node, lambda _, slot: self.pack(slot, output.buffer, format)
+        return output.node, lambda _, slot: self.pack(slot, output.buffer)
 
     def scan(self, output: Output) -> None:
         """The running sum goes round a buffer of its own, since packing a step's result clears DST."""
         loops, out, dtype = self.loops, self.out, output.node.dtype
-        self.phase.buffer("cb_carry", STASH_FORMAT, 2, 1, "compute", "compute")
-        carried = Node("tile", dtype, detail=Source("cb_carry", "0", STASH_FORMAT))
+        self.phase.buffer("cb_carry", self.stash_format, 2, 1, "compute", "compute", to_dest=True)
+        carried = Node("tile", dtype, detail=Source("cb_carry", "0", self.stash_format))
         operand = Node("same", dtype, (output.node,))
         total = apply("add", carried, operand)
         total = calls.select([total])[total]

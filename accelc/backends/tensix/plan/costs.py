@@ -7,6 +7,7 @@ from math import gcd
 from accelc.backends.tensix.chips import Chip
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan.algebra import per_item_nodes
 from accelc.backends.tensix.plan.expression import Node
 from accelc.backends.tensix.plan.fetch import ELEMENT_CYCLES, Level
 from accelc.backends.tensix.plan.layout import PAGE, Layout, ceil_div
@@ -18,8 +19,10 @@ MAX_STEPS = 2048  # summed in two levels, so many tiles keep the contract's erro
 PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
 IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
 CALL_CYCLES = 230
-# Shares of the best measured DRAM rate: when each core keeps to the bank beside it, and, each way, when it does not.
-BANKED_SHARE, SCATTERED_SHARE = 0.92, 0.58
+OVERLAP = 0.85  # what is left of a graph's calls once some are fused
+LEAST_READ = 1024  # bytes that a bank could have sent in the time that a few small reads cost it
+# Shares of the best measured DRAM rate: when each core keeps to the bank beside it; when not, in all and each way.
+BANKED_SHARE, MIXED_SHARE, SCATTERED_SHARE = 0.92, 0.68, 0.58
 CLOSE_ENOUGH = 0.98  # a tiling that cannot beat the best by more than this is not examined
 
 
@@ -65,23 +68,20 @@ class _Work:
     per_job: float
     read: float  # bytes in all
     written: float
+    held: float  # bytes of L1 for each step of an item that is read once
     afterwards: float  # cycles that others spend converting the results
 
 
 class _Model:
     def __init__(self, sweep: Sweep, chip: Chip, cores: int) -> None:
         self.sweep, self.cores, self.banks = sweep, cores, chip.dram_banks
+        self.l1_bytes = chip.l1_free_bytes
         self.bytes_per_cycle = chip.dram_measured_bytes_per_second / chip.clock_hz
         nodes = sweep.nodes
         self.reductions = [node for node in nodes if node.kind == "reduce"]
         self.passes = len(self.reductions) + any(not store.per_item for store in sweep.stores)
-        per_item: set[Node] = set(self.reductions)
-        for node in nodes:
-            if any(x in per_item for x in node.operands):
-                if all(x in per_item or x.kind == "constant" for x in node.operands):
-                    per_item.add(node)
-        once = per_item.difference(self.reductions)
-        self.tile_cycles = sum(_cycles(node) for node in nodes if node not in once) + self.passes * dst.COPY_CYCLES
+        once = per_item_nodes(nodes).difference(self.reductions)
+        self.tile_cycles = OVERLAP * sum(_cycles(node) for node in nodes if node not in once) + dst.COPY_CYCLES
         self.item_cycles = sum(map(_cycles, once))
 
     def work(self, tiling: Tiling, fitted: Fitted | None) -> _Work:
@@ -89,12 +89,14 @@ class _Model:
         fetches = list(fitted.fetches.values()) if fitted else []
         each = [fetch for fetch in fetches if fetch.level == Level.STEP or (tiling.steps == 1 and fetch.per_item)]
         reading = sum(fetch.cycles for fetch in each)
-        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, self.item_cycles, 0, 0, 0)
+        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, self.item_cycles, 0, 0, 0, 0)
         work.per_job += sum(fetch.cycles for fetch in fetches if fetch not in each)
         work.per_job += len(self.reductions) * (1 + len(tiling.within)) * IN_TILE_CYCLES
         for fetch in each:
+            work.held += PAGE * 4
             shared = sweep.reduced and not fetch.per_item
-            work.read += fetch.tile_bytes * (tiling.steps * min(tiling.items, self.cores) if shared else tiles)
+            size = fetch.tile_bytes and max(fetch.tile_bytes, LEAST_READ if fetch.pages is None else 0)
+            work.read += size * (tiling.steps * min(tiling.items, self.cores) if shared else tiles)
         for store in sweep.stores:
             layout = tiling.result_layout(store.per_item, store.wanted)
             work.written += layout.page_count * layout.used_elements * store.tensor.tile_bytes // PAGE
@@ -135,7 +137,10 @@ class _Model:
         cores = self.cores // self.banks * self.banks if banked else self.cores
         memory = (work.read + work.written) / BANKED_SHARE / self.bytes_per_cycle
         if not banked:
-            memory = max(1.1 * memory, max(work.read, work.written) / SCATTERED_SHARE / self.bytes_per_cycle)
+            memory = max(
+                memory * BANKED_SHARE / MIXED_SHARE,
+                max(work.read, work.written) / SCATTERED_SHARE / self.bytes_per_cycle,
+            )
         if self.sweep.reduced:
             rounds = ceil_div(tiling.items * parts, cores)
             computing = rounds * (ceil_div(tiling.steps, parts) * work.per_tile + work.per_job)
@@ -147,8 +152,11 @@ class _Model:
             pages = parts * tiling.result_layout(True, None).page_count * (not tiling.gives_scalars)
             combining = max(pages / self.cores, min(pages, parts)) * CALL_CYCLES + 2 * PHASE_CYCLES
             return total + (self.passes - 1) * memory / 2 + len(self.reductions) * combining
-        # The first item must be read, and the last written, with nothing to overlap them.
-        return total + (self.passes > 1) * memory / rounds
+        if self.passes == 1:
+            return total
+        # Nothing overlaps reading the first item and writing the last; nor any, if two do not fit L1 at once.
+        fits_twice = tiling.steps * 2 * (work.held + PAGE * 4) < self.l1_bytes
+        return total + memory / (rounds if fits_twice else 1)
 
     def conversion(self, size: int, target: Layout, source: Layout) -> float:
         per_element = ELEMENT_CYCLES if target.axes == source.axes else 3 * ELEMENT_CYCLES

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from accelc.backends.tensix.plan import calls
 from accelc.backends.tensix.plan.calls import Call
@@ -48,7 +48,13 @@ class Section:
         self.includes.add(f"api/compute/{call.header}")
         self.cycles += call.cycles
 
+    def fill(self, word: str, slot: Slot) -> None:
+        self.call(replace(calls.FILL, scalars=word), slot)
+
     def load(self, source: Source, slot: Slot) -> None:
+        if source.value:
+            self.fill(source.value, slot)
+            return
         if source.format != self._format:
             self.lines.append(f"reconfig_data_format_srca({source.buffer});")
             self._format, self._unpacker = source.format, ""
@@ -131,6 +137,7 @@ class _Allocator:
         nodes = [node for node in walk(targets, known) if node.kind != "same"]
         known.update({node: node.detail for node in nodes if node.kind == "tile"})
         self.forms = {node: self.form(node) for node in nodes if node.kind == "call" and node not in known}
+        self.fold_factors(Counter([*targets, *(operand for node in nodes for operand in self.operands(node))]))
         self.uses = Counter(operand for node in nodes for operand in self.operands(node))
         self.held: dict[Node, Slot] = {node: node.detail for node in nodes if node.kind == "slot"}
         self.borrowed = list(self.held.values())
@@ -149,6 +156,15 @@ class _Allocator:
                     if scalar in self.known and self.known[scalar].value:
                         return calls.with_value(name, self.known[scalar].value), [other]
         return node.detail, operands
+
+    def fold_factors(self, uses: Counter[Node]) -> None:
+        """A multiply-add has a scalar factor of its own, which can take over a product's."""
+        for node, (call, operands) in list(self.forms.items()):
+            if call == calls.MULTIPLY_ADD and uses[operands[1]] == 1 and operands[1] in self.forms:
+                inner, factors = self.forms[operands[1]]
+                if inner.name == "mul_unary_tile":
+                    self.forms[node] = replace(call, scalars=inner.scalars), [operands[0], *factors, operands[2]]
+                    del self.forms[operands[1]]
 
     def is_leaf(self, node: Node) -> bool:
         return node in self.known or node.kind == "constant"
@@ -226,7 +242,7 @@ class _Allocator:
             if node in self.known:
                 self.done[-1].load(self.known[node], slot)
             else:
-                self.done[-1].call(calls.FILL.on(node.dtype, scalar=calls.bits(node.detail, node.dtype)).detail, slot)
+                self.done[-1].fill(calls.bits(node.detail, node.dtype), slot)
             self.held[node] = slot
         return self.held[node]
 

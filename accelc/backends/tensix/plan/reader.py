@@ -58,7 +58,11 @@ class Reader:
         if "gather" in self.helpers:
             head.add(f"Gather gather(get_write_ptr({self.staging}));")
         head.add(*self.caches.values())
-        values = {"alignment": self.chip.dram_alignment, "staging_bytes": STAGING_PAGES * PAGE * 4}
+        values = {
+            "alignment": self.chip.dram_alignment,
+            "staging_bytes": STAGING_PAGES * PAGE * 4,
+            "banks": self.chip.dram_banks,
+        }
         helpers = [render(f"{name}.h.j2", **values) for name in self.helpers]
         return Code("\n".join([*head.lines, *self.out.lines]), helpers=helpers)
 

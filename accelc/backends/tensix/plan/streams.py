@@ -1,17 +1,17 @@
 """The loops that a sweep's three threads share, the circular buffers between them, and its reader and writer."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 
 from accelc.backends.tensix.chips import FORMATS, L1_ALIGNMENT, Chip
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.expression import Node
-from accelc.backends.tensix.plan.fetch import Fetch, Level
+from accelc.backends.tensix.plan.fetch import Fetch, Level, Runs, WholePage
 from accelc.backends.tensix.plan.index import Index, variable
 from accelc.backends.tensix.plan.layout import Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
-from accelc.backends.tensix.plan.reader import Reader, used_bytes
+from accelc.backends.tensix.plan.reader import TRANSFER_UNIT, Reader, used_bytes
 from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.tiling import ITEM, STEP, Tiling
 
@@ -25,6 +25,7 @@ class Loops:
     parts: int
     cores: int
     block: int  # steps that move together
+    banks: int = 0  # those of DRAM, if each core keeps to one
 
     @property
     def jobs(self) -> int:
@@ -53,11 +54,23 @@ class Loops:
         """A part is every `parts`-th step of its item."""
         return "first" if not self.has_items else "part" if self.parts > 1 else "0"
 
+    @property
+    def spacing(self) -> int:
+        """Between the steps of a block."""
+        return self.parts if self.has_items else self.banks or self.cores
+
     def declare(self, phase: Phase) -> None:
-        phase.argument("first", {core: rank for rank, core in enumerate(phase.cores)})
+        banks = 0 if self.has_items else self.banks
+        firsts = (rank % banks + rank // banks * banks * self.block if banks else rank for rank in range(self.cores))
+        phase.argument("first", dict(zip(phase.cores, firsts, strict=True)))
         phase.argument("stride", self.cores)
         phase.argument("jobs", self.jobs)
         phase.argument("steps", self.tiling.steps)
+
+    def bursts(self, page: Index) -> bool:
+        """Whether the pages of a block's steps follow one another in a DRAM bank."""
+        runs = Runs(STEP)
+        return runs.stride(page) * self.spacing == self.banks > 0 and not runs.single and not runs.wraps
 
     @contextmanager
     def items(self, out: Lines) -> Iterator[None]:
@@ -72,26 +85,34 @@ class Loops:
     def steps(self, out: Lines, before: Sequence[str] = (), blocked: bool = True) -> Iterator[list[str]]:
         """A loop over steps, with `before` ahead of each block. What is added to the yielded list follows each."""
         after: list[str] = []
-        start, end = self.first_step, "steps"
-        stride = str(self.parts) if self.has_items else "stride"
-
-        def advance(name: str, count: int) -> str:
-            amount = str(count * int(stride)) if self.has_items else f"{count} * {stride}".removeprefix("1 * ")
-            return f"++{name}" if amount == "1" else f"{name} += {amount}"
-
-        if self.tiling.steps == 1 or self.block == 1 or not blocked:
-            head = f"for (uint32_t {STEP} = {start}; {STEP} < {end}; {advance(STEP, 1)})"
-            with out.block(head if self.tiling.steps > 1 else None):
-                out.add(*before)
-                yield after
-                out.add(*after)
-            return
-        with out.block(f"for (uint32_t block = {start}; block < {end}; {advance('block', self.block)})"):
+        loops = self if blocked else replace(self, block=1)
+        with loops.blocks(out):
             out.add(*before)
-            bounds = f"i < {self.block} && {STEP} < {end}; ++i, {advance(STEP, 1)}"
-            with out.block(f"for (uint32_t i = 0, {STEP} = block; {bounds})"):
+            with loops.within_block(out):
                 yield after
             out.add(*after)
+
+    def blocks(self, out: Lines) -> AbstractContextManager[None]:
+        name = "block" if self.block > 1 else STEP
+        amount = str(self.block * self.parts) if self.has_items else f"{self.block} * stride".removeprefix("1 * ")
+        head = f"for (uint32_t {name} = {self.first_step}; {name} < steps; {_advance(name, amount)})"
+        return out.block(head if self.tiling.steps > 1 else None)
+
+    def within_block(self, out: Lines) -> AbstractContextManager[None]:
+        advance = _advance(STEP, str(self.spacing) if self.has_items or self.banks else "stride")
+        head = f"for (uint32_t i = 0, {STEP} = block; i < {self.block} && {STEP} < steps; ++i, {advance})"
+        return out.block(head if self.block > 1 else None)
+
+    def burst(self, writes: bool, array: str, page: Index, l1: str, tensor: Tensor, whole: bool = False) -> str:
+        """C++ that moves the current block's pages, or with `whole` all of the item's."""
+        first = page.substitute({STEP: variable(0 if whole else "block")})
+        left = "steps - block" if self.spacing == 1 else f"(steps - block + {self.spacing - 1}) / {self.spacing}"
+        count = "steps" if whole else f"least({self.block}, {left})"
+        return f"burst<{str(writes).lower()}>({array}, {first}, {count}, {l1}, {tensor.tile_bytes});"
+
+
+def _advance(name: str, amount: str) -> str:
+    return f"++{name}" if amount == "1" else f"{name} += {amount}"
 
 
 @dataclass(frozen=True)
@@ -139,6 +160,21 @@ def reader_code(
             offset = f" + {place} * {FORMATS[source.format].tile_bytes}" if place != "0" else ""
             reader.tile(source.fetch, f"get_write_ptr({source.buffer}){offset}")
 
+    def read_bursts(sources: Sequence[Input], whole: bool) -> list[Input]:
+        """Gives the sources that are left to read page by page."""
+        left = []
+        for source in sources:
+            pages = source.fetch.pages if source.fetch and (whole or loops.block > 1) else None
+            if isinstance(pages, WholePage) and _can_burst(loops, pages.page, pages.tensor):
+                array, l1 = reader.array(pages.tensor), f"get_write_ptr({source.buffer})"
+                out.add(
+                    source_comment(source.node.location), loops.burst(False, array, pages.page, l1, pages.tensor, whole)
+                )
+                reader.helpers |= {"runs": None, "bursts": None}
+            else:
+                left.append(source)
+        return left
+
     def read_held(sources: Sequence[Input]) -> None:
         if not sources:
             return
@@ -146,7 +182,7 @@ def reader_code(
         for source in sources:
             if not source.all_steps:
                 read(source, "0")
-        if rows := [source for source in sources if source.all_steps]:
+        if rows := read_bursts([source for source in sources if source.all_steps], whole=True):
             with loops.steps(out, blocked=False):
                 for source in rows:
                     read(source, STEP)
@@ -162,11 +198,19 @@ def reader_code(
         with loops.items(out):
             read_held([source for source in inputs if source.lasts == Level.ITEM])
             for sources in filter(None, passes):
-                with loops.steps(out, _each("cb_reserve_back", sources)) as after:
-                    for source in sources:
-                        read(source, loops.lane)
-                    after += [reader.finish, *_each("cb_push_back", sources)]
+                with loops.blocks(out):
+                    out.add(*_each("cb_reserve_back", sources))
+                    if paged := read_bursts(sources, whole=False):
+                        with loops.within_block(out):
+                            for source in paged:
+                                read(source, loops.lane)
+                    out.add(reader.finish, *_each("cb_push_back", sources))
     return reader.code()
+
+
+def _can_burst(loops: Loops, page: Index, tensor: Tensor) -> bool:
+    is_static = not any(isinstance(atom, accesses.Lookup) for atom in page.atoms())
+    return is_static and loops.bursts(page) and tensor.tile_bytes % TRANSFER_UNIT == 0
 
 
 def _each(call: str, sources: Sequence[Input]) -> list[str]:
@@ -207,11 +251,19 @@ def writer_code(phase: Phase, chip: Chip, loops: Loops, outputs: Sequence[Output
                 write(output, loops.job, "0")
             out.add("noc_async_writes_flushed();", f"cb_pop_front({output.buffer}, 1);")
         if tiles := [output for output in outputs if not output.per_item]:
-            page = writer.resolve(loops.tiling.layout.page(*loops.tiling.tile), writer.scope)
-            with loops.steps(out, [f"cb_wait_front({output.buffer}, {loops.block});" for output in tiles]) as after:
-                for output in tiles:
-                    write(output, str(page), loops.lane)
-                after.append("noc_async_writes_flushed();")
-                after += [f"cb_pop_front({output.buffer}, {loops.block});" for output in tiles]
+            page = loops.tiling.layout.page(*loops.tiling.tile)
+            with loops.blocks(out):
+                out.add(*(f"cb_wait_front({output.buffer}, {loops.block});" for output in tiles))
+                if loops.block > 1 and all(_can_burst(loops, page, output.tensor) for output in tiles):
+                    writer.helpers |= {"runs": None, "bursts": None}
+                    for output in tiles:
+                        out.add(source_comment(output.node.location))
+                        out.add(loops.burst(True, output.array, page, f"get_read_ptr({output.buffer})", output.tensor))
+                else:
+                    with loops.within_block(out):
+                        for output in tiles:
+                            write(output, str(writer.resolve(page, writer.scope)), loops.lane)
+                out.add("noc_async_writes_flushed();")
+                out.add(*(f"cb_pop_front({output.buffer}, {loops.block});" for output in tiles))
     out.add("noc_async_write_barrier();")
     return writer.code()

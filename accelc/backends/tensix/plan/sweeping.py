@@ -15,13 +15,15 @@ from accelc.backends.tensix.plan.compute import NeedsMemory
 from accelc.backends.tensix.plan.costs import Choice, Sharing, choose
 from accelc.backends.tensix.plan.expression import Node, transform, walk
 from accelc.backends.tensix.plan.index import Index, flatten, variable
-from accelc.backends.tensix.plan.layout import Layout, Shape, Tensor
+from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape, Tensor
 from accelc.backends.tensix.plan.phase import Phase
 from accelc.backends.tensix.plan.settings import Settings
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling
 from accelc.errors import Location
 from accelc.ir.types import BFLOAT16
+
+LARGE = 8  # tiles for each core
 
 
 class Program(Protocol):
@@ -65,12 +67,30 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
     """Adds the phases that carry out a sweep, and gives its results their layouts. Raises TooLarge."""
     tilings = tilings and list(tilings)
     choice = choose(sweep, program.chip, len(program.cores), tilings)
+    if tilings is None and not sweep.reduced:
+        for by_rows in _as_rows(sweep, len(program.cores)):
+            other = choose(by_rows, program.chip, len(program.cores))
+            if other.sharing.cycles < choice.sharing.cycles:
+                sweep, choice = by_rows, other
     if unpacked := _unpack_block_floats(program, choice.fitted, sweep.location):
         plan_sweep(program, _reading(sweep, unpacked), tilings)
     elif choice.sharing.parts > 1:
         _share_first_reduction(program, sweep, choice)
     else:
         _add(program, sweep, choice.fitted, choice.sharing)
+
+
+def _as_rows(sweep: Sweep, cores: int) -> list[Sweep]:
+    """A large elementwise sweep, seen as rows: what all rows share is then read once, and a row's scalar once a row."""
+    if prod(sweep.space) < LARGE * cores * PAGE:
+        return []
+    axes = [axis for axis, size in enumerate(sweep.space) if size > 1]
+    options = []
+    for node in (node for node in sweep.nodes if node.kind == "load"):
+        followed = tuple(axis for axis in axes if axis_name(axis) in accesses.variables(node.detail))
+        if 0 < len(followed) < len(axes):
+            options.append(followed if axes[-1] in followed else tuple(axis for axis in axes if axis not in followed))
+    return [replace(sweep, reduced=reduced) for reduced in list(dict.fromkeys(options))[:2]]
 
 
 def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> None:
@@ -91,7 +111,7 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
         tensor.chosen = layout
     cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps, sharing.banked)
     try:
-        phase = build_phase(replace(sweep, stores=stores), fitted, parts, cores, program.chip, program.settings)
+        phase = build_phase(replace(sweep, stores=stores), fitted, sharing, cores, program.chip, program.settings)
     except NeedsMemory as shortage:
         for tensor in free:
             tensor.chosen = None

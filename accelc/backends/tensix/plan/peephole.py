@@ -1,0 +1,52 @@
+"""Tidying a compute kernel's lines. Each DST section sets the engine up for itself, which is often needless."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+_SCALAR = re.compile(r" *const uint32_t (scalar\d+) = ")
+_CALL = re.compile(r" *(\w+)(?:<.*>)?\((\w*)")
+
+# Calls that configure one unit, in the order in which they must run, and calls that undo their work.
+_UNITS = (
+    (("reconfig_data_format_srca",), ()),
+    (("reconfig_data_format_srca", "copy_init"), ("unary_bcast_init", "transpose_init")),
+    (("pack_reconfig_data_format",), ()),
+)
+
+
+def drop_unused_scalars(lines: Sequence[str]) -> list[str]:
+    kept: list[str] = []
+    used: set[str] = set()
+    for line in reversed(lines):
+        if not (declared := _SCALAR.match(line)) or declared[1] in used:
+            kept.append(line)
+            used.update(re.findall(r"scalar\d+", line))
+    return kept[::-1]
+
+
+def hoist_setup(lines: Sequence[str], formats: Mapping[str, str]) -> list[str]:
+    """Moves out of the whole text, or else out of each loop, the set-up that is the same throughout it."""
+    head, body = _split(lines, formats)
+    return [*head, *body]
+
+
+def _split(lines: Sequence[str], formats: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    calls = [(found[1], found[2]) if (found := _CALL.match(line)) else ("", "") for line in lines]
+    made = {name for name, _ in calls}
+    head: dict[str, str] = {}
+    for names, undoing in _UNITS:
+        buffers = [buffer for name, buffer in calls if name in names]
+        if len({formats[buffer] for buffer in buffers}) == 1 and made.isdisjoint(undoing):
+            head |= {name: f"{name}({buffers[0]});" for name in names if name in made}
+    rest = [line for line, (name, _) in zip(lines, calls, strict=True) if name not in head]
+    body, number = [], 0
+    while number < len(rest):
+        line, end = rest[number], number
+        if line.lstrip().startswith("for "):
+            indent = line[: line.index("for ")]
+            end = rest.index(indent + "}", number)
+            moved, inner = _split(rest[number + 1 : end], formats)
+            body += [*(indent + text for text in moved), line, *inner]
+        body.append(rest[end])
+        number = end + 1
+    return list(head.values()), body
