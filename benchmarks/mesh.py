@@ -75,7 +75,7 @@ def ranks_job() -> None:
     kernel(x)
     start = time.perf_counter()
     kernel(x)
-    print(time.perf_counter() - start, end=" ")
+    sys.stdout.write(f"{time.perf_counter() - start} ")
 
 
 def on_this_host() -> list[list[str]]:

@@ -99,7 +99,8 @@ from examples.mesh_mlp import mlp, on_mesh
 
 mesh, random = accelc.Mesh(sys.argv[1], (2, 4)), np.random.default_rng(0)
 arrays = on_mesh(mesh, *(random.standard_normal(shape, np.float32) for shape in ((37, 40), (40, 90), (90, 40))))
-print(np.asarray(mlp.on(mesh)(*arrays)).view(np.uint32).sum(), mlp.on(mesh).profile(*arrays).cycles, flush=True)
+bits, cycles = np.asarray(mlp.on(mesh)(*arrays)).view(np.uint32).sum(), mlp.on(mesh).profile(*arrays).cycles
+os.write(1, f"{bits} {cycles} ".encode())
 if os.environ.get("PMI_RANK") == "1":
     exec(sys.argv[2])
 mlp.on(mesh)(*arrays)
