@@ -1,7 +1,7 @@
 """The shortcuts in host floats must give the bits of the integer routines.
 
-A routine takes its shortcut only if it is valid for all 16 lanes of a face row. So each case runs twice, once with a
-value in every face row's last lane that rules the shortcut out, and the other lanes are compared.
+A routine takes its shortcut only if it is valid for all 8 or 16 lanes of a vector. So each case runs twice, once with
+a value in every eighth lane that rules the shortcut out, and the other lanes are compared.
 """
 
 import numpy as np
@@ -25,12 +25,12 @@ def values(seed, exponents, fraction_bits):
 
 def with_last_lanes(array, word):
     changed = array.copy()
-    changed.view(np.uint32)[:, 15::16] = word
+    changed.view(np.uint32)[:, 7::8] = word
     return changed
 
 
 def assert_same_bits(first, second):
-    np.testing.assert_array_equal(*(np.delete(x.reshape(-1, 16).view(np.uint32), 15, axis=1) for x in (first, second)))
+    np.testing.assert_array_equal(*(np.delete(x.reshape(-1, 8).view(np.uint32), 7, axis=1) for x in (first, second)))
 
 
 def on_fpu(settings, operands, calls):
@@ -84,9 +84,18 @@ def test_matmul(wide, phases, exponents):
 @pytest.mark.parametrize("exponents", EXPONENTS)
 @pytest.mark.parametrize("blackhole", [False, True])
 @pytest.mark.parametrize(
-    ("name", "count", "fraction_bits"), [("add_binary_tile", 2, 23), ("mul_binary_tile", 2, 23), ("mac_tile", 3, 7)]
+    ("name", "count", "fraction_bits"),
+    [
+        ("add_binary_tile", 2, 23),
+        ("mul_binary_tile", 2, 23),
+        ("mac_tile", 3, 7),
+        ("mac_tile", 3, 23),
+        ("addcmul_tile", 3, 7),
+        ("addcmul_tile", 3, 23),
+    ],
 )
 def test_sfpu_arithmetic(name, count, fraction_bits, blackhole, exponents):
     operands = [values(seed, exponents, fraction_bits) for seed in range(count)]
     spoiled = [with_last_lanes(operand, 0x7FC00000) for operand in operands]
-    assert_same_bits(*(sfpu(name, *(x.ravel() for x in each), blackhole=blackhole) for each in (operands, spoiled)))
+    settings = {"scalars": [0x40400000], "blackhole": blackhole}
+    assert_same_bits(*(sfpu(name, *(x.ravel() for x in each), **settings) for each in (operands, spoiled)))

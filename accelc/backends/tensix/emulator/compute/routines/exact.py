@@ -97,7 +97,7 @@ ON_FLOATS: dict[str, Meaning] = {
     "mul_unary_tile": Sfpu.multiply,
     "div_unary_tile": Sfpu.multiply,  # its callers pass the reciprocal
     "rsub_unary_tile": lambda unit, x, scalar: unit.rounded_to_even(unit.subtract(scalar, x)),
-    "addcmul_tile": lambda unit, c, a, b, scale: unit.rounded(unit.multiply_add(unit.multiply(scale, a), b, c)),
+    "addcmul_tile": lambda unit, c, a, b, scale: unit.rounded(unit.scaled_multiply_add(scale, a, b, c)),
     "mac_tile": lambda unit, a, b, c: unit.rounded(unit.multiply_add(a, b, c)),
     "square_tile": lambda unit, x: unit.rounded_to_even(unit.multiply(x, x)),
     "abs_tile": lambda unit, x: where(is_nan(x.bits), x, abs(x)),

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 
 WIDTH = 16
+REGISTER = 8  # lanes of a host register; code that tests masks is faster at this width
 BOOL, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 

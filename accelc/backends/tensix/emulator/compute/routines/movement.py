@@ -46,6 +46,9 @@ def unpack(routine: Routine, format: int, path: int, wide: bool, row_major: bool
     """A page into a source register or DST. Row-major data gives its row length in the first scalar."""
     for index in routine.loop(TILE, WIDTH):
         place = _row_major_place(index, routine.scalars[0]) if row_major else index
+        if format == Code.BFLOAT16 and path == Path.ADDED:
+            routine.out.store(index, _cleaned(routine.inputs[0].viewed(I16).load(place)).to(I32, signed=False) << 16)
+            continue
         bits = _read(routine.inputs[0], place, format, wide)
         if path != Path.DIRECT and format != Code.UINT16:
             if format == Code.FLOAT32:
@@ -54,6 +57,12 @@ def unpack(routine: Routine, format: int, path: int, wide: bool, row_major: bool
             if path == Path.ADDED:
                 bits = nan_to_infinity(flushed_to_plus_zero(bits))
         routine.out.store(index, bits)
+
+
+def _cleaned(half: Lanes) -> Lanes:
+    """`nan_to_infinity(flushed_to_plus_zero(...))` on bfloat16 itself, at twice the lanes to a host register."""
+    magnitude = half & 0x7FFF
+    return where(magnitude < 0x80, 0, minimum(magnitude, INFINITY >> 16) | (half & 0x8000))
 
 
 def _row_major_place(index: Lanes, row_length: Lanes) -> Lanes:

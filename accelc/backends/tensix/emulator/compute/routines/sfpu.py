@@ -1,5 +1,6 @@
 """The vector unit's multiply-add, bit for bit, and the ways in which its results reach DST."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from accelc.backends.tensix.emulator.compute.routines.floats import (
@@ -25,6 +26,7 @@ from accelc.backends.tensix.emulator.compute.routines.lanes import (
     I64,
     Lanes,
     Routine,
+    fma,
     intrinsic,
     maximum,
     minimum,
@@ -38,6 +40,10 @@ def _is_zero_or_above(threshold_exponent: int, *values: Lanes) -> Lanes:
     for value in values[1:]:
         lowest = intrinsic("umin", lowest, (value.bits & MAGNITUDE) - 1)
     return ~lowest.below((threshold_exponent << 23) - 1)
+
+
+class _Flushed(Lanes):
+    """Floats of which none is subnormal."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Sfpu:
     def add(self, x: Lanes, y: Lanes) -> Lanes:
         total = x + y
         is_right = (abs(total) >= 2.0**-100) | (total == 0)
-        return self.routine.shortcut(self._zero_signed(total), is_right, lambda: self._in_integers(x.like(1), x, y))
+        return self._either(self._zero_signed(total), is_right, lambda: self._in_integers(x.like(1), x, y))
 
     def subtract(self, x: Lanes, y: Lanes) -> Lanes:
         return self.add(-y, x)
@@ -65,14 +71,50 @@ class Sfpu:
         is_right = (
             _is_zero_or_above(1, x, y) & ((abs(product) >= 2.0**-120) | (x == 0) | (y == 0)) & (product == product)
         )
-        return self.routine.shortcut(product + 0.0, is_right, lambda: self._in_integers(x, y, x.like(0)))
+        return self._either(product + 0.0, is_right, lambda: self._in_integers(x, y, x.like(0)))
 
     def multiply_add(self, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
-        # A product of two bfloat16 values is exact, which leaves one rounding, as in a sum.
+        return self._multiply_add(x, y, z, True, lambda: self._in_integers(x, y, z))
+
+    def scaled_multiply_add(self, scale: Lanes, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+        """(scale * x) * y + z. With a moderate scale, the tests on the first product also cover `x`."""
+        is_moderate = exponent(scale.bits).between(127 - 60, 127 + 60)
+        return self._multiply_add(
+            scale * x + 0.0, y, z, is_moderate, lambda: self._in_integers(self.multiply(scale, x), y, z)
+        )
+
+    def _multiply_add(self, x: Lanes, y: Lanes, z: Lanes, allowed: Lanes | bool, general: Callable[[], Lanes]) -> Lanes:
         total = x * y + z
-        is_right = (((x.bits | y.bits | z.bits) & ~BFLOAT16) == 0) & _is_zero_or_above(127 - 50, x, y, z)
-        is_right &= abs(total) < float("inf")
-        return self.routine.shortcut(self._zero_signed(total), is_right, lambda: self._in_integers(x, y, z))
+        allowed = _is_zero_or_above(127 - 40, x, y, z) & allowed & (abs(x * y) + abs(z) < 2.0**126)
+        # A product of two bfloat16 values is exact, which leaves one rounding, as in a sum.
+        is_narrow = ((x.bits | y.bits | z.bits) & ~BFLOAT16) == 0
+        return self._either(
+            self._zero_signed(total),
+            allowed & is_narrow,
+            lambda: self._either(self._moderate(x, y, z), allowed, general),
+        )
+
+    def _either(self, quick: Lanes, is_right: Lanes, general: Callable[[], Lanes]) -> Lanes:
+        return _Flushed(quick.builder, self.routine.shortcut(quick, is_right, general).value)
+
+    def _moderate(self, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+        """What `_in_integers` gives away from the ends of the range: both terms counted in units, and rounded once."""
+        x_power, y_power, z_power = ((value.bits & INFINITY).floats for value in (x, y, z))
+        unit = maximum(x_power * y_power, z_power, 2.0**-80) * 2.0**-26
+        per_unit = ((254 << 23) - unit.bits).floats
+        near = intrinsic("trunc", abs(x * y) * per_unit)
+        rest = fma(abs(x), abs(y), -near * unit) * per_unit
+        whole = intrinsic("floor", rest)
+        product = (near.to(I32) + whole.to(I32)) | (whole != rest).to(I32)
+        addend = abs(z) * per_unit
+        whole = intrinsic("trunc", addend)
+        addend = whole.to(I32) | ((whole != addend) & (addend > 1)).to(I32)
+        total = product + with_sign_of(x.bits ^ y.bits ^ z.bits, addend)
+        if not self.blackhole:  # of the two bits that a double carry shifts out, Wormhole notices only the lower
+            total = where(total >= 1 << 28, total & ~2, total)
+        product_sign = (x.bits ^ y.bits) & SIGN
+        result = ((total.to(F32) * unit).bits ^ product_sign).floats
+        return where(total == 0, (product_sign & z.bits).floats, result) if self.blackhole else result + 0.0
 
     def _zero_signed(self, value: Lanes) -> Lanes:
         return value if self.blackhole else value + 0.0
@@ -135,7 +177,8 @@ class Sfpu:
         """The bits in DST. Integers are stored as they are; floats are flushed, and truncated to its width."""
         if not value.is_float:
             return value
-        return flushed(value.bits) if self.wide else flushed(value.bits) & BFLOAT16
+        bits = value.bits if isinstance(value, _Flushed) else flushed(value.bits)
+        return bits if self.wide else bits & BFLOAT16
 
 
 def _shifted_stickily(value: Lanes, count: Lanes) -> Lanes:

@@ -16,7 +16,15 @@ from accelc.backends.tensix.emulator.compute.routines.floats import (
     row_start,
     smaller,
 )
-from accelc.backends.tensix.emulator.compute.routines.lanes import BOOL, WIDTH, Lanes, Memory, intrinsic, where
+from accelc.backends.tensix.emulator.compute.routines.lanes import (
+    BOOL,
+    REGISTER,
+    WIDTH,
+    Lanes,
+    Memory,
+    intrinsic,
+    where,
+)
 from accelc.backends.tensix.emulator.compute.routines.movement import transpose_tile
 from accelc.backends.tensix.emulator.compute.routines.sfpu import Sfpu
 from accelc.backends.tensix.emulator.compute.state import Dimension, Pool, Status
@@ -34,10 +42,11 @@ def apply(unit: Sfpu, call: SfpuCall, one_face: bool) -> None:
         return _with_broadcast(
             unit, {"add": unit.add, "sub": unit.subtract, "mul": unit.multiply}[arithmetic], direction
         )
-    scalars = [scalar.repeated() for scalar in routine.scalars[: call.operands.count("s")]]
+    width = WIDTH if call.name in elementary.ON_FLOATS else REGISTER
+    scalars = [scalar.repeated(width) for scalar in routine.scalars[: call.operands.count("s")]]
     tiles = routine.inputs[: call.operands.count("a") + call.operands.count("x")]
-    for index in routine.loop(FACE if one_face else TILE, WIDTH):
-        operands = [tile.load(index) for tile in tiles] + scalars
+    for index in routine.loop(FACE if one_face else TILE, width):
+        operands = [tile.load(index, width) for tile in tiles] + scalars
         if call.name in ON_FLOATS:
             result = ON_FLOATS[call.name](unit, *(bits.floats for bits in operands))
         else:
