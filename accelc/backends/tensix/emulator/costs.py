@@ -15,7 +15,7 @@ class Costs(Struct):
     launch: float = 2000  # from the end of one launch until the first core of the next starts
     launch_per_core: float = 11.5  # cores start one after another
 
-    # RISC-V cores, beyond one cycle an instruction
+    # Calls on the RISC-V cores, beyond the instructions that set up their arguments
     l1_load: float = 7
     l1_store: float = 4
     buffer_call: float = 8

@@ -26,6 +26,7 @@ class Instruction(Struct):
     rs1: U8
     rs2: U8
     immediate: I32  # of a branch or a jump: the target's index
+    stall: U8  # of an access to L1
 
 
 class Branch(IntEnum):
@@ -149,6 +150,8 @@ class Command(IntEnum):
 
 DIVIDE_SIGNED, DIVIDE_REMAINDER = 1, 2
 CONNECTION_WORDS = 3  # runtime arguments that a fabric connection takes
+L1_LATENCY, PRIVATE_LATENCY, STORE_INTERVAL = 8, 2, 5  # cycles, from the ISA documentation
+STACK_POINTER, A0 = 2, 10
 DISCARD = 32  # the register that takes what is written to x0
 WINDOWS = 32  # for loads, and as many for stores
 DRAM_ROW = 63  # in a NoC address, DRAM bank b is at (b, DRAM_ROW)

@@ -38,6 +38,12 @@ class LoadedKernel:
     binary: Binary = field(init=False)
     first_instruction: int = 0
 
+    @property
+    def code_bytes(self) -> int:
+        """An estimate. That of a compute kernel's three binaries follows five that were built for ttsim."""
+        size = self.binary.code_bytes
+        return 3000 + size * 5 // 2 if self.kernel.kind == "compute" else size
+
     def file_of(self, name: str) -> str:
         """The program's name for a file of the build."""
         return self.kernel.file if name == self.unit.sources[0][0] else name
@@ -226,7 +232,7 @@ class LoadedProgram:
         order = {core: position for position, core in enumerate(used)}
         threads = []
         for loaded in stage.kernels:
-            kernel, size = loaded.kernel, loaded.binary.code_bytes
+            kernel, size = loaded.kernel, loaded.code_bytes
             if kernel.kind == "reader" and size > self.chip.ncrisc_code_bytes:
                 limit = self.chip.ncrisc_code_bytes
                 raise stage.error(f"has about {size} bytes of code in {kernel.file}, and NCRISC can hold {limit}")

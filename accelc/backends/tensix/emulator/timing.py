@@ -123,7 +123,7 @@ def _stages(simulation: Simulation) -> list[dict[str, Any]]:
             "launches": int(simulation.stage_cycles[number, 0]),
             "cycles": round(simulation.stage_cycles[number, 1]),
             "cores": len(loaded.stage.cores),
-            "code_bytes": {kernel.kernel.file: kernel.binary.code_bytes for kernel in loaded.kernels},
+            "code_bytes": {kernel.kernel.file: kernel.code_bytes for kernel in loaded.kernels},
             "buffers": [
                 {
                     "index": buffer.index,

@@ -18,14 +18,14 @@ from accelc.backends.tensix.emulator.isa import (
     Float,
     Op,
 )
+from accelc.backends.tensix.emulator.kernels.analysis import add_stalls, mark_loops
 
 ENTRY = "_Z11kernel_mainv"
-CALL_BYTES = 48  # a low estimate of the code that the vendor's headers inline for one API call
-MAX_LOOP = 512  # instructions; longer loops are always interpreted
+CALL_BYTES = 48  # an estimate of the code that the vendor's headers inline for one API call
 
 _NAMES = "zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
 REGISTERS = {name: number for number, name in enumerate(_NAMES.split())}
-RA, SP, A0 = REGISTERS["ra"], REGISTERS["sp"], REGISTERS["a0"]
+RA, SP = REGISTERS["ra"], REGISTERS["sp"]
 OPS = {op.name.lower().replace("czero_", "czero."): op for op in Op} | {
     "unimp": Op.TRAP,
     "ebreak": Op.TRAP,
@@ -34,7 +34,6 @@ OPS = {op.name.lower().replace("czero_", "czero."): op for op in Op} | {
 IMMEDIATE_FORMS = {f"{name}i": OPS[name] for name in "add and or xor sll srl sra slt".split()} | {"sltiu": Op.SLTU}
 DATA_WIDTHS = {".byte": 1, ".half": 2, ".word": 4, ".quad": 8}
 HARMLESS_ASSEMBLY = ("fence", "addi\tzero, zero, 0")
-POLLING_CALLS = (Call.BUFFER_HAS, Call.BUFFER_PROPERTY, Call.ARGUMENT)
 
 _SOURCE = re.compile(r"(?:# |@\[ )([^:]+):(\d+)")
 _MEMORY = re.compile(r"(.*)\((\w+)\)")
@@ -112,8 +111,11 @@ def assemble(assembly: str, files: list[str], compute_calls: Mapping[str, int], 
     code = [linker.encode(*instruction) for instruction in instructions]
     for offset, expression in listing.pointers:
         listing.data[offset : offset + 4] = linker.value(expression, (files[0], 1)).to_bytes(4, "little")
-    _mark_loops(code)
-    calls = sum(op == Op.COMPUTE or (op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT) for op, *_, call in code)
+    mark_loops(code)
+    add_stalls(code)
+    calls = sum(
+        op == Op.COMPUTE or (op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT) for op, *_, call, _ in code
+    )
     lines = [line for _, _, line in instructions]
     return Binary(code, lines, listing.data.hex(), listing.text.hex(), 4 * len(code) + CALL_BYTES * calls)
 
@@ -260,34 +262,3 @@ def _plain_name(symbol: str) -> str:
         parts.append(rest[length.end() : end])
         rest = rest[end:]
     return "::".join(parts) or symbol
-
-
-def _mark_loops(code: list[list[int]]) -> None:
-    branches = [index for index, instruction in enumerate(code) if Op.BEQ <= instruction[0] <= Op.BGEU]
-    targets = {code[index][4] for index in branches}
-    for index in branches:
-        head = code[index][4]
-        if 0 <= index - head < MAX_LOOP:
-            body = code[head : index + 1]
-            if targets.isdisjoint(range(head + 1, index + 1)) and _repeats_itself(body):
-                code[index][1] = Branch.POLL
-            elif all(instruction[0] <= Op.BGEU for instruction in body):
-                code[index][1] = Branch.LOOP
-
-
-def _repeats_itself(body: list[list[int]]) -> bool:
-    """Whether a loop changes nothing, and carries no register from one pass to the next."""
-    inputs: set[int] = set()
-    written: set[int] = set()
-    for op, rd, rs1, rs2, immediate in body:
-        if op == Op.CALL and immediate in POLLING_CALLS:
-            reads, writes = {A0, A0 + 1, A0 + 2}, {A0}
-        elif op <= Op.LW:
-            reads, writes = {rs1, rs2} if op <= Op.REMU else {rs1}, {rd}
-        elif Op.BEQ <= op <= Op.BGEU or op == Op.FENCE:
-            reads, writes = {rs1, rs2}, set()
-        else:
-            return False
-        inputs |= reads - written
-        written |= writes
-    return inputs.isdisjoint(written)

@@ -79,7 +79,7 @@ def _function(code: Code, first: int, last: int, blind: bool) -> Iterator[str]:
     yield "    return cycles"
 
 
-def _instruction(pc: int, op: int, rd: int, rs1: int, rs2: int, immediate: int) -> list[str]:
+def _instruction(pc: int, op: int, rd: int, rs1: int, rs2: int, immediate: int, stall: int) -> list[str]:
     def leave_if(condition: str) -> list[str]:
         return [f"if {condition}:", f"    pc = {pc}", "    break"]
 
@@ -93,7 +93,7 @@ def _instruction(pc: int, op: int, rd: int, rs1: int, rs2: int, immediate: int) 
         return [
             f"address = offset_by(x{rs1}, {immediate})",
             *leave_if(f"not admits({window}, epoch, {op}, address)"),
-            f"cycles += 1 + {window}.cycles",
+            f"cycles += 1 + max(0, {stall} - {window}.sooner)" if stall else "cycles += 1",
             move if op <= Op.LW else f"store({window}, {op}, address, x{rs2}, blind)",
         ]
     out_of_time = "True" if rd == Branch.POLL else "cycles + 1 + TAKEN_BRANCH > QUANTUM" if immediate <= pc else "False"

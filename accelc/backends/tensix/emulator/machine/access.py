@@ -1,6 +1,6 @@
 """A kernel's own loads and stores. The watcher checks one in full, and then opens a window for those like it."""
 
-from accelc.backends.tensix.emulator.isa import PRIVATE_BASE, Op
+from accelc.backends.tensix.emulator.isa import L1_LATENCY, PRIVATE_BASE, PRIVATE_LATENCY, STACK_POINTER, Op
 from accelc.backends.tensix.emulator.machine.events import NEVER
 from accelc.backends.tensix.emulator.machine.memory import may_know, poison_until
 from accelc.backends.tensix.emulator.machine.state import (
@@ -28,7 +28,6 @@ from accelc.backends.tensix.emulator.subset.language import (
 )
 
 POISON_AHEAD = 4096
-STACK_POINTER = 2
 ALL_KNOWN = 0x01010101
 
 
@@ -80,7 +79,7 @@ def open_window(thread: Thread, window: Window, pc: int, address: int, size: int
         raise Fault(thread, f"{verb:s} {size} bytes at {address:#x}, which is not a multiple of {size}")
     if is_private(thread, address, size):
         window.start, window.size, window.until = PRIVATE_BASE, thread.kernel.private_bytes, NEVER
-        window.shift, window.cycles = private_shift(thread), 0 if writing else 1
+        window.shift, window.sooner = private_shift(thread), L1_LATENCY - PRIVATE_LATENCY
         return
     region = check_read(thread, core, address, size, verb)
     if writing:
@@ -105,7 +104,7 @@ def open_window(thread: Thread, window: Window, pc: int, address: int, size: int
         may_know(core, window.start, window.size)
     window.size -= window.start + size - 1
     window.until, window.shift = thread.epoch, core.memory
-    window.cycles = int(thread.chip.costs.l1_store if writing else thread.chip.costs.l1_load)
+    window.sooner = 0
 
 
 @inline

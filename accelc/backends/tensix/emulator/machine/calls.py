@@ -1,10 +1,9 @@
 """Carries out a kernel's calls into the emulator."""
 
 from accelc.backends.tensix.emulator.abi import MAX_ARGUMENTS
-from accelc.backends.tensix.emulator.isa import ARGUMENT_BASE, ARGUMENT_BYTES, Call, Instruction
+from accelc.backends.tensix.emulator.isa import A0, ARGUMENT_BASE, ARGUMENT_BYTES, STACK_POINTER, Call, Instruction
 from accelc.backends.tensix.emulator.machine import buffers, fabric, library, semaphores, transfers
-from accelc.backends.tensix.emulator.machine.access import STACK_POINTER, is_private, private_shift, refuse_unknown
-from accelc.backends.tensix.emulator.machine.library import A0
+from accelc.backends.tensix.emulator.machine.access import is_private, private_shift, refuse_unknown
 from accelc.backends.tensix.emulator.machine.memory import store_word
 from accelc.backends.tensix.emulator.machine.pipeline import compute
 from accelc.backends.tensix.emulator.machine.plan import Source

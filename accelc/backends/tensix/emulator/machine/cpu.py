@@ -48,7 +48,7 @@ def access(thread: Thread, instruction: Instruction, op: int, pc: int, blind: bo
         store(window, op, address, registers[instruction.rs2], blind)
     else:
         registers[instruction.rd] = load(window, op, address, blind)
-    return window.cycles
+    return max(0, instruction.stall - window.sooner)
 
 
 @outlined

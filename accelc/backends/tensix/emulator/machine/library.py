@@ -1,6 +1,6 @@
 """What a kernel takes from the C library and the compiler's runtime. Costs are rough counts of their instructions."""
 
-from accelc.backends.tensix.emulator.isa import DIVIDE_REMAINDER, DIVIDE_SIGNED, Float
+from accelc.backends.tensix.emulator.isa import A0, DIVIDE_REMAINDER, DIVIDE_SIGNED, Float
 from accelc.backends.tensix.emulator.machine.access import is_private, private_shift, refuse_unknown
 from accelc.backends.tensix.emulator.machine.arithmetic import signed, signed_divide
 from accelc.backends.tensix.emulator.machine.memory import may_know
@@ -8,7 +8,6 @@ from accelc.backends.tensix.emulator.machine.state import KNOWN_OFFSET, UNKNOWN,
 from accelc.backends.tensix.emulator.machine.watcher import check_arrived, check_read, check_write
 from accelc.backends.tensix.emulator.subset.language import F32, U32, Fault, address_of, array, memmove, memset
 
-A0 = 10
 CALL_CYCLES = 12
 LONG_DIVIDE_CYCLES = 120
 FLOAT_CYCLES = 50

@@ -1,8 +1,8 @@
 """The event loop: launches stages, runs threads, and says why a program that has stopped did not finish."""
 
-from accelc.backends.tensix.emulator.isa import PRIVATE_BASE, Call, Op
+from accelc.backends.tensix.emulator.isa import PRIVATE_BASE, STACK_POINTER, Call, Op
 from accelc.backends.tensix.emulator.machine import fabric
-from accelc.backends.tensix.emulator.machine.access import STACK_POINTER, private_shift
+from accelc.backends.tensix.emulator.machine.access import private_shift
 from accelc.backends.tensix.emulator.machine.calls import call_compute, perform
 from accelc.backends.tensix.emulator.machine.cpu import QUANTUM, Stop, interpret
 from accelc.backends.tensix.emulator.machine.events import (

@@ -64,7 +64,7 @@ class Window(Struct):
     size: int
     until: int  # the last epoch in which it holds
     shift: int  # from an address to the host's
-    cycles: int
+    sooner: int  # than in L1, in cycles
 
 
 class Thread(Struct):
