@@ -25,16 +25,20 @@ def _line(chips: int, ring: bool, links: int = 1) -> MeshShape:
     return MeshShape((1, chips), (False, ring), links)
 
 
-def _stage(file: str, mesh: MeshShape, arguments: Sequence[Argument], name: str = "", buffer: int = 4096) -> Stage:
+def _stage(file: str, mesh: MeshShape, arguments: Sequence[Argument], name: str = "", per_packet: int = 1) -> Stage:
     """A worker for each link and direction: forwards in column 0, backwards in column 1."""
     cores = rectangle(0, 0, 1, mesh.links - 1)
     semaphores = [GlobalSemaphore(f"{name} started"), GlobalSemaphore(f"{name} arrived")]
     common = [mesh.shape[1], int(mesh.wraps[1]), MeshCoordinate(1), *semaphores, *arguments]
     connections = [[Fabric(1, -1 if x else 1, link)] for x, link in cores]
-    kernels = [Kernel(file, "writer", cores, common_args=common, runtime_args=connections)]
+    kernels = [Kernel(file, "writer", cores, [per_packet], common_args=common, runtime_args=connections)]
     if file == "relay.cpp":
-        kernels.append(Kernel(file, "reader", cores, common_args=common))
-    return Stage(name or file, kernels, [CircularBuffer(index, "uint32", 4, page_bytes=buffer) for index in (0, 1)])
+        kernels.append(Kernel(file, "reader", cores, [per_packet], common_args=common))
+    return Stage(
+        name or file,
+        kernels,
+        [CircularBuffer(index, "uint32", 4, page_bytes=8 * per_packet * PAGE) for index in (0, 1)],
+    )
 
 
 def round_trip(row: Row) -> Model:
@@ -87,9 +91,9 @@ def collective(row: Row) -> Model:
         _stage(
             "relay.cpp",
             mesh,
-            [share, per_packet, int(name == "reduce_scatter"), Address("own"), Address("passed")],
+            [share, int(name == "reduce_scatter"), Address("own"), Address("passed")],
             name,
-            8 * per_packet * PAGE,
+            per_packet,
         )
         for name in names
     ]

@@ -2,13 +2,13 @@
 // reduce-scatter overlap with its transfers, so only their operands are moved here.
 #include "fabric.h"
 
-constexpr uint32_t PAGE = 2048, PACKETS_PER_SIGNAL = 4;
+constexpr uint32_t PAGE = 2048, PACKETS_PER_SIGNAL = 4, per_packet = get_compile_time_arg_val(0);
 
 void kernel_main() {
     Worker worker;
-    const uint32_t pages = get_common_arg_val<uint32_t>(5), per_packet = get_common_arg_val<uint32_t>(6);
-    const bool reducing = get_common_arg_val<uint32_t>(7);
-    const InterleavedAddrGen<true> own{get_common_arg_val<uint32_t>(8), PAGE}, passed{get_common_arg_val<uint32_t>(9), PAGE};
+    const uint32_t pages = get_common_arg_val<uint32_t>(5);
+    const bool reducing = get_common_arg_val<uint32_t>(6);
+    const InterleavedAddrGen<true> own{get_common_arg_val<uint32_t>(7), PAGE}, passed{get_common_arg_val<uint32_t>(8), PAGE};
     const uint32_t first = (2 * get_absolute_logical_y() + worker.backwards) * worker.chips * pages;
     auto slices = [&](uint32_t ahead, uint32_t behind) {
         return !ahead ? 0 : worker.ring ? worker.chips - 1 : reducing ? ahead : behind + 1;
@@ -47,7 +47,8 @@ void kernel_main() {
                     const uint8_t taken = count - done < per_packet ? count - done : per_packet;
                     const uint16_t sizes[3] = {PAGE, PAGE, PAGE};
                     uint64_t targets[4];
-                    for (uint32_t index = 0; index < taken; ++index) {
+#pragma unroll
+                    for (uint32_t index = 0; index < per_packet; ++index) {
                         targets[index] = passed.get_noc_addr(first + slice * pages + page + done + index);
                     }
                     fabric_unicast_noc_scatter_write(

@@ -35,9 +35,10 @@ struct NocUnicastScatterCommandHeader {
 
     FORCE_INLINE NocUnicastScatterCommandHeader(const uint64_t* addresses, const uint16_t* sizes, uint8_t count) :
         chunk_count(count) {
-        for (uint32_t index = 0; index < count && index < 4; ++index) {
-            noc_address[index] = addresses[index];
-            if (index) {
+#pragma unroll
+        for (uint32_t index = 0; index < 4; ++index) {
+            noc_address[index] = index < count ? addresses[index] : 0;
+            if (index && index < count) {
                 chunk_size[index - 1] = sizes[index - 1];
             }
         }
@@ -88,7 +89,11 @@ struct PacketHeader {
         return finish(2, size);
     }
     FORCE_INLINE Self to_noc_unicast_scatter_write(const NocUnicastScatterCommandHeader& command, size_t size) volatile {
-        for (uint32_t index = 0, left = size; index < command.chunk_count && index < 4; ++index) {
+#pragma unroll
+        for (uint32_t index = 0, left = size; index < 4; ++index) {
+            if (index >= command.chunk_count) {
+                break;
+            }
             uint32_t chunk = index + 1 < command.chunk_count && index < 3 ? command.chunk_size[index] : left;
             set(index, command.noc_address[index], chunk, ACCELC_WRITE);
             left -= chunk;
