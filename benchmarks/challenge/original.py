@@ -86,7 +86,7 @@ def double(x):
     "challenge/08-fle", "float32", 20, (0, 5), record=4, peer=9, draw=lambda rng: (rng.permutation(2560) + 1) / 512
 )
 def threshold(x):
-    return np.where(x >= 1, np.float32(np.inf), np.float32(0))
+    return np.where(x >= 1, np.float32(np.inf), np.float32(-0.0))
 
 
 @problem(

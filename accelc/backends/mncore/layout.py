@@ -161,7 +161,7 @@ def to_image(array: np.ndarray, info: ArrayInfo) -> np.ndarray:
     placement = placement_of(info)
     lane = np.dtype(f"u{8 // placement.lanes}")
     values = np.ascontiguousarray(array, info.dtype).reshape(-1)
-    bits = _to_halves(values) if info.layout.get("storage") == "mnhalf" else values.view(lane)
+    bits = to_halves(values) if info.layout.get("storage") == "mnhalf" else values.view(lane)
     lanes = np.append(bits, lane.type(0)).astype(lane.newbyteorder(">"))[placement.table]
     longs = np.ascontiguousarray(lanes).view(">u8")
     units = (GROUPS,) if placement.memory == "dram" else UNIT_COUNTS
@@ -179,19 +179,19 @@ def from_image(image: np.ndarray, info: ArrayInfo) -> np.ndarray:
         longs = image[at[""], np.ravel_multi_index([at[level] for level in UNIT_LEVELS], UNIT_COUNTS)]
     lanes = (longs >> (64 - bits * (at["W"] + 1)).astype(np.uint64)).astype(f"u{bits // 8}")
     values = (
-        _from_halves(lanes).astype(info.dtype) if info.layout.get("storage") == "mnhalf" else lanes.view(info.dtype)
+        from_halves(lanes).astype(info.dtype) if info.layout.get("storage") == "mnhalf" else lanes.view(info.dtype)
     )
     return values.reshape(info.shape)
 
 
-def _from_halves(bits: np.ndarray) -> np.ndarray:
+def from_halves(bits: np.ndarray) -> np.ndarray:
     exponent = (bits >> HALF.fraction_bits & HALF.max_exponent).astype(np.int32)
     size = np.ldexp(1 + (bits & HALF.fraction_mask) / (HALF.fraction_mask + 1), exponent - HALF.bias)
     size = np.where(exponent == 0, 0, np.where(exponent == HALF.max_exponent, np.inf, size))
     return np.where(bits & HALF.sign, -size, size)
 
 
-def _to_halves(values: np.ndarray) -> np.ndarray:
+def to_halves(values: np.ndarray) -> np.ndarray:
     size = np.minimum(np.abs(values.astype(np.float64)), 2.0**HALF.max_exponent)
     fraction, exponent = np.frexp(size)
     significand = np.rint(np.ldexp(fraction, HALF.fraction_bits + 1)).astype(np.int64)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from accelc.backends.mncore.pe.block import Block
+from accelc.backends.mncore.pe.rotations import LANE_LETTERS, Bits
 from accelc.backends.mncore.pe.values import Buffer, Mask, Ref
 from accelc.errors import InternalError
 
@@ -55,6 +56,9 @@ class Vector:
     negation_of: "Vector | None" = None
     factors: "tuple[Vector, Vector] | None" = None
     bounds: Bounds | None = None
+    bits: Bits | None = None
+    masked: "tuple[Vector, Vector] | None" = None  # the operands, if it is an AND
+    threshold: "tuple[Vector, Vector] | None" = None  # x and a constant c, if the test is x >= c
 
 
 def _part_count(dtype: np.dtype) -> int:
@@ -79,11 +83,26 @@ def _half_of(ref: Ref, half: int) -> Ref:
     return ref.buffer.gather((first, first + 1, second, second + 1), width=1)
 
 
+def _is_safe_threshold(value: np.generic | None) -> bool:
+    """Whether a difference from it can be neither flushed to zero nor invalid."""
+    return value is not None and (value == 0 or 2.0**-100 < abs(value.item()) < np.inf)
+
+
+def _trace_bits(kind: str, first: Vector, last: Vector) -> Bits | None:
+    if kind == "or":
+        return first.bits.merged(last.bits) if first.bits and last.bits else None
+    if last.value is None or kind not in ("and", "shl", "shr") or (kind == "shr" and first.dtype.kind == "i"):
+        return None
+    bits, number = first.bits or Bits.of(first, 8 * first.dtype.itemsize), int(last.value.item())
+    return bits.masked(number) if kind == "and" else bits.shifted(number if kind == "shl" else -number)
+
+
 class Selector:
     """Appends to a block. Alternatives are emitted freely, since what stays unused is removed."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, prefers: Callable[[str], bool] = lambda alternative: False) -> None:
+        """`prefers` is asked wherever a rule pays in some blocks and not in others."""
+        self.block, self._prefers = block, prefers
         self._masks: OrderedDict[_Test, tuple[Mask, ...]] = OrderedDict()
         self._words: dict[tuple[_Test, bool], Parts] = {}
 
@@ -147,7 +166,7 @@ class Selector:
 
     def _alu(self, opcode: str, dtype: np.dtype, *operands: Vector | str) -> Vector:
         count = _part_count(dtype)
-        columns = [(operand,) * count if isinstance(operand, str) else self.refs(operand) for operand in operands]
+        columns = [(operand,) * count if isinstance(operand, str) else self.refs(operand)[:count] for operand in operands]
         return self.wrap(dtype, *(self.block.alu(opcode, *sources) for sources in zip(*columns, strict=True)))
 
     def _alu_operation(self, kind: str, *operands: Vector) -> Vector:
@@ -160,9 +179,22 @@ class Selector:
             return self._alu_operation(kind, last, first)
         if kind in ("add", "sub") and last.value is not None and int(last.value) in (1, -1):
             return self._alu(_letter(dtype) + ("inc" if (kind == "add") == (last.value == 1) else "dec"), dtype, first)
+        bits = _trace_bits(kind, first, last)
+        if kind == "or" and bits is not None and (rotation := bits.rotation()):
+            assert isinstance(bits.source, Vector)
+            count = self.block.constant(rotation[1], min(rotation[0], 32))
+            return self._alu(LANE_LETTERS[rotation[0]] + "bsl", dtype, bits.source, self.wrap(dtype, count, count))
+        if kind == "shl" and last.value == 1:
+            return replace(self._alu(_letter(dtype) + "add", dtype, first, first), bits=bits)
+        if kind in ("shl", "shr") and last.value is not None:
+            # A count is taken modulo twice the width, so both words of a long may hold it, and one immediate will do.
+            operands = (first, self.wrap(dtype, *[self.block.constant(int(last.value))] * 2))
         name = _ALU_NAMES.get(kind, kind)
         opcode = _ordered(dtype, name) if kind in ("min", "max", "shr") else _letter(dtype) + name
-        return self._alu(opcode, dtype, *operands)
+        result = self._alu(opcode, dtype, *operands)
+        if kind == "and" and last.value is not None:
+            result = replace(result, masked=(first, last))
+        return replace(result, bits=bits) if bits is not None and -1 in bits.positions else result
 
     def _signed_refs(self, vector: Vector) -> Parts:
         """Operands for the MAU, which negates for free."""
@@ -217,15 +249,35 @@ class Selector:
     def _compare(self, kind: str, left: Vector, right: Vector) -> Vector:
         dtype = left.dtype
         at_least = _ordered(dtype, "max")  # its flag is a true >=, which a subtraction's is not
-        if kind == "lt":
-            return self._condition((at_least, (left, right)), inverted=True)
-        if kind == "le":
-            return self._condition((at_least, (right, left)))
+        if kind in ("lt", "le"):
+            larger, smaller = (left, right) if kind == "lt" else (right, left)
+            condition = self._condition((at_least, (larger, smaller)), inverted=kind == "lt")
+            if dtype.kind != "f" or not _is_safe_threshold(smaller.value):
+                return condition
+            if self._prefers("compare on the MAU"):
+                condition = self._condition(self._difference(larger, smaller), inverted=kind == "lt")
+            return replace(condition, threshold=(larger, smaller))
         if dtype.kind == "f":
             return self._condition((at_least, (left, right)), (at_least, (right, left)), inverted=kind == "ne")
+        if right.value == 0 and left.masked is not None:
+            return self._condition((_letter(dtype) + "and", left.masked), inverted=kind == "ne")
         if right.value == 0:
             return self._condition((_letter(dtype) + "passa", (left,)), inverted=kind == "ne")
         return self._condition((_letter(dtype) + "xor", (left, right)), inverted=kind == "ne")
+
+    def _difference(self, value: Vector, threshold: Vector) -> tuple[str, Sequence[Vector]]:
+        """An MAU operation whose sign bit is clear just when value >= threshold. The MAU yields no negative zero."""
+        if threshold.value == 0:
+            return _letter(value.dtype) + "vpassa", (value,)
+        return _letter(value.dtype) + "vadd", (value, self.wrap(value.dtype, *(-ref for ref in self.refs(threshold))))
+
+    def _rectify(self, value: Vector, threshold: Vector, chosen: Vector) -> Vector:
+        """`chosen` where value >= threshold, and a negative zero elsewhere."""
+        if chosen is not value or threshold.value != 0:
+            opcode, operands = self._difference(value, threshold)
+            columns = zip(*map(self.refs, operands), strict=True)
+            value = self.wrap(value.dtype, *(self.block.mau(opcode, *sources) for sources in columns))
+        return self._alu(_letter(value.dtype) + "relu", chosen.dtype, value, chosen)
 
     def _logic(self, kind: str, *operands: Vector) -> Vector:
         first, last = operands[0], operands[-1]
@@ -254,7 +306,7 @@ class Selector:
         if vector.negation_of is not None:
             return vector.negation_of
         if vector.test is not None:
-            return Vector(BOOL, (), test=vector.test, inverted=not vector.inverted)
+            return Vector(BOOL, (), test=vector.test, inverted=not vector.inverted, threshold=vector.threshold)
         test = self._test_of(vector, 1)[0]
         return replace(self._alu("ilnot", BOOL, vector), test=test, negation_of=vector)
 
@@ -288,6 +340,9 @@ class Selector:
         dtype = if_true.dtype
         test, inverted = self._test_of(condition, _part_count(dtype))
         chosen, other = (if_false, if_true) if inverted else (if_true, if_false)
+        if condition.threshold is not None and condition.threshold[0].dtype == dtype:
+            if other.value == 0 and np.signbit(other.value):
+                return self._rectify(*condition.threshold, chosen)
         return self.wrap(dtype, *self._merge(test, chosen, other))
 
     def _merge(self, test: _Test, chosen: Vector, other: Vector) -> Parts:
@@ -350,5 +405,4 @@ class Selector:
         if dtype == FLOAT64:
             return self.wrap(dtype, *(block.mau("dvpassa", half.widened) for half in halves))
         opcode = "llsr" if source.kind == "i" else "ullsr"
-        # A shift count is taken modulo 128, so both halves of the long may hold it.
         return self.wrap(dtype, *(block.alu(opcode, half, block.constant(32)) for half in halves))

@@ -9,6 +9,7 @@ from typing import Any
 from accelc.backends.interface import ArrayInfo, Check, Emitted, Options, Role
 from accelc.backends.mncore.layout import Placement
 from accelc.backends.mncore.pe import Block, Template
+from accelc.backends.mncore.pe.idioms import apply_idioms
 from accelc.backends.mncore.placed import storage
 from accelc.backends.mncore.placed.choices import Choices, shortest
 from accelc.backends.mncore.placed.evaluation import Evaluator, Program
@@ -21,7 +22,7 @@ from accelc.ir import Function, Spec
 from accelc.ir.types import INT32
 from accelc.passes.checks import checks_to_status
 from accelc.passes.legalize import legalize
-from accelc.passes.pipeline import run_passes
+from accelc.passes.pipeline import Pass, run_passes
 from accelc.passes.ranges import analyze
 from accelc.passes.simplify import simplify
 from accelc.passes.unroll import unroll
@@ -44,7 +45,11 @@ def compile(function: Function, options: Options) -> Emitted:
 
     read, written = ([placements[name] for name in names] for names in (inputs, outputs))
     function, read, written = storage.widen(function, list(outputs.values()), read, written)
-    passes = {"unroll": unroll, "simplify": simplify, "expand_offsets": lambda each: simplify(expand_offsets(each))}
+    passes: dict[str, Pass] = {
+        "unroll": lambda each: simplify(unroll(each)),
+        "expand_offsets": lambda each: simplify(expand_offsets(each)),
+        "idioms": lambda each: simplify(apply_idioms(each, options.atol)),
+    }
     legal = legalize(run_passes(function, passes, options.observe), CHIP, options.precision, options.atol)
     function, checks = checks_to_status(legal.function)
     function = run_passes(function, {"legalize": simplify}, options.observe)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from accelc.backends.mncore.layout import UNIT_COUNTS, UNIT_LEVELS, Placement
-from accelc.backends.mncore.placed import views
+from accelc.backends.mncore.placed import halves, views
 from accelc.backends.mncore.placed.choices import Infeasible
 from accelc.backends.mncore.placed.homes import HomeFinder
 from accelc.backends.mncore.placed.local import in_lm0, joined, pick, stored
 from accelc.backends.mncore.placed.moves import InDram, located, move
 from accelc.backends.mncore.placed.planner import BANK_OF, Planner, Tensor, lanes_in
-from accelc.backends.mncore.placed.reductions import network_op, reduce
+from accelc.backends.mncore.placed.reductions import network_op, reduce, reduce_locally
 from accelc.backends.mncore.placed.synthesis import constant_tensor, signed_digits
 from accelc.backends.mncore.placed.tables import (
     L1B,
@@ -24,6 +24,7 @@ from accelc.backends.mncore.placed.tables import (
     Table,
     columns_of,
     distinct_columns,
+    find,
     fingerprint,
     is_repeated,
     mapped,
@@ -39,6 +40,7 @@ MAX_TERMS = 1 << 24  # elements in the operand of a reduction
 _CROWDED = 256  # longs in a PE, above which work is spread unasked
 _SLICE = 256  # columns that are computed at a time, which bounds the live values
 _LM_LONGS = 2048
+_MOST_PULLED_TERMS = 1024
 
 
 @dataclass
@@ -48,6 +50,18 @@ class Program:
     placements: dict[Value, Placement]
     ranges: Ranges
     homes: HomeFinder
+
+
+def _counted(value: Value, table: Table) -> np.ndarray | None:
+    """The elements of an integer iota, through views and casts."""
+    if value.dtype.kind not in "iu":
+        return None
+    if value.kind == "iota":
+        return table.astype(value.dtype)
+    if value.kind in ("cast", "bitcast") or views.is_view(value):
+        found = _counted(value.operands[0], views.source_elements(value, table) if views.is_view(value) else table)
+        return None if found is None else found.astype(value.dtype)
+    return None
 
 
 class Evaluator:
@@ -77,9 +91,14 @@ class Evaluator:
         if (splat := value.splat) is not None or not (table >= 0).any():
             vector = planner.selector.constant(0 if splat is None else splat, value.dtype)
             return Tensor(value.dtype, table, [vector] * (table.shape[-1] // 8))
-        if kind in ("constant", "iota"):
-            values = table.astype(value.dtype) if kind == "iota" else value.attrs["value"].ravel()[table]
-            return constant_tensor(planner, values, table)
+        if kind == "constant":
+            return constant_tensor(planner, value.attrs["value"].ravel()[table], table)
+        if (counted := _counted(value, table)) is not None:
+            return constant_tensor(planner, counted, table)
+        if kind == "add" and value.operands[1].splat is not None and (counted := _counted(value.operands[0], table)) is not None:
+            return constant_tensor(planner, counted + value.operands[1].splat, table)
+        if kind == "reduce" and self._reduces_where_wanted(value, table):
+            return self._reduced_in_place(value, table)
         if views.is_view(value):
             return self.evaluate(value.operands[0], views.source_elements(value, table))
         if kind in ops.ELEMENTWISE:
@@ -106,6 +125,8 @@ class Evaluator:
         placement, planner = self.program.placements[value], self.planner
         if placement.memory == "dram":
             return InDram(value.dtype, placement.table, placement.start)
+        if placement.lanes == halves.LANES:
+            return halves.widened(planner, placement)
         region = planner.regions[BANK_OF[placement.memory]]
         tensor = Tensor(value.dtype, placement.table, buffer=region, base=placement.start)
         ways = ["where it lies"]
@@ -237,6 +258,29 @@ class Evaluator:
                 )
                 table = spread(table, level, run * lanes) if run else table
         return table
+
+    def _reduces_where_wanted(self, value: Value, table: Table) -> bool:
+        (operand,) = value.operands
+        if table.shape[-1] * (operand.size // value.size) > _MOST_PULLED_TERMS:
+            return False
+        is_homeless = all(level is None for level in self.program.homes.of(operand).levels)
+        is_default = is_homeless and operand.size // value.size <= 8
+        return self.planner.choices.policy("reduce where the result is wanted", (is_default, not is_default))
+
+    def _reduced_in_place(self, value: Value, table: Table) -> Tensor:
+        """Each PE fetches or computes all the terms of its own outputs."""
+        (operand,), axes = value.operands, value.attrs["axes"]
+        run = lanes_in(value.dtype)
+        firsts, kinds = distinct_columns(table, run)
+        outputs = table[..., (run * firsts[:, None] + np.arange(run)).ravel()]
+        starts = views.numbered(outputs, views.indices_of(outputs, value.shape), operand.shape)[..., None, :]
+        reduced = [np.arange(size if axis in axes else 1) for axis, size in enumerate(operand.shape)]
+        steps = np.ravel_multi_index(np.ix_(*reduced), operand.shape).reshape(-1, 1)
+        terms = self.in_slices(operand, mapped(starts, starts + steps).reshape(*table.shape[:-1], -1))
+        numbers = padded(np.tile(np.arange(outputs.shape[-1]), len(steps)), 8).reshape(1, 1, 1, 1, -1)
+        sums = reduce_locally(self.planner, value.attrs["op"], replace(terms, table=numbers))
+        wanted = mapped(kinds[:, None], run * kinds[:, None] + np.arange(run)).ravel()
+        return pick(self.planner, sums, find(sums.table.ravel(), wanted), table)
 
     def _reduction(self, value: Value) -> Tensor:
         planner, (operand,) = self.planner, value.operands

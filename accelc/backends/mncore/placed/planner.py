@@ -68,7 +68,7 @@ class Planner:
             self.regions[bank].sink = free.stop - SINK_WORDS
             scratch[bank] = range(free.start, free.stop - SINK_WORDS)
         self.block = Block(rules, scratch, flat=True)
-        self.selector = Selector(self.block)
+        self.selector = Selector(self.block, lambda alternative: choices.policy(alternative, (False, True)))
         self.shared: dict[Hashable, Any] = {}  # code that was emitted once and may be used again
         in_dram = [dram_end(each) for each in placements if each.memory == "dram"]
         self._floors = dict.fromkeys(_CAPACITY, 0) | {"d": round_up(max(in_dram, default=0), MV_UNIT)}

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from accelc.backends.mncore.layout import Placement
-from accelc.backends.mncore.placed import views
+from accelc.backends.mncore.placed import halves, views
 from accelc.backends.mncore.placed.ascent import Ascent, plan_deliveries
 from accelc.backends.mncore.placed.choices import Infeasible
 from accelc.backends.mncore.placed.evaluation import Evaluator
-from accelc.backends.mncore.placed.local import copy_words, gather, stored
+from accelc.backends.mncore.placed.local import copy_words, gather
 from accelc.backends.mncore.placed.moves import located, move, sent_refs
 from accelc.backends.mncore.placed.planner import BANK_OF, MV_UNIT, Planner, Tensor, lanes_in
 from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, fingerprint, mapped, padded
-from accelc.ir import Value
+from accelc.ir import Value, ops
 
 Store = Callable[[], None]
 """A result may overwrite a parameter, so stores wait until all results are computed."""
@@ -41,6 +41,16 @@ def _is_computed(value: Value) -> bool:
     while views.is_view(value):
         value = value.operands[0]
     return value.kind not in ("parameter", "reduce")
+
+
+def _work_in(value: Value) -> float:
+    """Roughly the operations that each element takes."""
+    seen, pending = {value}, [value]
+    while pending:
+        fresh = set(pending.pop().operands) - seen
+        seen |= fresh
+        pending += fresh
+    return sum(max(1, each.size // value.size) for each in seen if each.kind in ops.ELEMENTWISE)
 
 
 def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
@@ -72,11 +82,16 @@ def _local_result(evaluator: Evaluator, value: Value, placement: Placement) -> S
     planner, lanes = evaluator.planner, placement.lanes
     longs = _long_order(planner, placement.table, lanes)
     columns = (lanes * longs[:, None] + np.arange(lanes)).ravel()
-    tensor = _computed(evaluator, value, columns_of(placement.table, columns))
+    table = columns_of(placement.table, columns)
+    if lanes == halves.LANES:
+        found = halves.computed_directly(planner, value, table, evaluator.program.placements)
+        refs = found or halves.narrowed(planner, _computed(evaluator, value, padded(table, 16)))
+    else:
+        refs = planner.refs(_computed(evaluator, value, table))
     region = planner.regions[BANK_OF[placement.memory]]
     assert region.sink is not None
     addresses = padded(placement.start + 2 * longs, 4).reshape(-1, 4)
-    refs = planner.refs(tensor)[: len(addresses)]
+    refs = refs[: len(addresses)]
     # Results may wait in a GRF and go two longs a cycle, which leaves the local memory's port to the operands.
     waiting = planner.choices.pick("vectors stored late", (0, len(refs), len(refs) - 2)) if len(refs) > 1 else 0
 
@@ -84,8 +99,7 @@ def _local_result(evaluator: Evaluator, value: Value, placement: Placement) -> S
         if waiting:
             count = min(4 * waiting, len(longs))
             order = np.argsort(longs[:count])
-            staged = Tensor(value.dtype, tensor.table, buffer=planner.block.buffer(8 * waiting))
-            buffer, places = stored(planner, staged)[0], padded(2 * np.argsort(order), 4)
+            buffer, places = planner.block.buffer(8 * waiting), padded(2 * np.argsort(order), 4)
             places[count:] = 2 * np.arange(count, len(places))
             for ref, offsets in zip(refs[:waiting], places.reshape(-1, 4), strict=True):
                 planner.block.copy(ref, buffer.gather(offsets))
@@ -133,7 +147,7 @@ def _dram_result(evaluator: Evaluator, value: Value, table: np.ndarray, start: i
 
 def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[tuple[Ascent, Table]]:
     lanes, homes = lanes_in(value.dtype), evaluator.program.homes
-    work = 1 if _is_computed(value) else 0
+    work = _work_in(value)
 
     def cost(option: tuple[Ascent, Table]) -> float:
         ascent, wanted = option

@@ -127,16 +127,23 @@ def _packed(b: Builder, value: Value, narrow: Placement, storage: str | None) ->
     return b.reshape(b.reduce("sum", shifted, (1,)), wide.shape)
 
 
+def _needs_words(spec: Spec, placement: Placement) -> bool:
+    is_native_half = spec.storage == "mnhalf" and spec.dtype == FLOAT32 and placement.memory != "dram"
+    return placement.lanes > 2 and not is_native_half
+
+
 def widen(
     function: Function, specs: list[Spec], inputs: list[Placement], outputs: list[Placement]
 ) -> tuple[Function, list[Placement], list[Placement]]:
     """`specs` describes the results."""
-    if all(each.lanes <= 2 for each in (*inputs, *outputs)):
+    every_spec = [*(parameter.spec for parameter in function.parameters), *specs]
+    needs_words = [_needs_words(spec, each) for spec, each in zip(every_spec, (*inputs, *outputs), strict=True)]
+    if not any(needs_words):
         return function, inputs, outputs
     b = Builder()
     parameters, arguments = [], []
     for parameter, value, each in zip(function.parameters, function.body.parameters, inputs, strict=True):
-        if each.lanes > 2:
+        if _needs_words(parameter.spec, each):
             shape = _in_words(each)[0].shape
             b.block.parameters.append(Value(shape, UINT32))
             arguments.append(_unpacked(b, b.block.parameters[-1], each, parameter.spec))
@@ -147,6 +154,6 @@ def widen(
             parameters.append(parameter)
     results = Rewriter(b).inline(function.body, arguments)
     for value, spec, each in zip(results, specs, outputs, strict=True):
-        b.block.results.append(_packed(b, value, each, spec.storage) if each.lanes > 2 else value)
-    inputs, outputs = ([_in_words(each)[0] if each.lanes > 2 else each for each in side] for side in (inputs, outputs))
-    return Function(function.name, parameters, b.block), inputs, outputs
+        b.block.results.append(_packed(b, value, each, spec.storage) if _needs_words(spec, each) else value)
+    wide = [_in_words(each)[0] if needs else each for each, needs in zip((*inputs, *outputs), needs_words, strict=True)]
+    return Function(function.name, parameters, b.block), wide[: len(inputs)], wide[len(inputs) :]

@@ -34,10 +34,12 @@ def _words(planner: Planner, words: np.ndarray, is_used: np.ndarray) -> list[Ref
     classes = split_by_unit(words.reshape(-1, count), is_used.reshape(-1, count))
     if len(classes) == 1:
         terms, used, members = classes[0]
-        columns = column_constants(planner, members, count)
         if not terms.any():
-            return columns
+            return column_constants(planner, members, count)
         by_unit = unit_constant(planner, terms.reshape(units), used.reshape(units))
+        if (stepped := _in_steps(planner, by_unit, members, count)) is not None:
+            return stepped
+        columns = column_constants(planner, members, count)
         zero = block.constant(0) if 0 in members.values() else None
         sums = {ref: by_unit if ref == zero else block.alu("iadd", by_unit, ref) for ref in dict.fromkeys(columns)}
         return [sums[ref] for ref in columns]
@@ -47,10 +49,31 @@ def _words(planner: Planner, words: np.ndarray, is_used: np.ndarray) -> list[Ref
         for column, term in members.items():
             by_value[term].append(column)
         for term, places in by_value.items():
-            value = unit_constant(planner, terms.reshape(units) + term, used.reshape(units))
+            values, is_set = terms.reshape(units) + term, used.reshape(units)
             for ref in _covering(buffer, places):
-                block.copy(value, ref)
+                if len(np.unique(values[is_set])) <= 2:
+                    _by_cases(planner, values, is_set, ref)
+                else:
+                    block.copy(unit_constant(planner, values, is_set), ref)
     return [buffer.vector(offset) for offset in range(0, count, 8)]
+
+
+def _in_steps(planner: Planner, start: Ref, words: dict[int, int], count: int) -> list[Ref] | None:
+    """Where the columns' terms are one for the lane, one for the cycle and one for the vector, adds them in turn."""
+    if len(words) < count or len(set(words.values())) <= 6:
+        return None
+    terms = np.array([words[column] for column in range(count)]).reshape(-1, 4, 2)
+    lanes, cycles, vectors = terms[0, 0], terms[0, :, 0] - terms[0, 0, 0], terms[:, 0, 0] - terms[0, 0, 0]
+    if (terms != vectors[:, None, None] + cycles[:, None] + lanes).any():
+        return None
+    block = planner.block
+    for addend in (np.tile(lanes, 4), cycles.repeat(2)):
+        if addend.any():
+            start = block.alu("iadd", start, column_constants(planner, dict(enumerate(addend.tolist())), 8)[0])
+    refs = [start]
+    for step in np.diff(vectors).tolist():
+        refs.append(block.alu("iadd", refs[-1], block.constant(step)) if step else refs[-1])
+    return refs
 
 
 def _covering(buffer: Buffer, words: list[int]) -> list[Ref]:
@@ -103,7 +126,11 @@ def unit_constant(planner: Planner, values: np.ndarray, is_used: np.ndarray) -> 
     if key not in planner.shared:
         weights = _bit_weights(values, is_used)
         start = int(values[0, 0, 0, 0])
-        planner.shared[key] = _by_cases(planner, values, is_used) if weights is None else _sum(planner, start, weights)
+        cases = len(np.unique(values[is_used]))
+        if weights is None or (cases <= 2 and sum(len(signed_digits(max(each, key=abs))) for each in weights.values()) > 1):
+            planner.shared[key] = _by_cases(planner, values, is_used, planner.block.buffer(8).vector())
+        else:
+            planner.shared[key] = _sum(planner, start, weights)
     return planner.shared[key]
 
 
@@ -111,14 +138,22 @@ def unit_mask(planner: Planner, is_set: np.ndarray, is_used: np.ndarray) -> tupl
     """A mask that tells these PEs from the others, and whether it is set in the others instead."""
     inverted = not is_set[0, 0, 0, 0]
     differs = is_set == inverted
+    key = ("unit mask", fingerprint(np.where(is_used, differs, -1)))
+    if planner.shared.get("latest mask", (None,))[0] != key:
+        planner.shared["latest mask"] = key, _mask_of_equals(planner, differs, is_used)
+    return planner.shared["latest mask"][1], inverted
+
+
+def _mask_of_equals(planner: Planner, differs: np.ndarray, is_used: np.ndarray) -> Mask:
     for name, level, bits in _NUMBERS:
-        numbers = _unit_numbers(is_set.shape, level)
+        numbers = _unit_numbers(differs.shape, level)
         if ((numbers != 0) == differs)[is_used].all():
-            return planner.block.flags("ipassa", name), inverted
+            return planner.block.flags("ipassa", name)
         for chosen in range(1, 1 << bits):
             if ((numbers & chosen != 0) == differs)[is_used].all():
-                return planner.block.flags("iand", name, planner.block.constant(chosen)), inverted
-    return planner.block.flags("ipassa", unit_constant(planner, differs.astype(np.int64), is_used)), inverted
+                return planner.block.flags("iand", name, planner.block.constant(chosen))
+    values, result = differs.astype(np.int64), planner.block.buffer(8).vector()
+    return planner.block.flags("ipassa", _unit_by_unit(planner, values, is_used, result))
 
 
 def _unit_numbers(shape: tuple[int, ...], level: int) -> np.ndarray:
@@ -189,12 +224,25 @@ def _as_ref(planner: Planner, operand: Ref | str) -> Ref:
 def _shifted(planner: Planner, operand: Ref | str, shift: int) -> Ref | str:
     if shift == 0:
         return operand
+    if shift == 1 and isinstance(operand, Ref):
+        return planner.block.alu("iadd", operand, operand)
     if shift >= 32:
         return planner.block.constant(0)
     return planner.block.alu("ilsl" if shift > 0 else "uilsr", operand, planner.block.constant(abs(shift)))
 
 
-def _by_cases(planner: Planner, values: np.ndarray, is_used: np.ndarray) -> Ref:
+def _by_cases(planner: Planner, values: np.ndarray, is_used: np.ndarray, result: Ref) -> Ref:
+    distinct = (np.unique(values[is_used]) % _WORD).tolist()
+    if len(distinct) > 2:
+        return _unit_by_unit(planner, values, is_used, result)
+    if len(distinct) == 1:
+        return planner.block.immediate(distinct[0], to=result)
+    mask, inverted = unit_mask(planner, values % _WORD == distinct[0], is_used)
+    planner.block.immediate(distinct[not inverted], to=result)
+    return planner.block.immediate(distinct[inverted], to=result, mask=mask)
+
+
+def _unit_by_unit(planner: Planner, values: np.ndarray, is_used: np.ndarray, result: Ref) -> Ref:
     """Overwrites the commonest value in one unit after another, comparing only the levels that matter."""
     block = planner.block
     for level in LEVELS:
@@ -203,10 +251,10 @@ def _by_cases(planner: Planner, values: np.ndarray, is_used: np.ndarray) -> Ref:
             values, is_used = least, is_used.any(level, keepdims=True)
     sizes = [1 << (extent - 1).bit_length() for extent in values.shape]
     numbers = np.arange(np.prod(sizes)).reshape(sizes)[tuple(map(slice, values.shape))]
-    number = unit_constant(planner, numbers, np.ones(values.shape, bool))
+    number = _sum(planner, 0, _bit_weights(numbers, np.ones(values.shape, bool)) or {})
     distinct, counts = np.unique(values[is_used], return_counts=True)
     commonest = int(distinct[counts.argmax()])
-    result = block.immediate(commonest % _WORD, to=block.buffer(8).vector())
+    block.immediate(commonest % _WORD, to=result)
     for unit, value in zip(numbers[is_used].tolist(), values[is_used].tolist(), strict=True):
         if value != commonest:
             is_unit = block.flags("ixor", number, block.immediate(unit)) if unit else block.flags("ipassa", number)
