@@ -14,6 +14,12 @@ from tests.fuzz.runner import TARGETS, has_float64, judge, reproducer
 from tests.fuzz.shrinker import shrink
 
 SHRUNK_OF_A_KIND = 2  # exceptions from one place; every wrong result is shrunk
+REPORTED_EVERY = 100
+
+
+def report(target, counts):
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+    click.echo(f"{target}, {counts.total()} kernels: {verdicts}")
 
 
 @click.command()
@@ -27,6 +33,8 @@ def main(target, kernels, first, seeds, out):
     counts = collections.Counter()
     os.environ["ACCELC_NO_CACHE"] = "1"
     for seed in seeds or range(first, first + kernels):
+        if counts and counts.total() % REPORTED_EVERY == 0:
+            report(target, counts)
         kernel = generate(seed, has_float64(target))
         try:
             outcome = judge(kernel, target)
@@ -42,7 +50,7 @@ def main(target, kernels, first, seeds, out):
             (out / f"{target}-{seed}.py").write_text(reproducer(kernel, target, outcome))
             np.savez(out / f"{target}-{seed}.npz", **kernel.inputs)
         click.echo(f"seed {seed}: {outcome.verdict}: {outcome.detail.partition(chr(10))[0][:160]}")
-    click.echo(f"{target}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    report(target, counts)
     sys.exit(not set(counts) <= {"agrees", "refused", "without one right answer"})
 
 

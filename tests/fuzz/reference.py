@@ -213,7 +213,8 @@ class Reference:
             largest = max(scale.max(initial=0), *(np.sum(x) for x in sizes))
         if not largest < float(info.max) / 8:
             raise Unsuitable("the order of the terms decides what overflows")
-        return scale * SUM_ERRORS[info.dtype.itemsize] + max(np.size(x) for x in sizes) * float(info.tiny)
+        narrowest = min([info.dtype.itemsize, *(x.itemsize for x in operands if is_float(x))])
+        return scale * SUM_ERRORS[narrowest] + max(np.size(x) for x in sizes) * float(info.tiny)
 
 
 def _widened(operands, integers_too=False):

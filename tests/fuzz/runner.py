@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-import accelc
 from accelc.errors import AccelcError, CompileError
 from accelc.frontend.trace import trace
 from accelc.ir import Parameter, Spec

@@ -9,7 +9,7 @@ from tests.fuzz.program import Assign, Branch, Jump, Loop, Step, walk
 from tests.fuzz.reference import Reference, Unsuitable
 from tests.fuzz.runner import has_float64, judge
 
-MOST_TRIALS = 60
+MOST_TRIALS = 30
 
 
 def shrink(kernel, target, outcome):
