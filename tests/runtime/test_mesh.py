@@ -132,3 +132,37 @@ def test_ranks_give_the_same_bits_and_cycles(chip):
 def test_a_lost_rank_ends_the_job(failure, message):
     ended = launch(2, "mncore", failure)
     assert message in ended.stderr
+
+
+RING, LINE = accelc.Mesh("wormhole", 3, "ring", links=2), accelc.Mesh("blackhole", (1, 4))
+
+
+@pytest.mark.parametrize("mesh, dtype", [(RING, "float32"), (LINE, "bfloat16"), (LINE, "int32"), (RING, "int64")])
+def test_sums_on_the_ring(mesh, dtype):
+    axis = 0 if mesh.shape[0] > 1 else 1
+
+    def split(x, along):
+        return accelc.reshard(x, (along, None)[:: 1 - 2 * axis])
+
+    def sums(x):
+        return (
+            accelc.reshard(split(x, 0).sum(0, x.dtype)),
+            split(split(x + 1, 0).sum(0, x.dtype), 1),
+            accelc.reshard(split(x, 2)),
+        )
+
+    accelc.check(sums, (normal(mesh.size, 170, 290) * 1e3).astype(dtype), target=mesh)
+
+
+@pytest.mark.parametrize("left, right", [(0, None), (None, 1), (1, 0)])
+def test_a_product_overlaps_its_collective(monkeypatch, left, right):
+    from accelc.backends.tensix.collectives import lowering
+
+    monkeypatch.setattr(lowering, "OVERLAPPED_SECONDS", 0)
+    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
+    product = accelc.kernel(
+        lambda a, b: accelc.reshard(accelc.reshard(a, left) @ accelc.reshard(b, right)), precision="fast"
+    )
+    mesh, a, b = accelc.Mesh("wormhole", 2), normal(512, 128), normal(128, 128)
+    accelc.check(product, a, b, target=mesh)
+    assert product.compile(a, b, target=mesh).files["plan.txt"].count(" = all_") == lowering.PIECES

@@ -115,11 +115,18 @@ def _in_pieces(rewriter: Rewriter, op: Op, chain: Sequence[Op]) -> Value:
     """Each band of rows is sent while the next is computed. `claims` has them all land in one array."""
     b, (left, right) = rewriter.b, (rewriter.new.get(x, x) for x in chain[0].operands)
     rows, pieces = left.shape[0] // PIECES, []
-    for piece in range(PIECES):
-        x = b.op("matmul", b.narrow(left, 0, piece * rows, rows), right)
+
+    def band(number: int) -> Value:
+        x = b.op("matmul", b.narrow(left, 0, number * rows, rows), right)
         for step in chain[1:]:
             x = b.op(step.kind, x, **step.attrs)
-        pieces.append(b.op(op.kind, x, **op.attrs))
+        return x
+
+    ready = band(0)
+    for number in range(1, PIECES + 1):  # the next product comes first, so that the collective joins its launch
+        following = band(number) if number < PIECES else ready
+        pieces.append(b.op(op.kind, ready, **op.attrs))
+        ready = following
     if op.attrs.get("axis") != 0:
         return b.concat(pieces, 0)
     by_chip = [b.reshape(piece, (op.attrs["parts"], rows, right.shape[1])) for piece in pieces]

@@ -24,8 +24,8 @@ from accelc.backends.tensix.plan.render import render
 from accelc.ir import Op
 
 TEMPLATES = Path(__file__).parent / "templates"
-BATCH = 4  # pages that are read together, and added in one use of DST
-DEPTH = 4  # batches in each buffer
+SMALL_BATCH, BATCH_BYTES = 2, 32 << 10  # pages that are read, sent and signalled together
+DEPTH = 3  # batches in each buffer
 
 _FABRIC = ["tt_metal/fabric/hw/inc/linear/api.h", "tt_metal/fabric/hw/inc/packet_header_pool.h"]
 _INTEGER_FORMATS = {"int32": "Int32", "uint32": "UInt32"}
@@ -52,6 +52,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
     used = [core for core, (way, _) in workers.items() if kind != "shift" or way == 1]
     share = ceil_div(block, len(used))
     used = used[: ceil_div(block, share)]
+    batch = SMALL_BATCH if share <= 4 * SMALL_BATCH else BATCH_BYTES // out.tile_bytes
 
     phase = Phase(kind, used, [op.location], notes={"chips": chips, "pages a step": share})
     phase.connections = {core: [Fabric(axis, step, workers[core][1]) for step in (1, -1)] for core in used}
@@ -64,14 +65,14 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
     phase.semaphore("arrived")
     phase.reads("own", source.tensor)
     phase.writes("out", out)
-    phase.buffer("cb_pass", out.format, DEPTH * BATCH, BATCH, "reader", "writer")
+    phase.buffer("cb_pass", out.format, DEPTH * batch, batch, "reader", "writer")
     adds = kind in ("all_reduce", "reduce_scatter")
     if adds:
         shape = (chips - 1, 1, block * 1024)
         phase.writes("partial", context.scratch("partial", shape, out.dtype, Layout(shape, linear=True), out.format))
         for name in ("cb_own", "cb_partial"):
-            phase.buffer(name, out.format, DEPTH * BATCH, BATCH, to_dest=True)
-        phase.buffer("cb_sum", out.format, DEPTH * BATCH, BATCH, "compute", "writer")
+            phase.buffer(name, out.format, DEPTH * batch, batch, to_dest=True)
+        phase.buffer("cb_sum", out.format, DEPTH * batch, batch, "compute", "writer")
 
     _, rows, columns = source.layout.grid
     values = {
@@ -84,7 +85,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
         "pages": pages,
         "block": block,
         "share": share,
-        "batch": BATCH,
+        "batch": batch,
         "page_bytes": out.tile_bytes,
         "packet_bytes": context.chip.fabric_payload_bytes // 64 * 64,
         "grid": (rows, columns),
