@@ -63,7 +63,9 @@ class _Retyper:
         self.must_round = set(function.body.results)
         for op in function.body.walk():
             self.must_round.update(value for region in op.regions for value in region.results)
-            if op.kind not in _TAKES_UNROUNDED and op.attrs.get("op") != "sum":
+            # NumPy gives a product of bfloat16 matrices as float32, with all its bits.
+            widens_product = op.kind == "cast" and op.operands[0].kind == "matmul" and op.result.dtype == FLOAT32
+            if op.kind not in _TAKES_UNROUNDED and op.attrs.get("op") != "sum" and not widens_product:
                 self.must_round.update(op.operands)
 
     def run(self) -> Function:
