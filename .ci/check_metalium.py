@@ -85,6 +85,10 @@ class Job:
     macros: tuple[str, ...]
     descriptors: str = dataclasses.field(compare=False)
 
+    @property
+    def uses_fabric(self) -> bool:
+        return any("fabric/" in text for _, text in self.files)
+
 
 def vendor_headers() -> Path:
     folder = settings.cache_folder() / "ttnn-0.81.1"
@@ -110,7 +114,7 @@ def programs_at(path: Path) -> Iterator[tuple[str, accelc.Program]]:
 
 def example_programs() -> Iterator[tuple[str, accelc.Program]]:
     sys.path.insert(0, str(REPOSITORY))
-    from examples import llm
+    from examples import llm, mesh_mlp, mesh_transformer
     from tests.references import tiny_llama
     from tests.tensix.compute.probes import PROBES
 
@@ -124,9 +128,15 @@ def example_programs() -> Iterator[tuple[str, accelc.Program]]:
     for target in TARGETS:
         model = llm.Model(*llm.arrange(*tiny_llama()), target, length=16)
         yield "llm.py", llm.decode.compile(np.int32(0), np.int32(0), *model.state, target=target)
+        mesh, shapes = accelc.Mesh(target, (2, 4)), ((64, 96), (96, 256), (256, 96))
+        weights = mesh_mlp.on_mesh(mesh, *(np.zeros(shape, np.float32) for shape in shapes))
+        yield "mesh_mlp.py on a mesh", mesh_mlp.mlp.compile(*weights, target=mesh)
         with tempfile.TemporaryDirectory() as folder:
             dataclasses.replace(PROBES[0], chip=target, steps=every_call).write(Path(folder))
             yield "every compute call", accelc.load(folder)
+    galaxy = accelc.Mesh("galaxy")
+    arrays = mesh_transformer.on_mesh(galaxy, mesh_transformer.random_arrays())
+    yield "mesh_transformer.py", mesh_transformer.block.compile(**arrays, target=galaxy)
 
 
 def jobs(label: str, program: accelc.Program) -> Iterator[Job]:
@@ -192,6 +202,7 @@ def options(job: Job, ttnn: Path) -> list[str]:
     return [
         *(f"-I{ttnn / 'tt_metal' / folder}" for folder in folders.split()),
         *(f"-D{macro}" for macro in (*macros.split(), *job.macros)),
+        *(["-Wno-c++11-narrowing"] if job.uses_fabric else []),  # the fabric's headers narrow where only GCC allows it
     ]
 
 

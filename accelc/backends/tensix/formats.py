@@ -62,7 +62,9 @@ def encode_block_float(tiles: np.ndarray, format: Format) -> np.ndarray:
     rounded = (significands + ((1 << dropped - 1) - 1) + ((significands >> dropped) & 1)) >> dropped
     magnitudes = np.minimum(rounded, (1 << width) - 1)
     # A sign on a zero magnitude would mean minus infinity.
-    codes = np.where(magnitudes, magnitudes | (bits >> 31 << width), 0).astype(np.uint8).reshape(tiles.shape)
+    codes: np.ndarray = (
+        np.where(magnitudes, magnitudes | (bits >> 31 << width), 0).astype(np.uint8).reshape(tiles.shape)
+    )
     if format.bits == 4:
         codes = codes[:, 0::2] | (codes[:, 1::2] << 4)
     return np.concatenate([shared[..., 0].astype(np.uint8), codes], axis=1)

@@ -305,8 +305,9 @@ def main() -> None:
                 arrays[name] = accelc.to_device(arrays[name], program.target)
         names = program.build.emitted.results
         results = program.run(program._in_order((), arrays), tuple(range(len(names))))
+        named: dict[str, Any] = dict(zip(names, map(np.asarray, results), strict=True))
         with options.output.open("xb") as output:
-            np.savez(output, **{name: np.asarray(result) for name, result in zip(names, results, strict=True)})
+            np.savez(output, **named)
     except (accelc.AccelcError, OSError, ValueError) as error:
         sys.exit(str(error))
 

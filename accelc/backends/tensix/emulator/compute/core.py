@@ -9,7 +9,6 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from accelc.backends.tensix.emulator.abi import BUFFER_WORDS, Column, Out
 from accelc.backends.tensix.emulator.compute.costs import COSTS, Costs
@@ -23,7 +22,7 @@ from accelc.backends.tensix.emulator.compute.state import (
     Status,
 )
 from accelc.backends.tensix.formats import FORMATS
-from accelc.native.python import address_of, call, extern, pointer, routine
+from accelc.native.python import address_of, call, extern, intrinsic, pointer, routine
 
 SOURCE_A, SOURCE_B, PACKER = range(3)
 UINT32 = FORMATS["uint32"].code

@@ -164,10 +164,16 @@ def _asinh(x: Lanes) -> Lanes:
     return where(abs(x) == math.inf, x, _signed_like(result, x))
 
 
+def _acosh(x: Lanes) -> Lanes:
+    return where(x < 1, math.nan, _log1p(x - 1 + _sqrt((x - 1) * (x + 1))))
+
+
 def _power(base: Lanes, exponent: Lanes) -> Lanes:
     # The vendor's logarithm has about 28 bits, so the error grows with the exponent.
     logarithm = (_log(abs(base)).bits & (-1 << 25)).floats
-    result = _exp(exponent * logarithm)
+    # Its exponential gives arbitrary values for a finite argument that does not fit an integer.
+    argument = exponent * logarithm
+    result = where((abs(argument) >= 2.0**30) & (abs(argument) < math.inf), math.nan, _exp(argument))
     is_whole = intrinsic("trunc", exponent) == exponent
     is_odd = is_whole & (intrinsic("trunc", exponent * 0.5) != exponent * 0.5)
     result = where((base < 0) & ~is_whole, math.nan, where(is_odd, _signed_like(result, base), result))
@@ -278,6 +284,11 @@ def _exp2_for(unit: Sfpu, x: Lanes) -> Lanes:
     return _in_float64(lambda x: _exp(x * LN_2))(unit, x) if unit.wide else unit.rounded(_fitted_exp2(x + 127))
 
 
+def _acosh_for(unit: Sfpu, x: Lanes) -> Lanes:
+    """The vendor's float32 routine takes a NaN for the largest number."""
+    return _in_float64(_acosh)(unit, where(x.bits > INFINITY, INFINITY - 1, x.bits).floats if unit.wide else x)
+
+
 def _gelu(x: Lanes) -> Lanes:
     result = 0.5 * x * (1 + _erf(minimum(x * math.sqrt(0.5), 10), FINE_ERF_FIT))
     return where(x > -5.54259443, result, x - x)
@@ -330,6 +341,6 @@ ON_FLOATS: dict[str, Callable[..., Lanes]] = {
     "sinh_tile": _in_float64(_sinh),
     "cosh_tile": _in_float64(lambda x: 0.5 * (_exp(x) + 1 / _exp(x))),
     "asinh_tile": _in_float64(_asinh),
-    "acosh_tile": _in_float64(lambda x: where(x < 1, math.nan, _log1p(x - 1 + _sqrt((x - 1) * (x + 1))))),
+    "acosh_tile": _acosh_for,
     "atanh_tile": _in_float64(lambda x: _signed_like(0.5 * _log1p(2 * abs(x) / (1 - abs(x))), x)),
 }

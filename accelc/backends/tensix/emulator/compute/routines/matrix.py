@@ -154,8 +154,8 @@ def matmul(routine: Routine, fpu: Fpu) -> None:
         with routine.when(~is_zero & is_moderate):
             _row_in_floats(routine, fpu, left_planes, right_planes, start, dst)
         with routine.when(~is_zero & ~is_moderate):
-            for half in routine.loop(2 * FACE, FACE):
-                _half_row_in_integers(routine, fpu, left.at(start), right.at(half), dst.at(half))
+            for face in routine.loop(2 * FACE, FACE):
+                _half_row_in_integers(routine, fpu, left.at(start), right.at(face), dst.at(face))
 
 
 def _half_row_in_integers(routine: Routine, fpu: Fpu, left_row: Memory, right_half: Memory, dst: Memory) -> None:
@@ -193,10 +193,10 @@ def _row_in_floats(routine: Routine, fpu: Fpu, left: _Planes, right: _Planes, st
                 sums.at(phase * 4 * 32).store(place, total.bits - offset.bits)
     for step in routine.loop(2 * fpu.phases):
         drop = phase_drop(step >> 1)
-        for half in (0, 1):
-            places = [group * 32 + half * WIDTH for group in (0, 1)]
+        for side in (0, 1):
+            places = [group * 32 + side * WIDTH for group in (0, 1)]
             terms = [Term(sums.at(step * 64).load(at), tops.at((step & 1) * 64).load(at) - drop) for at in places]
-            dst.store(half * FACE, accumulate(fpu, dst.load(half * FACE), *terms))
+            dst.store(side * FACE, accumulate(fpu, dst.load(side * FACE), *terms))
 
 
 def reduce(routine: Routine, fpu: Fpu, dimension: int, takes_maximum: bool, keeps_tf32: bool) -> None:

@@ -70,8 +70,8 @@ def _cumsum(unit: Sfpu) -> None:
 def _with_broadcast(unit: Sfpu, combine: Callable[[Lanes, Lanes], Lanes], direction: str) -> None:
     routine, source = unit.routine, unit.routine.inputs[1]
     first_row = routine.scratch(2 * WIDTH)
-    for half in (0, 1):
-        first_row.store(half * WIDTH, source.load(half * FACE))
+    for side in (0, 1):
+        first_row.store(side * WIDTH, source.load(side * FACE))
     for row in routine.loop(32):
         if direction == "col":
             # The chip isolates column 0 by multiplying the face's other even columns by zero.
