@@ -60,6 +60,8 @@ def gather_fusible(function: Function) -> Function:
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         if op.kind == "concat":
             return _concat_then_negate(rewriter.b, operands, op.attrs["axis"])
+        if op.kind == "reduce":
+            return _reduce_before_reshaping(rewriter.b, op, operands[0])
         return _before_reshaping(rewriter.b, op, operands) if op.kind in ops.ELEMENTWISE else None
 
     return rewrite(function, rule, Simplifier())
@@ -69,19 +71,37 @@ def _is_computed(value: Value) -> bool:
     return value.kind in ops.ELEMENTWISE or value.kind in ("reduce", "matmul")
 
 
+def _is_reshaped(value: Value) -> bool:
+    return value.kind == "reshape" and _is_computed(value.operands[0])
+
+
 def _before_reshaping(b: Builder, op: Op, operands: list[Value]) -> Value | None:
-    reshaped = [x for x in operands if x.kind == "reshape" and _is_computed(x.operands[0])]
     shape = op.result.shape
-    if not reshaped:
+    if not any(map(_is_reshaped, operands)):
         return None
-    if all(x.shape == shape or x.size == 1 for x in operands) and not any(map(_is_computed, operands)):
-        inner = max(reshaped, key=lambda x: x.size).operands[0]
-        if inner.size == op.result.size:
-            parts = [b.reshape(x, inner.shape if x.size == inner.size and x.splat is None else ()) for x in operands]
-            return b.reshape(b.op(op.kind, *parts, **op.attrs), shape)
+    wide = [x for x in operands if x.splat is None and (x.size > 1 or op.result.size == 1)]
+    inner = next((x.operands[0].shape for x in wide if _is_reshaped(x)), None)
+    if inner is not None and all(x.size == op.result.size and not _is_computed(x) for x in wide):
+        operands = [b.reshape(x, inner if x in wide else ()) for x in operands]
+        shape = inner
     # Broadcasting puts back leading axes of size 1 by itself.
-    parts = [x.operands[0] if x in reshaped and _broadcasts_alike(x, len(shape)) else x for x in operands]
-    return b.reshape(b.op(op.kind, *parts, **op.attrs), shape)
+    parts = [x.operands[0] if _is_reshaped(x) and _broadcasts_alike(x, len(shape)) else x for x in operands]
+    return b.reshape(b.op(op.kind, *parts, **op.attrs), op.result.shape)
+
+
+def _reduce_before_reshaping(b: Builder, op: Op, x: Value) -> Value | None:
+    """Where the reshape only adds or drops axes of size 1, or every axis is reduced."""
+    if not _is_reshaped(x) or x.operands[0].kind == "matmul":
+        return None
+    inner = x.operands[0]
+    old, new = ([axis for axis, size in enumerate(value.shape) if size > 1] for value in (x, inner))
+    if op.result.size == 1:
+        axes = list(range(len(inner.shape)))
+    elif [x.shape[axis] for axis in old] == [inner.shape[axis] for axis in new]:
+        axes = [theirs for axis, theirs in zip(old, new, strict=True) if axis in op.attrs["axes"]]
+    else:
+        return None
+    return b.reshape(b.reduce(op.attrs["op"], inner, axes), op.result.shape)
 
 
 def _broadcasts_alike(reshape: Value, rank: int) -> bool:
