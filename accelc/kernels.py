@@ -66,6 +66,8 @@ class Settings:
 class Kernel:
     """A NumPy function that runs on a chip's emulator. `@accelc.kernel` makes one."""
 
+    function: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         function = function.function if isinstance(function, Kernel) else function
         if not callable(function):
@@ -166,9 +168,9 @@ class Kernel:
                 return program.run([argument.array for argument in arguments.arrays], returns)
             except (BrokenPromise, FailedCheck) as error:
                 # A backend may assume that no infinity enters a product. One does, so it takes the slower code.
-                if (argument := _assumed_finite(error, function, program, arguments)) is None:
+                if (suspect := _assumed_finite(error, function, program, arguments)) is None:
                     raise
-                argument.spec = Spec(*argument.spec.type, **{**argument.spec.extras, "range": (-math.inf, math.inf)})
+                suspect.spec = Spec(*suspect.spec.type, **{**suspect.spec.extras, "range": (-math.inf, math.inf)})
 
     def _run_eagerly(self, arguments: Arguments) -> Any:
         on_device = [isinstance(argument.array, DeviceArray) for argument in arguments.arrays]
@@ -187,7 +189,7 @@ class Kernel:
             for argument, array, stays in zip(arguments.arrays, arrays, on_device, strict=True):
                 if stays and leaf is array:
                     return argument.array
-            return to_device(leaf, "numpy") if any(on_device) else np.require(np.asarray(leaf), requirements="OW")
+            return to_device(leaf, "numpy") if any(on_device) else np.require(np.asarray(leaf), requirements=["O", "W"])
 
         return trees.map_leaves(result, run_eagerly(self.function, arguments.call, arrays, on_device))
 

@@ -29,9 +29,6 @@ class Bound(NamedTuple):
     def is_unsure(self) -> np.ndarray:
         return self.low < self.high
 
-    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Bound":
-        return Bound(*map(change, self))
-
 
 def _bound(low: Any, high: Any, nan: Any = False) -> Bound:
     return Bound(*np.broadcast_arrays(low, high, nan))
@@ -79,7 +76,7 @@ class Bounds(Interpreter):
             return _on_integers(op, operands)
         if kind in ("reduce", "cumsum", "matmul"):
             return self._accumulate(op, operands)
-        return self._on_floats(op, [x.map(lambda end: end if end is x.nan else end.astype(FLOAT64)) for x in operands])  # noqa: B023
+        return self._on_floats(op, [Bound(x.low.astype(FLOAT64), x.high.astype(FLOAT64), x.nan) for x in operands])
 
     def _info(self, dtype: np.dtype) -> Any:
         return ml_dtypes.finfo(FLOAT32 if self.narrow and dtype == FLOAT64 else dtype)
@@ -100,7 +97,7 @@ class Bounds(Interpreter):
                 end,
             )
             ends.append(np.where(sign * end > largest, sign * np.inf, end))
-        return _bound(*ends, bound.nan)
+        return _bound(ends[0], ends[1], bound.nan)
 
     def _on_floats(self, op: Op, operands: list[Bound]) -> Bound:
         kind, dtype = op.kind, op.result.dtype

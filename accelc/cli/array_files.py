@@ -85,7 +85,7 @@ def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     elif path.suffix == ".npz":
         np.savez(packed, allow_pickle=False, **arrays)
     else:
-        np.save(packed, *arrays.values())
+        np.save(packed, next(iter(arrays.values())))
     try:
         write_atomically(path, packed.getvalue())
     except OSError as error:

@@ -1,7 +1,7 @@
 """The steps from a buffer to a view of it, which can be followed to read and retraced to write."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def write(b: Builder, whole: Value, steps: Sequence[Step], part: Value) -> Value
 def reshapes_in_place(shape: Shape, steps: Sequence[Step], new_shape: Shape) -> bool:
     """Whether NumPy would give a view and not a copy. It decides on an array whose memory is never touched."""
     strides = np.cumprod([1, *shape[:0:-1]])[::-1] if shape else ()
-    ghost = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), shape, tuple(strides))
+    ghost: Any = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), shape, tuple(strides))
     for step in steps:
         if isinstance(step, Window):
             ghost = ghost[(*window(step.shape, [], {"starts": step.starts, "steps": step.steps, "axes": ()}), ...)]

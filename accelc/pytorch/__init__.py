@@ -92,10 +92,10 @@ def _trace(graph: GraphModule, inputs: Sequence[Any]) -> list[Any]:
     return list(args[0])
 
 
-def _apply(node: Node, args: Any, kwargs: Any) -> Any:
+def _apply(node: Any, args: Any, kwargs: Any) -> Any:
     name, example = _name(node.target), node.meta.get("val")
     if name in PROMOTING:  # PyTorch's rules are not NumPy's
-        operands = [getattr(arg, "meta", {}).get("val", arg) for arg in node.args[:2]]
+        operands: Any = [getattr(arg, "meta", {}).get("val", arg) for arg in node.args[:2]]
         dtype = numpy_dtype(torch.result_type(*operands) if PROMOTING[name] == "common" else example.dtype)
         args = [
             arg.astype(dtype) if hasattr(arg, "astype") and (place or name != "where") else arg

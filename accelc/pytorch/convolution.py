@@ -34,7 +34,7 @@ class Windows:
         after = np.maximum((counts - 1) * stride + reach - self.sizes - self.padding, self.padding)
         self.margins = list(zip(self.padding.tolist(), after.tolist(), strict=True))
         self.counts = tuple(counts.tolist())
-        self.taps = [
+        self.taps: list[Any] = [
             (..., *map(slice, start.tolist(), (start + (counts - 1) * stride + 1).tolist(), stride.tolist()))
             for start in (np.array(tap) * dilation for tap in itertools.product(*map(range, size)))
         ]

@@ -178,7 +178,7 @@ def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = Fa
 def _attention_scores(query: Any, key: Any, is_causal: bool, mask: Any, scale: float) -> Any:
     scores = (query @ key.mT).astype(np.promote_types(query.dtype, FLOAT32)) * scale
     scores = scores if mask is None else scores + mask
-    return np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if is_causal else scores
+    return np.where(np.tri(*scores.shape[-2:], dtype=BOOL), scores, -np.inf) if is_causal else scores
 
 
 def _for_each_query_head(query: Any, *tensors: Any) -> list[Any]:

@@ -114,7 +114,7 @@ class DeviceArray:
     def numpy(self) -> np.ndarray:
         if self.placement is None:
             return np.array(self.waiting)
-        return np.require(self.placement.download(self.images), requirements="OW")
+        return np.require(self.placement.download(self.images), requirements=["O", "W"])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self.numpy().astype(dtype or self.dtype, copy=False)

@@ -148,7 +148,7 @@ class _Linker:
             given.spec if given else Spec(*value.type, range=(-math.inf, math.inf) if value.dtype in FLOATS else None)
         )
         known = self.emitted.arrays.get(name)
-        layout = known.layout if known else given and given.layout
+        layout = known.layout if known else given.layout if given else None
         return Parameter(f"a{place}", spec, layout, resident=True)
 
     def add_stage(self, function: Function, inputs: list[str], is_last: bool) -> list[str]:

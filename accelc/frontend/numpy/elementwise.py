@@ -204,7 +204,7 @@ def reinterpret(x: Traced, dtype: Any) -> Traced:
         if not x.shape or x.shape[-1] * old.itemsize % new.itemsize:
             raise ValueError(f"the last axis of {x.dtype}{list(x.shape)} is no whole number of {dtype}")
         small, large = sorted((old.itemsize, new.itemsize))
-        shifts = np.arange(0, 8 * large, 8 * small, f"u{large}")
+        shifts = np.arange(0, 8 * large, 8 * small, dtype=f"u{large}")
         if new.itemsize < old.itemsize:
             bits = (bits[..., None] >> shifts).astype(new).reshape(*x.shape[:-1], x.shape[-1] * len(shifts))
         else:

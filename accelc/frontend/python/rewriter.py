@@ -245,7 +245,8 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Raise(self, node: ast.Raise) -> list[ast.stmt]:
-        return [*_code("$raising()", node), self.generic_visit(node)]
+        self.generic_visit(node)
+        return [*_code("$raising()", node), node]
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> list[ast.stmt]:
         return _code("pass", node)  # moved to the top of the function

@@ -49,7 +49,7 @@ _remembered: dict[tuple[types.CodeType, str], list[str]] = {}
 
 @lru_cache(maxsize=4096)
 def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
-    node = _definition(code, _remembered.pop((code, file), None) or linecache.getlines(file))
+    node = _definition(code, _remembered.pop((code, file), []) or linecache.getlines(file))
     if node is None:
         linecache.checkcache(file)
         node = _definition(code, linecache.getlines(file))
