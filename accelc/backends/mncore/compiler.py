@@ -13,6 +13,7 @@ from accelc.backends.mncore.chip.planner import Planner
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
+from accelc.backends.mncore.chip.stencils import block_stencils
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
 from accelc.backends.mncore.placed import compile_placed, is_placed
@@ -48,7 +49,7 @@ def compile(function: Function, options: Options) -> Emitted:
     schedule = Schedule.of(options.schedule)
     legal = legalize.legalize(function, ARITHMETIC, options.precision, options.atol)
     lowered = run_passes(function, {"legalize": lambda _: legal.function, "simplify": simplify}, options.observe)
-    return carriers.annotate(_emit(lowered, Chip(schedule), options), function, legal)
+    return carriers.annotate(_emit(block_stencils(lowered), Chip(schedule), options), function, legal)
 
 
 def _emit(function: Function, chip: Chip, options: Options) -> Emitted:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accelc.backends.mncore.chip.layout import Layout, Unit, parts_of
+from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, ways
 from accelc.backends.mncore.chip.views import View
 from accelc.ir.types import Shape
 
 FORBIDDEN = 1e18
+LEAVING_L1B, LEAVING_L2B = 15, 130  # the latency of a trip to L2BM and back, and of one to DRAM
 _BITS = np.array([unit.bits for unit in Unit])
 _EXCHANGE_STEPS = np.array([1.5, 4, 1.5, 2, 4, 8, 8])  # to reduce along each unit, for four slots
 _EXCHANGE_LATENCY = np.array([2, 4, 2, 4, 20, 100, 100])
@@ -25,12 +26,18 @@ class Operand(NamedTuple):
     is_free: bool = True
     is_local: bool = False
     share: float = 1  # of the iteration space, if it has elements in only a part
+    spread: frozenset[Unit] = frozenset()  # the units that its source is spread over
 
     @staticmethod
     def of(view: View) -> "Operand":
-        array = view.settled()
-        is_local = array is not None and array.block is not None
-        return Operand(view.thin, parts_of(view.dtype), array and array.layout, view.source.is_free(), is_local)
+        parts = parts_of(view.dtype)
+        if (nearest := view.source.nearest(view.steps)) is None:
+            return Operand(view.thin, parts)
+        (layout, is_all), array = nearest, view.settled()
+        is_local = array is None or array.block is not None
+        return Operand(
+            view.thin, parts, layout if is_all else None, False, is_local, 1, frozenset(Unit) - layout.repeated
+        )
 
 
 @cache
@@ -95,7 +102,21 @@ class Candidates:
         if operand.is_free or size == 1:
             return np.zeros(len(self.owners))
         slots = self.slots(operand.shape)
-        steps = 180 + size / 16 + slots * 1.5 * min(1 + size / 2048, 8) + self.streaming(operand.shape, 1)
+        # Units that stay with the same axis divide the work among them.
+        kept = {unit: np.zeros(len(slots), bool) for unit in ABOVE_MABS & operand.spread}
+        for axis, units in enumerate(operand.layout.units if operand.layout else ()):
+            if ABOVE_MABS.intersection(units):
+                is_same = (self.owned_by([axis]) == [unit in units for unit in Unit]).all(axis=1)
+                kept.update(dict.fromkeys(ABOVE_MABS.intersection(units), is_same))
+        in_l2b = np.ones(len(slots), bool)
+        for unit in L2BS & operand.spread:
+            in_l2b &= kept[unit]
+        in_l1b = in_l2b & kept.get(Unit.L1B, True)
+        seen = size / np.where(
+            in_l1b, ways(ABOVE_MABS & operand.spread), np.where(in_l2b, ways(L2BS & operand.spread), 1)
+        )
+        steps = np.where(in_l1b, 20, np.where(in_l2b, 20 + LEAVING_L1B, 60 + LEAVING_L2B)) + seen / 16
+        steps += slots * 2 * np.minimum(1 + seen / 2048, 8) + self.streaming(operand.shape, 1) / 2
         return steps if operand.layout is None else np.where(self.matches(operand.layout), 0, steps)
 
     def exchanging(self, axes: Sequence[int], longs: np.ndarray, tiles: np.ndarray) -> np.ndarray:

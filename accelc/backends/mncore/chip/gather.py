@@ -1,74 +1,126 @@
 """The general way to move elements: any element of an array to any position.
 
-No PE can address DRAM, but each can address its own LM0 through the T register. So the source is broadcast to every
-PE a window at a time, and each PE picks out of the window the elements that its table of addresses names.
+No PE can address DRAM, but each can address its own LM0 through the T register. So the source is broadcast to the PEs
+a window at a time, and each PE picks out of the window the elements that its table of addresses names. Where no
+element leaves its L1B, or its L2B, each of those broadcasts only its own share.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import groupby
 
 import numpy as np
 
 from accelc.backends.mncore.chip.bodies import Body, BodyBuilder
-from accelc.backends.mncore.chip.layout import L2BS, Layout, Unit, parts_of, round_up, ways
+from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import LM_LONGS, Array, Block, Stored
 from accelc.backends.mncore.chip.operands import CYCLES, vectors
 from accelc.backends.mncore.chip.steps import Steps, apply_steps
-from accelc.backends.mncore.chip.storage import DRAM_CHUNK, MV_LONGS, Box, Form, Tiling
+from accelc.backends.mncore.chip.storage import DRAM_CHUNK, MV_LONGS, Box, Form, Tiling, box_shape
+from accelc.backends.mncore.chip.transfers import L1_CHUNK, L2_TURN, Arrival, Chunk
 from accelc.ir.types import INT32
 
 ROW_WORDS = 2 * MV_LONGS  # a row is what one broadcasting MV moves at least: a chunk from each group's DRAM
-ROWS = Form(L2BS | {Unit.L1B})  # the form whose slots are rows
+ROWS = Form(ABOVE_MABS)  # the form whose slots are rows
 TILE_SLOTS = 120  # a tile's addresses, one long each, fill a GRF
 
+Rows = Callable[[list[int]], Iterator[Arrival]]
+"""Brings ascending rows of a source to L1BM."""
 
-def in_order(size: int, dtype: np.dtype) -> Layout:
-    """The layout of a 1-d array whose rows hold its elements in order."""
+
+def in_order(size: int, dtype: np.dtype) -> tuple[Unit, ...]:
+    """The units that leave the elements of an axis in order in its rows."""
     units = (Unit.PE, Unit.MAB_LOW, Unit.MAB_HIGH)
-    return Layout((size,), (() if size == 1 else (Unit.LANE, *units) if parts_of(dtype) == 1 else (*units, Unit.LANE),))
+    return () if size == 1 else (Unit.LANE, *units) if parts_of(dtype) == 1 else (*units, Unit.LANE)
 
 
-def word_positions(array: Array, stored: Stored) -> np.ndarray:
-    """Where each element lies among the words of its buffer's rows."""
-    layout, rank = array.layout, len(array.layout.shape)
-    at: dict[Unit, np.ndarray] = {}
-    local = []
-    for axis, units in enumerate(layout.units):
-        index = np.arange(layout.shape[axis]).reshape(-1, *(1,) * (rank - axis - 1))
-        for unit in units:
-            index, at[unit] = np.divmod(index, ways([unit]))
-        local.append(index)
-    high_word = 1 - at.get(Unit.LANE, 1)
-    is_wide = parts_of(array.dtype) == 2
-    group, offset = stored.form.locate(stored.slots[(*local, high_word if is_wide else 0)], at, stored.plane_longs)
-    long = offset // DRAM_CHUNK * MV_LONGS + group * DRAM_CHUNK + offset % DRAM_CHUNK
-    return np.broadcast_to(2 * long + (0 if is_wide else high_word), layout.shape)
+@lru_cache(maxsize=256)
+def scope_of(source: Layout, steps: Steps, target: Layout) -> Unit:
+    """The smallest part of the chip that no element leaves: an L1B, an L2B, or with GROUP the whole of it."""
+    theirs, ours = source.coordinates(), target.coordinates()
+    for unit in sorted(ABOVE_MABS - source.repeated, reverse=True):
+        if unit in ours:
+            origins = apply_steps(steps, np.broadcast_to(theirs[unit].astype(np.int8), source.shape), blank=-1)
+            if ((origins == ours[unit]) | (origins < 0)).all():
+                continue
+        return Unit.L2B if unit is Unit.L1B else Unit.GROUP
+    return Unit.L1B
 
 
 def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
     """A view of an array, in any layout."""
-    stored = chip.spill(array)
-    assert stored.displacements is None
-    tiling = _in_tiles(tiling)
-    table, plans = _plan(apply_steps(steps, word_positions(array, stored), blank=-1), tiling)
+    layout, parts, scope = array.layout, parts_of(array.dtype), scope_of(array.layout, steps, tiling.layout)
+    if scope is Unit.GROUP:
+        stored = chip.spill(array)
+        slots, form, plane_longs, rows = stored.slots, stored.form, stored.plane_longs, _from_dram(chip, stored)
+    else:
+        slots, plane_longs = np.arange(layout.slots * parts).reshape(*layout.local, parts), 0
+        form = Form.sharing(layout.repeated | (ABOVE_MABS if scope is Unit.L1B else L2BS))
+        rows = partial(_from_pes, chip, array, form)
+    tiling = Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
+    # Rows are counted from the first one, so that each layer of a stack has the same plan.
+    lowest = int(slots.min()) // 16 * 16 if scope is Unit.GROUP else 0
+    skipped = lowest * form.l2_longs // form.shrink // DRAM_CHUNK
+    table, plans = _plan(layout, (slots - lowest).tobytes(), parts, form, plane_longs, steps, tiling)
     addresses = chip.constant(table, tiling)
     result = chip.allocate(tiling, array.dtype, bank="n")
     for box, plan in zip(tiling.boxes(), plans, strict=True):
-        _gather_tile(chip, stored, plan, chip.read(addresses, box, "n"), result, box)
+        moved = _Plan([row + skipped for row in plan.rows], plan.spans)
+        _gather_tile(chip, rows, moved, chip.read(addresses, box, "n"), result, box)
     return result
 
 
 def gather_indexed(chip: Chip, source: Array, indices: Array) -> Array:
-    """The elements of an array that lies `in_order`, at indices that are known only at run time."""
+    """The elements of a 1-d array that lies `in_order`, at indices that are known only at run time."""
     stored = chip.spill(source)
-    rows = np.sort(stored.slots, axis=None)
-    tiling = _in_tiles(Tiling.whole(indices.layout))
+    plan = _Plan(np.sort(stored.slots, axis=None).tolist())
+    tiling = Tiling.of_size(indices.layout, TILE_SLOTS)
     result = chip.allocate(tiling, source.dtype, bank="n")
     for box in tiling.boxes():
         (addresses,) = chip.compute(_address_of_index(parts_of(source.dtype)), [chip.read(indices, box)])
-        _gather_tile(chip, stored, _Plan(rows.tolist()), addresses, result, box)
+        _gather_tile(chip, _from_dram(chip, stored), plan, addresses, result, box)
     return result
+
+
+def gather_along(chip: Chip, source: Array, indices: Array, tiling: Tiling, axis: int, in_dram: bool) -> Array:
+    """`take_along`, where the axis lies `in_order` and comes last in the tiling, whose tiles have one row each."""
+    result, parts = chip.allocate(tiling, source.dtype, in_dram, "n"), parts_of(source.dtype)
+    plan = _Plan(list(range(source.layout.local[axis] * parts)))
+    for box in tiling.boxes():
+        whole = (*box[:axis], slice(None), *box[axis + 1 :])
+        row = Array(Layout((source.layout.local[axis],), ((),)), source.dtype, chip.read(source, whole).reshaped(-1))
+        (addresses,) = chip.compute(_address_of_index(parts), [chip.read(indices, box)])
+        addresses = addresses.broadcast(box_shape(box))
+        _gather_tile(chip, partial(_from_pes, chip, row, ROWS), plan, addresses, result, box)
+    return result
+
+
+def _from_dram(chip: Chip, stored: Stored) -> Rows:
+    assert stored.displacements is None
+    return partial(chip.transfers.fetch, Stored(stored.buffer, ROWS, 0, stored.slots, is_raw=True))
+
+
+def _from_pes(chip: Chip, array: Array, form: Form, rows: list[int]) -> Iterator[Arrival]:
+    """The rows that an array's slots would fill in L1BM, or in L2BM if the form does not share the L1Bs."""
+    transfers, parts, per_chunk = chip.transfers, parts_of(array.dtype), L1_CHUNK // MV_LONGS
+    for number, members in groupby(rows, lambda row: row // per_chunk):
+        wanted = [row % per_chunk for row in members]
+        first = number * L1_CHUNK // form.l2_longs
+        spanned = np.array(wanted)[:, None] * MV_LONGS + np.arange(0, MV_LONGS, 4)
+        longs = first + np.unique(spanned // form.l2_longs)
+        longs = longs[longs < array.layout.slots * parts]
+        index = np.unravel_index(longs // parts, array.layout.local or (1,))[: len(array.layout.local)]
+        block = chip.pick(array, index)
+        addresses = np.broadcast_to(block.addresses, (len(longs), parts))[np.arange(len(longs)), longs % parts].tolist()
+        chunk = Chunk([(0, round_up(int(longs[-1]) - first + 1, form.grain))], (longs - first).tolist())
+        if Unit.L1B in form.shared:
+            yield Arrival(transfers.to_l1bm(block.bank, addresses, chunk, form, transfers.l1_in), wanted, 0)
+        else:
+            span, last = transfers.to_l2bm(block.bank, addresses, chunk, form, "")
+            target, free = transfers.take(transfers.l1_in, (wanted[-1] + 1) * MV_LONGS)
+            yield transfers.from_l2bm(span, target, wanted, ROWS, max(free, last + L2_TURN))
 
 
 @dataclass
@@ -77,20 +129,20 @@ class _Plan:
     spans: np.ndarray | None = None  # the least and greatest address in each slot
 
 
-def _in_tiles(tiling: Tiling) -> Tiling:
-    return Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
-
-
-def _plan(positions: np.ndarray, tiling: Tiling) -> tuple[np.ndarray, list[_Plan]]:
+@lru_cache(maxsize=64)
+def _plan(
+    source: Layout, slots: bytes, parts: int, form: Form, plane_longs: int, steps: Steps, tiling: Tiling
+) -> tuple[np.ndarray, list[_Plan]]:
+    numbers = np.frombuffer(slots, np.int64).reshape(*source.local, parts)
+    positions = apply_steps(steps, _word_positions(source, numbers, form, plane_longs), blank=-1)
     layout = tiling.layout
     table = np.zeros(layout.shape, INT32)
     plans = []
     for box in tiling.boxes():
         cuts = (*(slice(cut.start * n, cut.stop * n) for cut, n in zip(box, layout.ways, strict=True)), ...)
         wanted = positions[cuts]
-        row, word = np.divmod(
-            np.maximum(wanted, max(0, wanted.min(where=wanted >= 0, initial=wanted.max()))), ROW_WORDS
-        )
+        least = max(0, wanted.min(where=wanted >= 0, initial=wanted.max()))
+        row, word = np.divmod(np.maximum(wanted, least), ROW_WORDS)
         is_needed = np.bincount(row.ravel()) > 0
         addresses = table[cuts] = (np.cumsum(is_needed) - 1)[row] * ROW_WORDS + _as_received(word)
         low, high = np.where(wanted >= 0, addresses, addresses.max()), addresses
@@ -99,6 +151,16 @@ def _plan(positions: np.ndarray, tiling: Tiling) -> tuple[np.ndarray, list[_Plan
             low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
         plans.append(_Plan(np.flatnonzero(is_needed).tolist(), np.stack([np.ravel(low), np.ravel(high)])))
     return table, plans
+
+
+def _word_positions(layout: Layout, slots: np.ndarray, form: Form, plane_longs: int) -> np.ndarray:
+    """Where each element lies among the words of the rows."""
+    at, is_wide = layout.coordinates(), slots.shape[-1] == 2
+    local = np.ix_(*(np.arange(size) // ways for size, ways in zip(layout.shape, layout.ways, strict=True)))
+    high_word = 1 - at.get(Unit.LANE, 1)
+    group, offset = form.locate(slots[(*local, high_word if is_wide else 0)], at, plane_longs)
+    long = offset // DRAM_CHUNK * MV_LONGS + group * DRAM_CHUNK + offset % DRAM_CHUNK
+    return np.broadcast_to(2 * long + (0 if is_wide else high_word), layout.shape)
 
 
 def _as_received(word: np.ndarray) -> np.ndarray:
@@ -119,16 +181,15 @@ def _address_of_index(parts: int) -> Body:
     return b.body(b.add("or", b.add("and", word, b.constant(~14)), b.add("or", raised, lowered)))
 
 
-def _gather_tile(chip: Chip, source: Stored, plan: _Plan, addresses: Block, result: Array, box: Box) -> None:
+def _gather_tile(chip: Chip, rows: Rows, plan: _Plan, addresses: Block, result: Array, box: Box) -> None:
     timeline, parts = chip.timeline, parts_of(result.dtype)
     is_direct = result.block is not None and result.block.bank == "n"
     target = result.block[box] if result.block and is_direct else chip.local.take(addresses.shape, parts, "n", True)
 
     # GRF0 gets a long for each word of addresses, since T takes its address from the low word.
     words = vectors((addresses.addresses + np.arange(2)).ravel().tolist(), 1)
-    lines = [f"ullsr ${addresses.bank}{operand} $ls2 $lr{8 * index}v" for index, operand in enumerate(words)]
-    timeline.append(['imm i"32" $ls2', "zero $ls0"], {}, {"s": 1})
-    timeline.append(lines, {"s": 0, addresses.bank: 0}, {"r": len(lines) - 1})
+    lines = [f"ullsr ${addresses.bank}{operand} $lt $lr{8 * index}v" for index, operand in enumerate(words)]
+    timeline.append(['imm i"32" $lt', "zero $ls0", *lines], {addresses.bank: 2}, {"r": len(lines) + 1})
     if parts == 1:
         read, width, targets = "ipassa $mt", "", vectors((target.addresses + np.arange(2)).ravel().tolist(), 1)
     else:
@@ -138,26 +199,27 @@ def _gather_tile(chip: Chip, source: Stored, plan: _Plan, addresses: Block, resu
         pairs = np.arange(0, plan.spans.shape[1], CYCLES // 2)
         low, high = np.minimum.reduceat(plan.spans[0], pairs), np.maximum.reduceat(plan.spans[1], pairs)
 
-    window = round_up(chip.local.free_top("m"), MV_LONGS)
-    capacity = (LM_LONGS - window) // MV_LONGS
-    rows = Stored(source.buffer, ROWS, 0, source.slots, is_raw=True)
-    for first in range(0, len(plan.rows), capacity):
-        start, stop = first * ROW_WORDS, (first + capacity) * ROW_WORDS
-        timeline.append([f'imm i"{start}" $s1'], {}, {"s": 0})
-        _broadcast(chip, rows, plan.rows[first : first + capacity], window)
-        # An address above this window reads some other word, which a later window replaces.
-        lines = []
-        for index in np.flatnonzero((low < stop) & (high >= start)).tolist():
-            lines += [f"lsub $lr{8 * index}v $ls0 $lt $omr1", "", f"{read}{2 * window} ${width}n{targets[index]}/$imr1"]
-        timeline.append(lines, {"r": 0, "s": 0, "m": 2}, {"n": len(lines) - 1} if lines else {})
+    with chip.local.window() as window:
+        capacity = (LM_LONGS - window) // MV_LONGS
+        for first in range(0, len(plan.rows), capacity):
+            start, stop = first * ROW_WORDS, (first + capacity) * ROW_WORDS
+            if first:
+                timeline.append([f'imm i"{start}" $s1'], {}, {"s": 0})
+            _broadcast(chip, rows(plan.rows[first : first + capacity]), window)
+            # An address above this window reads some other word, which a later window replaces.
+            lines = []
+            for index in np.flatnonzero((low < stop) & (high >= start)).tolist():
+                lines += [f"lsub $lr{8 * index}v $ls0 $lt $omr1", ""]
+                lines.append(f"{read}{2 * window} ${width}n{targets[index]}/$imr1")
+            timeline.append(lines, {"r": 0, "s": 0, "m": 2}, {"n": len(lines) - 1} if lines else {})
     if not is_direct:
         chip.write(result, box, target)
 
 
-def _broadcast(chip: Chip, source: Stored, rows: list[int], window: int) -> None:
-    for arrival in chip.transfers.fetch(source, rows):
-        longs = range(0, len(arrival.slots) * MV_LONGS, 8)
-        lines = [f"l1bmp $llb{arrival.span.start + long} $llm{2 * (window + long)}v" for long in longs]
+def _broadcast(chip: Chip, arrivals: Iterator[Arrival], window: int) -> None:
+    for arrival in arrivals:
+        longs = [arrival.span.start + row * MV_LONGS + long for row in arrival.slots for long in range(0, MV_LONGS, 8)]
+        lines = [f"l1bmp $llb{long} $llm{2 * window + 16 * index}v" for index, long in enumerate(longs)]
         chip.timeline.append(lines, {"down": 0}, {"m": len(lines) - 1}, arrival.ready)
         arrival.span.free = chip.timeline.now
-        window += longs.stop
+        window += 8 * len(longs)

@@ -11,42 +11,56 @@ Axes = dict[Value, set[int]]
 
 def moved_axes(body: Block) -> dict[Value, Shape]:
     moved: Axes = defaultdict(set)
-    _visit(body, moved)
+    _visit(body, moved, _known_scalars(body))
     found = {value: tuple(axis for axis in sorted(axes) if value.shape[axis] > 1) for value, axes in moved.items()}
     return {value: axes for value, axes in found.items() if axes}
 
 
-def _visit(block: Block, moved: Axes) -> None:
+def _known_scalars(body: Block) -> set[Value]:
+    """Those that are constants once loops are unrolled."""
+    known = set()
+    for op in body.walk():
+        if op.kind == "loop":
+            known.add(op.regions[0].parameters[0])
+        elif op.kind == "constant" or (op.kind in ops.ELEMENTWISE and known.issuperset(op.operands)):
+            known.add(op.result)
+    return known
+
+
+def _visit(block: Block, moved: Axes, known: set[Value]) -> None:
     for op in reversed(block.ops):
         if op.kind == "loop":
-            _visit_loop(op, moved)
+            _visit_loop(op, moved, known)
         elif op.operands and op.results:
             if op.kind in ("concat", "update"):
-                moved[op.result] |= _own(op)
+                moved[op.result] |= _own(op, known)
             for operand in op.operands[: None if op.kind in ops.ELEMENTWISE or op.kind == "concat" else 1]:
-                if axes := _own(op) | _inherited(op, operand, moved.get(op.result, set())):
+                if axes := _own(op, known) | _inherited(op, operand, moved.get(op.result, set())):
                     moved[operand] |= axes
 
 
-def _visit_loop(op: Op, moved: Axes) -> None:
+def _visit_loop(op: Op, moved: Axes, known: set[Value]) -> None:
     (body,) = op.regions
     carried = list(zip(op.operands, body.parameters[1:], body.results, op.results, strict=True))
     for _ in range(2):  # what one iteration does to its input matters to the output of the one before
         for _, parameter, made, result in carried:
             moved[made] |= moved[parameter] | moved[result]
-        _visit(body, moved)
+        _visit(body, moved, known)
     for initial, parameter, _, _ in carried:
         moved[initial] |= moved[parameter]
 
 
-def _own(op: Op) -> set[int]:
+def _own(op: Op, known: set[Value]) -> set[int]:
     if op.kind in ("concat", "take", "cumsum"):
         return {op.attrs["axis"]}
     if op.kind not in ("slice", "update"):
         return set()
     sizes = (op.result if op.kind == "slice" else op.operands[1]).shape
     rows = enumerate(zip(sizes, op.attrs["starts"], op.attrs["steps"], strict=True))
-    return {axis for axis, (size, start, stride) in rows if size == 1 or start or stride != 1} | set(op.attrs["axes"])
+    axes = {axis for axis, (size, start, stride) in rows if size == 1 or start or stride != 1} | set(op.attrs["axes"])
+    # One row at a run-time position is found by a mask, wherever it lies.
+    offsets = zip(op.attrs["axes"], op.operands[::-1][: len(op.attrs["axes"])][::-1], strict=True)
+    return axes - {axis for axis, offset in offsets if offset not in known and sizes[axis] == 1}
 
 
 def _inherited(op: Op, operand: Value, axes: set[int]) -> set[int]:

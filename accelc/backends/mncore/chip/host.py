@@ -48,6 +48,9 @@ class Argument(Source):
     def settled(self, steps: Steps) -> Array | None:
         return self.home and self.home.settled(self._from_home(steps))
 
+    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+        return self.home and self.home.nearest(self._from_home(steps))
+
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         if self.home is None:
             piece, pick = Piece(steps, tiling, parts_of(self.dtype)), ()

@@ -35,6 +35,7 @@ class Unit(IntEnum):
 Units = tuple[Unit, ...]
 MABS = frozenset({Unit.MAB_LOW, Unit.MAB_HIGH})
 L2BS = frozenset({Unit.L2B, Unit.GROUP})
+ABOVE_MABS = L2BS | {Unit.L1B}
 
 Relabel = Callable[[np.ndarray], np.ndarray]
 """Turns an array of addresses, with one axis for each local index and a last one for parts, into a view's."""
@@ -80,6 +81,14 @@ class Layout:
 
     def is_padded(self, axis: int) -> bool:
         return self.shape[axis] % self.ways[axis] != 0
+
+    def coordinates(self) -> dict[Unit, np.ndarray]:
+        """Each element's coordinate along each unit that an axis has, as arrays that broadcast to the shape."""
+        found = {}
+        for units, index in zip(self.units, np.ix_(*map(np.arange, self.shape)), strict=True):
+            for unit in units:
+                index, found[unit] = np.divmod(index, ways([unit]))
+        return found
 
     def restricted(self, shape: Shape) -> "Layout":
         """The layout of an array of the same rank that broadcasts against this one."""

@@ -149,6 +149,14 @@ class Chip:
         assert array.stored
         return self.transfers.load(array.stored[box], bank)
 
+    def pick(self, array: Array, index: tuple[np.ndarray, ...]) -> Block:
+        """The slots at these local indices, of an array that broadcasts."""
+        index = tuple(at * (extent > 1) for at, extent in zip(index, array.layout.local, strict=True))
+        if array.block:
+            return array.block[index]
+        assert array.stored
+        return self.transfers.load(array.stored[index])
+
     def write(self, array: Array, box: Box, block: Block) -> None:
         """Fills one of the tiles that the array was allocated with."""
         box = part_of(box, array.layout.local)

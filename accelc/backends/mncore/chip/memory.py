@@ -109,10 +109,15 @@ class LocalMemory:
         banks = [bank, other_bank(bank)] if bank else sorted("mn", key=lambda name: -self.room[name])
         return next((name for name in banks if self.room[name] - longs >= self._working), None)
 
-    def free_top(self, bank: str) -> int:
-        """The first long above everything in use."""
-        used = np.flatnonzero(~self._free[bank])
-        return int(used[-1]) + 1 if used.size else 0
+    @contextmanager
+    def window(self) -> Iterator[int]:
+        """Claims LM0 from the long that it gives to the end, the scheduler's part included."""
+        used = np.flatnonzero(~self._free["m"])
+        start = round_up(int(used[-1]) + 1 if used.size else 0, 64)
+        longs = np.arange(start, BANK_LONGS)
+        self._mark("m", longs, False)
+        yield start
+        self._mark("m", longs, True)
 
     def _mark(self, bank: str, longs: np.ndarray, free: bool) -> None:
         self._free[bank][longs] = free
@@ -195,6 +200,7 @@ class Array:
     dtype: np.dtype
     block: Block | None = None
     stored: Stored | None = None
+    is_borrowed: bool = False  # its slots are other arrays' too
 
     def furthest(self, steps: Steps) -> tuple["Array", Steps]:
         """Takes the steps that move nothing, and returns the others."""

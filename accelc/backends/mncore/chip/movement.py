@@ -1,9 +1,10 @@
 """The ops that move elements by more than a view can say: joins, updates, gathers and run-time slices.
 
-A run-time index reaches its elements in one of three ways, of which the cheapest is taken:
+A run-time index reaches its elements in one of four ways, of which the cheapest is taken:
 
     slabs    DRAM is addressed through the DAR, for the slots that have the index's local part;
     picking  every other element of an axis is masked off, and what is left is summed across the axis;
+    rows     each L1B broadcasts its own rows, for indices along them;
     windows  the whole source passes every PE (see `gather`), which always works.
 """
 
@@ -17,8 +18,8 @@ import numpy as np
 
 from accelc.backends.mncore.chip import indexing
 from accelc.backends.mncore.chip.choice import Operand
-from accelc.backends.mncore.chip.gather import gather_indexed, in_order
-from accelc.backends.mncore.chip.layout import Layout, parts_of
+from accelc.backends.mncore.chip.gather import TILE_SLOTS, gather_along, gather_indexed, in_order
+from accelc.backends.mncore.chip.layout import Layout, Unit, ceil_div, parts_of
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block
 from accelc.backends.mncore.chip.overlay import Layer, overlay, overlay_in_place
@@ -36,6 +37,7 @@ Call = Callable[[Code, Sequence[View]], list[View]]
 
 SLAB_STEPS = 8  # the least that a slab costs, in MVs and their addresses
 SLAB_LATENCY = 120
+LONGEST_ROW = 128  # slots, for an L1B to gather from by itself
 MOST_SLABS = 128  # whose displacements are in local memory together
 
 
@@ -96,11 +98,24 @@ class Mover:
             taken = rows.reshape((*source.thin[:axis], *indices.thin, *source.thin[axis + 1 :]))
         return taken.broadcast((*before, *indices.shape, *after))
 
-    def take_along(self, source: View, indices: View, axis: int) -> View:
+    def take_along(self, source: View, indices: View, axis: int, in_dram: bool) -> View:
         if source.thin[axis] == 1:
             return narrowed(source, axis, 0, 1).broadcast(indices.shape)
         count = indices.thin[axis]
-        if count * _picking_steps(source) < _window_steps(source.size, indices.size):
+        by_windows, by_picking = _window_steps(source.size, indices.size), count * _picking_steps(source)
+        layout = _by_rows(indices.shape, axis, source.dtype)
+        rows, length = layout.slots // layout.local[axis], ceil_div(source.shape[axis], 128)
+        by_rows = rows * (
+            20 + 8 * length * ceil_div(layout.local[axis], TILE_SLOTS) + layout.local[axis] * (2 + length / 8)
+        )
+        by_rows += sum(view.size / 16 for view in (source, indices) if not view.source.is_free())
+        if by_rows < min(by_windows, by_picking) and length <= LONGEST_ROW and count > 1:
+            order = (*(other for other in range(len(layout.shape)) if other != axis), axis)
+            tiling = Tiling.of_size(layout, min(TILE_SLOTS, layout.local[axis]), order)
+            whole = Layout(source.shape, layout.units)
+            array = source.provide(self.chip, Tiling(whole, with_size(tiling.tile, axis, length), order))
+            return view_of(gather_along(self.chip, array, indices.provide(self.chip, tiling), tiling, axis, in_dram))
+        if by_picking < by_windows:
             columns = [self._pick(source, narrowed(indices, axis, column, 1), axis) for column in range(count)]
             return self.concat(columns, axis).broadcast(indices.shape)
         return self._by_windows(source, indices, axis, is_along=True)
@@ -179,7 +194,7 @@ class Mover:
     def _by_windows(self, source: View, indices: View, axis: int, is_along: bool) -> View:
         (flat,) = self.call(indexing.flat_indices(source.shape, indices.shape, axis, is_along), [indices])
         ordered = source.filled().reshape((source.size,))
-        array = ordered.provide(self.chip, Tiling.whole(in_order(source.size, source.dtype)))
+        array = ordered.provide(self.chip, Tiling.whole(Layout(ordered.shape, (in_order(source.size, source.dtype),))))
         # Every window of the source costs each slot of indices a few steps.
         layout = choose_layout(flat.thin, (Operand.of(flat),), work=12 * math.ceil(source.size / 2048))
         gathered = gather_indexed(self.chip, array, flat.provide(self.chip, Tiling.whole(layout)))
@@ -202,6 +217,17 @@ def _window_steps(source: int, result: int) -> float:
 def _picking_steps(source: View) -> float:
     array = source.settled()
     return 40 + (array.layout.slots * 2 if array and array.block else source.size / 256)
+
+
+def _by_rows(shape: Shape, axis: int, dtype: np.dtype) -> Layout:
+    """Each L1B has whole rows along the axis."""
+    units: list[tuple[Unit, ...]] = [()] * len(shape)
+    units[axis] = in_order(2, dtype)
+    for unit in (Unit.L1B, Unit.GROUP, Unit.L2B):
+        local = with_size(Layout(shape, tuple(units)).local, axis, 1)
+        if max(local) > 1:
+            units[local.index(max(local))] += (unit,)
+    return Layout(shape, tuple(map(tuple, units)))
 
 
 def _in_slabs(source: View, axis: int) -> Tiling:

@@ -17,6 +17,11 @@ from accelc.backends.mncore.chip.sweep import choose_layout, streaming_slots
 from accelc.backends.mncore.chip.views import View
 from accelc.ir.types import BOOL, Shape
 
+MOST_BORROWED = 4
+
+Provided = tuple[Array, list[Array], dict[int, tuple[Array, np.ndarray]]]
+"""A layer's elements, its run-time masks, and by axis a table of fixed masks with the row of it for each slot."""
+
 
 @dataclass
 class Layer:
@@ -44,6 +49,8 @@ def overlay(chip: Chip, shape: Shape, layers: Sequence[Layer], in_dram: bool, ke
     output = Operand(shape, parts_of(dtype), is_local=not in_dram)
     tiling = _tiled(choose_layout(shape, tuple(operands), (output,), keep_local=keep_local), dtype)
     regions = [Region(chip, layer, tiling) for layer in layers]
+    if not in_dram and (borrowed := _borrowed(chip, tiling.layout, regions)):
+        return borrowed
     result = chip.allocate(tiling, dtype, in_dram)
     for box in tiling.boxes():
         target = result.block[box] if result.block else chip.local.take(box_shape(box), parts_of(dtype))
@@ -54,6 +61,31 @@ def overlay(chip: Chip, shape: Shape, layers: Sequence[Layer], in_dram: bool, ke
         if not result.block:
             chip.write(result, box, target)
     return result
+
+
+def _borrowed(chip: Chip, layout: Layout, regions: Sequence["Region"]) -> Array | None:
+    """Where layers cover whole slots and are in local memory, the result is just their addresses."""
+    if len(regions) > MOST_BORROWED or any(region.patterns or region.layer.where for region in regions):
+        return None
+    # What a layer hides would stay allocated, more of it with each update.
+    if sum(region.layer.view.size for region in regions) > math.prod(layout.shape):
+        return None
+    if not all(Operand.of(region.view).is_local for region in regions):
+        return None
+    blocks = [block for region in regions if (block := region.provided()[0].block)]
+    if len(blocks) < len(regions):
+        return None
+    bank, parts = max(blocks, key=lambda block: block.addresses.size).bank, blocks[0].parts
+    if chip.local.bank_to_keep(sum(block.addresses.size for block in blocks if block.bank != bank), bank) != bank:
+        return None
+    blocks = [b if b.bank == bank else chip.copy(b, chip.local.take(b.shape, parts, bank)) for b in blocks]
+    leases = tuple(dict.fromkeys(lease for block in blocks for lease in block.leases))
+    if len(leases) > MOST_BORROWED:
+        return None
+    addresses = np.empty((*layout.local, parts), int)
+    for region, block in zip(regions, blocks, strict=True):
+        addresses[tuple(region.box)] = block.addresses
+    return Array(layout, regions[0].view.dtype, Block(bank, addresses, leases), is_borrowed=True)
 
 
 def overlay_in_place(chip: Chip, array: Array, layer: Layer) -> None:
@@ -109,7 +141,7 @@ class Region:
         self.view = layer.view.place(tuple(sizes), tuple(starts), layer.strides)
         self.tiling = Tiling(Layout(tuple(sizes), self.layout.units), tiling.tile, tiling.order)
         self._whole = tiling
-        self._provided: tuple[Array, list[Array], dict[int, tuple[Array, np.ndarray]]] | None = None
+        self._provided: Provided | None = None
 
     def overlap(self, box: Box) -> Box | None:
         cuts = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, self.box, strict=True))
@@ -123,7 +155,7 @@ class Region:
         chip, shared = self.chip, self.overlap(box)
         assert shared is not None
         own, target = within(shared, self.box), target[within(shared, box)]
-        array, conditions, patterns = self._provided = self._provided or self._provide()
+        array, conditions, patterns = self.provided()
         masks = [chip.read(condition, shared) for condition in conditions]
         for axis in self._gaps(own):
             table, rows = patterns[axis]
@@ -138,7 +170,11 @@ class Region:
     def _gaps(self, own: Box) -> list[int]:
         return [axis for axis, pattern in self.patterns.items() if not pattern[own[axis]].all()]
 
-    def _provide(self) -> tuple[Array, list[Array], dict[int, tuple[Array, np.ndarray]]]:
+    def provided(self) -> Provided:
+        self._provided = self._provided or self._provide()
+        return self._provided
+
+    def _provide(self) -> Provided:
         chip, rank = self.chip, len(self.box)
         conditions = [
             view.reshape((1,) * axis + view.shape + (1,) * (rank - axis - 1)).provide(chip, self._whole)

@@ -8,7 +8,7 @@ import numpy as np
 
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.matmul import matmul
-from accelc.backends.mncore.chip.movement import Mover, Window
+from accelc.backends.mncore.chip.movement import Mover, Window, narrowed
 from accelc.backends.mncore.chip.scan import cumsum
 from accelc.backends.mncore.chip.sources import Iota
 from accelc.backends.mncore.chip.sweep import Deferred, Sweep
@@ -25,7 +25,7 @@ DEEPEST_DEFERRAL = 3
 
 def is_view(op: Op) -> bool:
     """Whether the op only names elements, and so emits nothing by itself."""
-    return op.kind in ("constant", "iota") or (op.kind in ops.VIEWS and len(op.operands) == 1)
+    return op.kind in ("constant", "iota", "place", "slide") or (op.kind in ops.VIEWS and len(op.operands) == 1)
 
 
 def root_of(value: Value) -> Value:
@@ -139,7 +139,7 @@ class Planner:
             case "take":
                 return mover.take(operands[0], operands[1], attrs["axis"])
             case "take_along":
-                return mover.take_along(operands[0], operands[1], attrs["axis"])
+                return mover.take_along(operands[0], operands[1], attrs["axis"], in_dram)
             case "slice":
                 return mover.slice(operands[0], Window.of(attrs["shape"], attrs, operands[1:]))
         old, part, *rest = operands
@@ -169,6 +169,12 @@ def _view(value: Value, views: dict[Value, View]) -> View:
     source = _view(value.operands[0], views)
     if value.kind == "slice":
         return source.slice(value.shape, attrs["starts"], attrs["steps"])
+    if value.kind == "place":
+        return source.place(value.shape, attrs["starts"])
+    if value.kind == "slide":
+        axis, by, origin = attrs["axis"], attrs["by"], (0,) * len(value.shape)
+        kept = narrowed(source, axis, max(by, 0), value.shape[axis] - abs(by))
+        return kept.place(value.shape, ops.with_size(origin, axis, max(-by, 0)))
     if value.kind == "transpose":
         return source.transpose(attrs["axes"])
     return source.reshape(value.shape) if value.kind == "reshape" else source.broadcast(value.shape)

@@ -5,14 +5,13 @@ from functools import lru_cache
 import numpy as np
 
 from accelc.backends.mncore.chip.bodies import Body, BodyBuilder, combining
-from accelc.backends.mncore.chip.layout import L2BS, MABS, Unit, ways
+from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, MABS, Unit, ways
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Block
 from accelc.backends.mncore.chip.storage import Form
 from accelc.ir.types import BOOL, INT32, Shape
 
 FAN_IN = 8  # terms that are combined one after another; rounding errors grow with the depth of a tree of these
-ABOVE_MABS = L2BS | {Unit.L1B}
 
 
 def identity(kind: str, dtype: np.dtype) -> float | int:

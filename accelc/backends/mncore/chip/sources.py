@@ -1,9 +1,10 @@
 """The sources that are neither arguments nor constants: arrays already on the chip, and counting."""
 
-from accelc.backends.mncore.chip.gather import gather_view
+from accelc.backends.mncore.chip.gather import gather_view, scope_of
 from accelc.backends.mncore.chip.layout import Layout, Unit
 from accelc.backends.mncore.chip.machine import SMALL_TABLE, Chip
 from accelc.backends.mncore.chip.memory import Array
+from accelc.backends.mncore.chip.rotations import shift, shifted_layout
 from accelc.backends.mncore.chip.steps import Steps
 from accelc.backends.mncore.chip.storage import Tiling
 from accelc.backends.mncore.chip.views import Source, View
@@ -24,7 +25,22 @@ class OnChip(Source):
         array, remaining = self.array.furthest(steps)
         return None if remaining else array
 
+    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+        layout = self.array.layout
+        for step in steps:
+            if (further := moved[0] if (moved := layout.after(step)) else shifted_layout(layout, step)) is None:
+                return layout, False
+            layout = further
+        return layout, True
+
+    def reads(self, source: Source) -> bool:
+        if self.array.is_borrowed and self.array.block and isinstance(source, OnChip) and source.array.block:
+            return not set(self.array.block.leases).isdisjoint(source.array.block.leases)
+        return self is source
+
     def overwritable(self) -> Array | None:
+        if self.array.is_borrowed:
+            return None
         self._last = None
         if self.array.block:
             self.array.stored = None
@@ -34,17 +50,37 @@ class OnChip(Source):
         array, remaining = self.array.furthest(steps)
         if not remaining and array.layout == tiling.layout:
             return array
-        if remaining and remaining[0].kind == "slice":
-            steps = (*steps[: -len(remaining)], *array.layout.split_slice(remaining[0]), *remaining[1:])
-            array, remaining = self.array.furthest(steps)
         key = (steps, tiling.layout)
         if self._last is None or self._last[0] != key:
             self._last = None
-            if array.stored is None and array.layout.slots >= self.array.layout.slots:
-                chip.spill(self.array)
-                array, remaining = self.array.furthest(steps)
-            self._last = (key, gather_view(chip, array, remaining, tiling))
+            is_shift = self.nearest(steps) == (tiling.layout, True)
+            self._last = (key, _shifted(chip, array, remaining) if is_shift else self._gathered(chip, steps, tiling))
         return self._last[1]
+
+    def _gathered(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
+        array, remaining = self.array.furthest(steps)
+        if remaining and remaining[0].kind == "slice":
+            steps = (*steps[: -len(remaining)], *array.layout.split_slice(remaining[0]), *remaining[1:])
+            array, remaining = self.array.furthest(steps)
+        is_most = 4 * array.layout.slots >= self.array.layout.slots
+        if array.stored is None and is_most and scope_of(array.layout, remaining, tiling.layout) is Unit.GROUP:
+            chip.spill(self.array)  # where other views will find it too
+            array, remaining = self.array.furthest(steps)
+        return gather_view(chip, array, remaining, tiling)
+
+
+def _shifted(chip: Chip, array: Array, steps: Steps) -> Array:
+    while steps:
+        # A slice that is put straight back into an array of the same kind is one move.
+        if (
+            len(steps) > 1
+            and (steps[0].kind, steps[1].kind) == ("slice", "place")
+            and set(steps[0].strides + steps[1].strides) == {1}
+        ):
+            starts = tuple(a - b for a, b in zip(steps[0].starts, steps[1].starts, strict=True))
+            steps = (steps[1]._replace(kind="slice", starts=starts), *steps[2:])
+        array, steps = shift(chip, array, steps[0]).furthest(steps[1:])
+    return array
 
 
 def view_of(array: Array) -> View:

@@ -7,12 +7,12 @@ from itertools import groupby
 
 import numpy as np
 
-from accelc.backends.mncore.chip.choice import FORBIDDEN, Candidates, Operand
-from accelc.backends.mncore.chip.layout import Layout, parts_of, round_up
+from accelc.backends.mncore.chip.choice import FORBIDDEN, LEAVING_L1B, LEAVING_L2B, Candidates, Operand
+from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up
 from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip
 from accelc.backends.mncore.chip.memory import Array, Block, other_bank
 from accelc.backends.mncore.chip.phases import Phase, phases_of, split_at_reductions
-from accelc.backends.mncore.chip.reductions import ABOVE_MABS, Accumulator, exchange, fold, network_op
+from accelc.backends.mncore.chip.reductions import Accumulator, exchange, fold, network_op
 from accelc.backends.mncore.chip.sources import OnChip, view_of
 from accelc.backends.mncore.chip.steps import Steps
 from accelc.backends.mncore.chip.storage import Box, Form, Tiling, box_shape, part_of
@@ -115,6 +115,10 @@ def choose_layout(
         uses = (operands.count(operand) + outputs.count(operand)) * operand.share
         streaming = candidates.streaming(operand.shape, operand.parts)
         steps += uses * (candidates.rearranging(operand) + streaming * (0.25 if operand.is_local else 1))
+    if any(output.is_local for output in outputs):
+        # A result that every L2B has whole can later be rearranged or reduced with no trip to DRAM.
+        steps += LEAVING_L2B * candidates.owned_by(range(len(space)))[:, list(L2BS)].any(axis=1)
+        steps += LEAVING_L1B * candidates.owned_by(range(len(space)))[:, Unit.L1B]
     if reduced:
         rows = candidates.slots(tuple(1 if axis in reduced else size for axis, size in enumerate(space)))
         steps += exchanges * candidates.exchanging(reduced, rows, np.minimum(rows, np.ceil(slots / 16)))
@@ -134,6 +138,10 @@ def plain_tiling(view: View, keep_local: Shape = ()) -> Tiling:
     """A good way to stream an array on its own."""
     output = Operand(view.shape, parts_of(view.dtype))
     layout = choose_layout(view.shape, (Operand.of(view),), (output,), keep_local=keep_local)
+    if keep_local and not any(layout.units[axis] for axis in keep_local):
+        # It will be read a slice at a time, so the layout is the one that suits a slice.
+        part = Operand(tuple(1 if axis in keep_local else size for axis, size in enumerate(view.shape)), output.parts)
+        layout = Layout(view.shape, choose_layout(part.shape, (part,), (part._replace(is_local=True),), work=4).units)
     return Tiling.of_size(layout, streaming_slots(layout, output.parts))
 
 
@@ -157,10 +165,7 @@ def copied(chip: Chip, source: Array, in_dram: bool, tiling: Tiling | None = Non
     order = np.argsort(numbers)
     for indices in np.split(order, np.flatnonzero(np.diff(numbers[order] // round_up(most * parts, 16))) + 1):
         index = np.unravel_index(indices, shape)
-        own = tuple(at * (extent > 1) for at, extent in zip(index, source.layout.local, strict=True))
-        block = source.block[own] if source.block else source.stored and chip.transfers.load(source.stored[own])
-        assert block
-        chip.transfers.store(block, target.stored[index])
+        chip.transfers.store(chip.pick(source, index), target.stored[index])
     return target
 
 

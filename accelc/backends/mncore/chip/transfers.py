@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from accelc.backends.mncore.chip.layout import L2BS, Unit, round_up
-from accelc.backends.mncore.chip.memory import Block, LocalMemory, Ring, Span, Stored, other_bank
+from accelc.backends.mncore.chip.memory import Block, Buffer, LocalMemory, Ring, Span, Stored, other_bank
 from accelc.backends.mncore.chip.operands import CYCLE_MASKS, CYCLES, spelled, vectors
 from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Form
 from accelc.backends.mncore.chip.timeline import Timeline
@@ -17,6 +17,8 @@ from accelc.errors import InternalError
 
 L2_CHUNK, L1_CHUNK = 4096, 1024  # the most longs that a chunk takes in each
 LOOKAHEAD = 128  # steps of PE work that the L2BM transfers for later work may overlap
+MV_LATENCY = 64  # steps, as the cycle model assumes; a wait that comes sooner would hold up other work
+PACE = 0.75
 IN_USE = 1 << 62
 L2_TO_PE, PE_TO_L2, L2_TO_MV, L2_TURN = 3, 4, 3, 4  # steps from a write to a safe read
 
@@ -96,10 +98,10 @@ def _steps(slots: Sequence[int], addresses: Sequence[int]) -> Iterator[tuple[int
 class Transfers:
     def __init__(self, timeline: Timeline, local: LocalMemory) -> None:
         self.timeline, self.local = timeline, local
-        self._l2_in, self._l2_out = Ring(0, 24576), Ring(24576, 32768)
-        self._l1_in, self._l1_out = Ring(0, 6144), Ring(6144, 8192)
+        self.l2_in, self.l2_out = Ring(0, 24576), Ring(24576, 32768)
+        self.l1_in, self.l1_out = Ring(0, 6144), Ring(6144, 8192)
         self._dar, self._dar_loaded = Ring(0, 1024), 0
-        self._last_store = 0
+        self._last_store = self._paced = 0
 
     def load(self, stored: Stored, bank: str | None = None) -> Block:
         slots, inverse = np.unique(stored.slots, return_inverse=True)
@@ -107,7 +109,7 @@ class Transfers:
         addresses = block.addresses.ravel()
         pending = addresses.tolist()
         for arrival in self.fetch(stored, slots.tolist()):
-            self._to_pes(arrival, stored.form, block.bank, pending[: len(arrival.slots)])
+            self.to_pes(arrival, stored.form, block.bank, pending[: len(arrival.slots)])
             del pending[: len(arrival.slots)]
         return Block(block.bank, addresses[inverse].reshape(stored.slots.shape), block.leases)
 
@@ -115,16 +117,21 @@ class Transfers:
         """Brings ascending slots as far as L1BM."""
         timeline, form, buffer = self.timeline, stored.form, stored.buffer
         for chunk, route in self._routed(stored, slots):
-            span, earliest = self._take(self._l2_in, round_up(chunk.size * form.l2_longs, 256))
-            earliest = max(earliest, route.ready, self._after_writers(stored, chunk))
+            span, earliest = self.take(self.l2_in, round_up(chunk.size * form.l2_longs, 256))
+            # Loads that run ahead are issued no faster than DRAM serves them, so that urgent ones find no queue.
+            horizon, duration = timeline.now - LOOKAHEAD, int(form.mv_steps(chunk.size))
+            earliest = max(earliest, min(self._paced, horizon))
+            self._paced = earliest + int(PACE * duration)
+            earliest = max(earliest, route.ready, self.after_writers(buffer, *_extent(stored, chunk)))
             flight = timeline.move(_moves(form, chunk, route, span.start, None), earliest, upward=False)
-            target, free = self._take(self._l1_in, _l1_longs(chunk, form))
+            target, free = self.take(self.l1_in, _l1_longs(chunk, form))
             # The wait holds up everything behind it, so it goes no earlier than the transfer that needs it.
-            needed = timeline.first_free(max(free, flight.issued, timeline.now - LOOKAHEAD), upward=False)
+            arrived = min(flight.issued + 2 * duration + MV_LATENCY, horizon)
+            needed = timeline.first_free(max(free, flight.issued, arrived), upward=False)
             landed = timeline.land(flight, needed)
             buffer.read = max(buffer.read, landed + 1)
             route.entries.free = landed + 1
-            yield self._to_l1bm(span, target, chunk.slots, form, landed)
+            yield self.from_l2bm(span, target, chunk.slots, form, landed)
 
     def store(self, block: Block, stored: Stored, op: str = "", reduced: frozenset[Unit] = frozenset()) -> None:
         """Writes whole grains. `op` combines the values along `reduced`, which are shared units above the MABs."""
@@ -133,8 +140,10 @@ class Transfers:
         pending = np.broadcast_to(block.addresses, stored.slots.shape).ravel()[first].tolist()
         for chunk, route in self._routed(stored, slots.tolist()):
             addresses, pending = pending[: len(chunk.slots)], pending[len(chunk.slots) :]
-            span, last = self._to_l2bm(block.bank, addresses, chunk, form, op if Unit.L1B in reduced else "")
-            earliest = max(last + L2_TO_MV, buffer.read, route.ready, self._after_writers(stored, chunk))
+            span, last = self.to_l2bm(block.bank, addresses, chunk, form, op if Unit.L1B in reduced else "")
+            earliest = max(
+                last + L2_TO_MV, buffer.read, route.ready, self.after_writers(buffer, *_extent(stored, chunk))
+            )
             moves = _moves(form, chunk, route, span.start, op if reduced & L2BS else "")
             span.reader = route.entries.reader = self.timeline.move(moves, earliest, upward=True)
             self._last_store = span.reader.issued + 2
@@ -180,8 +189,8 @@ class Transfers:
         lines = [f"iadd $l{bank}{moved} $lr{base} $l{sums.bank}{to}" for moved, base, to in zip(*columns, strict=True)]
         timeline.append(lines, {"r": 0, bank: 0}, {sums.bank: len(lines) - 1})
         chunk = Chunk([(0, len(addresses))], list(range(len(addresses))))
-        span, last = self._to_l2bm(sums.bank, targets, chunk, Form.sharing(frozenset(Unit)), "")
-        entries, free = self._take(self._dar, 8 * len(addresses), last + L2_TURN)
+        span, last = self.to_l2bm(sums.bank, targets, chunk, Form.sharing(frozenset(Unit)), "")
+        entries, free = self.take(self._dar, 8 * len(addresses), last + L2_TURN)
         expressions = [f"l2bmdars $lc{span.start}@.0 $dar{entries.start}; l2bmdarw"]
         expressions += ["l2bmdarw"] * (2 * len(addresses) - 1)
         span.free = self._dar_loaded = timeline.transfer(expressions, max(free + 1, self._dar_loaded), upward=False) + 1
@@ -194,14 +203,14 @@ class Transfers:
         sources, targets = block.addresses.ravel().tolist(), result.addresses.ravel().tolist()
         for chunk in _chunks(range(len(sources)), form):
             count = len(chunk.slots)
-            span, last = self._to_l2bm(block.bank, sources[:count], chunk, form, op)
-            target, free = self._take(self._l1_in, _l1_longs(chunk, form))
-            arrival = self._to_l1bm(span, target, chunk.slots, form, max(free, last + L2_TURN))
-            self._to_pes(arrival, form, result.bank, targets[:count])
+            span, last = self.to_l2bm(block.bank, sources[:count], chunk, form, op)
+            target, free = self.take(self.l1_in, _l1_longs(chunk, form))
+            arrival = self.from_l2bm(span, target, chunk.slots, form, max(free, last + L2_TURN))
+            self.to_pes(arrival, form, result.bank, targets[:count])
             del sources[:count], targets[:count]
         return result
 
-    def _take(self, ring: Ring, size: int, needed: int = 0) -> tuple[Span, int]:
+    def take(self, ring: Ring, size: int, needed: int = 0) -> tuple[Span, int]:
         """Space in a ring, and the step from which it may be written."""
         span, overwritten = ring.take(size)
         free = needed
@@ -211,9 +220,9 @@ class Transfers:
             free = max(free, old.free, self.timeline.land(old.reader, needed) if old.reader else 0)
         return span, free
 
-    def _after_writers(self, stored: Stored, chunk: Chunk) -> int:
-        buffer, timeline = stored.buffer, self.timeline
-        low, high = _extent(stored, chunk)
+    def after_writers(self, buffer: Buffer, low: int, high: int) -> int:
+        """The step from which an MV may touch a range of a buffer's slots."""
+        timeline = self.timeline
         for flight, start, stop in buffer.writers:
             if start < high and low < stop:
                 timeline.land(flight, min(flight.issued + LOOKAHEAD, timeline.now))
@@ -222,7 +231,7 @@ class Transfers:
         buffer.writers = [writer for writer in buffer.writers if writer[0].landed is None]
         return buffer.written
 
-    def _to_l1bm(self, source: Span, target: Span, slots: list[int], form: Form, earliest: int) -> Arrival:
+    def from_l2bm(self, source: Span, target: Span, slots: list[int], form: Form, earliest: int) -> Arrival:
         opcode, l1_rate, l2_rate = ("l2bmb", 64, 64) if Unit.L1B in form.shared else ("l2bmd", 32, 256)
         expressions = [
             f"{opcode} $lc{source.start + step * l2_rate} $lb{target.start + step * l1_rate}"
@@ -232,7 +241,7 @@ class Transfers:
         source.free = last + 1
         return Arrival(target, slots, last + L2_TO_PE)
 
-    def _to_pes(self, arrival: Arrival, form: Form, bank: str, addresses: list[int]) -> None:
+    def to_pes(self, arrival: Arrival, form: Form, bank: str, addresses: list[int]) -> None:
         opcode, start = L1_DOWN[form.l1_longs], arrival.span.start
         lines = [
             f"{opcode} $lb{start + first * form.l1_longs} $l{bank}{operand}{CYCLE_MASKS[used]}"
@@ -241,19 +250,22 @@ class Transfers:
         self.timeline.append(lines, {"down": 0}, {bank: len(lines) - 1}, arrival.ready)
         arrival.span.free = self.timeline.now
 
-    def _to_l2bm(self, bank: str, addresses: list[int], chunk: Chunk, form: Form, op: str) -> tuple[Span, int]:
-        """Sends a chunk up from the PEs. Returns where it lies in L2BM, and the last step that writes it."""
-        timeline = self.timeline
-        staged, free = self._take(self._l1_out, _l1_longs(chunk, form))
+    def to_l1bm(self, bank: str, addresses: list[int], chunk: Chunk, form: Form, ring: Ring) -> Span:
+        staged, free = self.take(ring, _l1_longs(chunk, form))
         lines = [
             f"{_L1_UP[form.l1_longs]} $l{bank}{operand} $lb{staged.start + first * form.l1_longs}"
             for first, operand, _ in _steps(chunk.slots, addresses)
         ]
-        timeline.append(lines, {bank: 0}, {"up": len(lines) - 1}, free)
+        self.timeline.append(lines, {bank: 0}, {"up": len(lines) - 1}, free)
+        return staged
+
+    def to_l2bm(self, bank: str, addresses: list[int], chunk: Chunk, form: Form, op: str) -> tuple[Span, int]:
+        """Sends a chunk up from the PEs. Returns where it lies in L2BM, and the last step that writes it."""
+        timeline, staged = self.timeline, self.to_l1bm(bank, addresses, chunk, form, self.l1_out)
         size = round_up(chunk.size * form.l2_longs, 256)
         # Waiting for space before the last store has been issued would leave DRAM idle.
         needed = timeline.first_free(max(timeline.now - 1 + PE_TO_L2, self._last_store), upward=True)
-        span, earliest = self._take(self._l2_out, size, needed)
+        span, earliest = self.take(self.l2_out, size, needed)
         opcode, l1_rate, l2_rate = ("l2bmd", 32, 256)
         if Unit.L1B in form.shared:
             opcode, l1_rate, l2_rate = (f"l2bmr{op}" if op else "l2bm@0", 64, 64)

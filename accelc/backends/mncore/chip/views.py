@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from accelc.backends.mncore.chip.layout import Layout
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.steps import Step, Steps, apply_steps, reshape_segments
@@ -22,6 +23,10 @@ class Source:
 
     def settled(self, steps: Steps) -> Array | None:
         """This view where it already lies, if it lies anywhere."""
+        return None
+
+    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+        """If it lies anywhere: the layout after the steps that at most shift it, and whether those are all of them."""
         return None
 
     def is_free(self) -> bool:
