@@ -65,7 +65,7 @@ def relu(a):
 
 @problem("mnist/04-relu-grad", spread_batch(SIGNED), out=SPREAD_RESULT, record=3, peer=3, atol=1e-4)
 def relu_slope(a):
-    return np.where(a >= 0, np.float32(1), np.float32(-0.0))
+    return np.where(np.signbit(a), np.float32(-0.0), np.float32(1))
 
 
 @problem(

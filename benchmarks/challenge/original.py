@@ -148,7 +148,10 @@ def modulo_three(x):
     reference=np.isin,
 )
 def contains(a, b):
-    return (a[:, None] == b).any(axis=1).astype(np.uint64)
+    """Under one exponent whole numbers subtract as floats, and as bits a zero difference is the least of all."""
+    a, b = ((x.astype(np.uint32) | np.float32(2**23).view(np.uint32)).view(np.float32) for x in (a, b))
+    nearest = (a[:, None, None] - b.reshape(16, -1)).view(np.uint32).min(axis=2)
+    return (nearest == 0).any(axis=1).astype(np.uint64)
 
 
 @problem("challenge/16-count-up", out=wanted("uint32", 32768, "$d[0:16384]@0", "(16384:1, 2_W:1)"), record=21, peer=43)
@@ -164,6 +167,16 @@ def inversions(a):
     order = np.arange(a.shape[1])
     is_inverted = (a[:, :, None] > a[:, None, :]) & (order[:, None] < order)
     return is_inverted.sum(axis=(1, 2), dtype=a.dtype)
+
+
+def inversions_by_blocks(a):
+    """Compares blocks of eight, each with itself and with the later ones."""
+    blocks = a.reshape(len(a), -1, 8)
+    first, second = np.triu_indices(blocks.shape[1])
+    order = np.arange(a.shape[1]).reshape(-1, 8)
+    is_earlier = order[first, :, None] < order[second, None, :]
+    is_inverted = (blocks[:, first, :, None] > blocks[:, second, None, :]) & is_earlier
+    return is_inverted.sum(axis=(1, 2, 3), dtype=a.dtype)
 
 
 problem(
@@ -182,7 +195,7 @@ problem(
     record=31,
     peer=76,
     reference=inversions_by_definition,
-)(inversions)
+)(inversions_by_blocks)
 
 
 def fizzbuzz_lines(last):

@@ -252,6 +252,8 @@ class Selector:
         if kind in ("lt", "le"):
             larger, smaller = (left, right) if kind == "lt" else (right, left)
             condition = self._condition((at_least, (larger, smaller)), inverted=kind == "lt")
+            if dtype.kind == "i" and smaller.value == 0:
+                return replace(condition, threshold=(larger, smaller))
             if dtype.kind != "f" or not _is_safe_threshold(smaller.value):
                 return condition
             if self._prefers("compare on the MAU"):
@@ -273,11 +275,11 @@ class Selector:
 
     def _rectify(self, value: Vector, threshold: Vector, chosen: Vector) -> Vector:
         """`chosen` where value >= threshold, and a negative zero elsewhere."""
-        if chosen is not value or threshold.value != 0:
+        if value.dtype.kind == "f" and (chosen is not value or threshold.value != 0):
             opcode, operands = self._difference(value, threshold)
             columns = zip(*map(self.refs, operands), strict=True)
             value = self.wrap(value.dtype, *(self.block.mau(opcode, *sources) for sources in columns))
-        return self._alu(_letter(value.dtype) + "relu", chosen.dtype, value, chosen)
+        return self._alu(_letter(chosen.dtype) + "relu", chosen.dtype, value, chosen)
 
     def _logic(self, kind: str, *operands: Vector) -> Vector:
         first, last = operands[0], operands[-1]
@@ -289,6 +291,9 @@ class Selector:
         if kind in ("lt", "le"):
             return self._logic("and" if kind == "lt" else "or", self._invert(first), last)
         is_or = kind in ("or", "max")
+        for known, other in ((first, last), (last, first)):
+            if known.value is not None:
+                return known if known.value == is_or else other
         if first.test and last.test and first.inverted == last.inverted == is_or:
             terms = first.test.terms + last.test.terms
             if first.test.parts == last.test.parts and len(terms) <= _DEEPEST_CONDITION:
@@ -340,8 +345,8 @@ class Selector:
         dtype = if_true.dtype
         test, inverted = self._test_of(condition, _part_count(dtype))
         chosen, other = (if_false, if_true) if inverted else (if_true, if_false)
-        if condition.threshold is not None and condition.threshold[0].dtype == dtype:
-            if other.value == 0 and np.signbit(other.value):
+        if condition.threshold is not None and condition.threshold[0].dtype.itemsize == dtype.itemsize:
+            if dtype.kind == "f" and other.value == 0 and np.signbit(other.value):
                 return self._rectify(*condition.threshold, chosen)
         return self.wrap(dtype, *self._merge(test, chosen, other))
 

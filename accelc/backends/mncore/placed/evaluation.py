@@ -22,7 +22,6 @@ from accelc.backends.mncore.placed.tables import (
     NOTHING,
     PE,
     Table,
-    columns_of,
     distinct_columns,
     find,
     fingerprint,
@@ -62,6 +61,19 @@ def _counted(value: Value, table: Table) -> np.ndarray | None:
         found = _counted(value.operands[0], views.source_elements(value, table) if views.is_view(value) else table)
         return None if found is None else found.astype(value.dtype)
     return None
+
+
+def _terms_and_outputs(reduction: Value, terms: Table, lanes: int, is_ranked: bool) -> tuple[Table, Table]:
+    """If ranked, the first terms of all outputs come first, so that vectors combine just as they are computed."""
+    outputs = views.broadcast_elements(terms, reduction.operands[0].shape, reduction.shape)
+    kinds = distinct_columns(outputs, lanes)[1]
+    if not is_ranked:
+        return terms, outputs
+    by_kind = np.argsort(kinds, kind="stable")
+    ranks = np.arange(len(kinds)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
+    longs = by_kind[np.lexsort((ranks, kinds[by_kind] < 0))]
+    columns = (lanes * longs[:, None] + np.arange(lanes)).ravel()
+    return terms[..., columns], outputs[..., columns]
 
 
 class Evaluator:
@@ -252,7 +264,7 @@ class Evaluator:
                 continue
             if all(UNIT_LEVELS[level] in each.repeated for each in local):
                 share = -(-longs // count)
-                runs = list(dict.fromkeys([share, *(1 << power for power in range(4) if 1 << power < share)]))
+                runs = [*(1 << power for power in range(4) if 1 << power < share), share]
                 run = self.planner.choices.pick(
                     f"{question} over {UNIT_LEVELS[level]}", [*runs, 0] if longs > _CROWDED else [0, *runs]
                 )
@@ -293,15 +305,14 @@ class Evaluator:
             )
         if operand.size == 0:
             raise InternalError("a reduction of nothing was not folded")
-        table = planner.plan(("home table", operand), lambda: self.program.homes.table(operand))
-        table = self.spread_out(table, lanes_in(operand.dtype), "spread a reduction")
+        lanes, homes = lanes_in(operand.dtype), self.program.homes
+        by_address = homes.of(operand).weight >= operand.size
+        table = planner.plan(("home table", operand, by_address), lambda: homes.table(operand, by_address))
+        table = self.spread_out(table, lanes, "spread a reduction")
+        is_ranked = planner.choices.policy("terms of one rank in a vector", (not by_address, by_address))
+        key = ("terms", value, fingerprint(table), is_ranked)
+        table, outputs = planner.plan(key, lambda: _terms_and_outputs(value, padded(table, 8), lanes, is_ranked))
         terms = self.in_slices(operand, table)
-        outputs = planner.plan(
-            ("outputs", value, fingerprint(table)),
-            lambda: views.broadcast_elements(
-                columns_of(terms.table, np.arange(terms.table.shape[-1])), operand.shape, value.shape
-            ),
-        )
         planner.block.location = value.op.location
         op, is_natural = (
             value.attrs["op"],

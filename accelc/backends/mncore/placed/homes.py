@@ -61,13 +61,18 @@ class HomeFinder:
             return self.of(value.operands[1])
         return _ANYWHERE
 
-    def table(self, value: Value) -> Table:
-        """Every element once, at its home, in the order of the parameters' addresses."""
+    def table(self, value: Value, by_address: bool = True) -> Table:
+        """Every element once, at its home, in the order of the parameters' addresses or else in its own."""
         homes = self.of(value)
         parts = (*homes.levels, homes.address, homes.lane)
         *levels, address, lane = (np.broadcast_to(0 if x is None else x, value.shape).ravel() for x in parts)
         extents = [int(level.max(initial=0)) + 1 for level in levels]
         unit = np.ravel_multi_index(levels, extents)
+        if not by_address:  # the nth element of each lane share a long
+            by_lane = np.lexsort((lane, unit))
+            group = (unit * 8 + lane)[by_lane]
+            address = np.empty_like(by_lane)
+            address[by_lane] = np.arange(len(group)) - np.searchsorted(group, group)
         order = np.lexsort((lane, address, unit))
         counts = np.bincount(unit, minlength=int(np.prod(extents)))
         table = np.full((len(counts), int(counts.max())), NOTHING)

@@ -74,7 +74,13 @@ def gather(planner: Planner, tensor: Tensor, columns: np.ndarray, table: Table) 
     words = words_of(padded(columns, 8), tensor.lanes)
     planner.charge(words.size)
     count = words.shape[-1]
-    classes = split_by_unit(words.reshape(-1, count), words.reshape(-1, count) >= 0)
+    by_unit = words.reshape(-1, count)
+    classes = split_by_unit(by_unit, by_unit >= 0)
+    size = tensor.table.shape[-1] * 2 // tensor.lanes
+    for terms, used, members in classes:
+        if min(members.values()) + terms[used].min() < 0 or max(members.values()) + terms[used].max() >= size:
+            classes = split_by_unit(by_unit, by_unit >= 0, merge=False)  # so that no PE reads outside the tensor
+            break
     result = planner.block.buffer(count)
     refs = [result.vector(offset) for offset in range(0, count, 8)]
     for terms, used, members in classes:

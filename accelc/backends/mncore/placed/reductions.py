@@ -75,6 +75,8 @@ def _merge_runs(planner: Planner, op: str, tensor: Tensor, run: int) -> Tensor:
 def _merge_equally(planner: Planner, op: str, tensor: Tensor, rows: np.ndarray, run: int) -> Tensor:
     """Combines the runs in each row. With few rows, each is split so that all four cycles have work."""
     while len(rows) * run * 2 <= 4 * tensor.lanes and rows.shape[1] % 2 == 0 and rows.shape[1] > 2:
+        if rows.shape[1] <= 8 and planner.choices.policy("leave cycles idle", (False, True)):
+            break
         rows = rows.reshape(len(rows), -1, 2).transpose(2, 0, 1).reshape(2 * len(rows), -1)
     parts = []
     for runs in rows.T:
@@ -94,10 +96,11 @@ def _around_mab(planner: Planner, op: str, tensor: Tensor) -> Tensor:
         )
 
     tensor = pick(planner, tensor, np.arange(tensor.table.shape[-1]))
-    pairs = _combine(planner, op, tensor, turned(tensor, "msl"))
-    if planner.choices.policy("both ways round a MAB", (False, True)):
-        others = _combine(planner, op, turned(tensor, "msr"), turned(turned(tensor, "msr"), "msr"))
-        return _combine(planner, op, pairs, others)
+    neighbour = turned(tensor, "msl")
+    pairs = _combine(planner, op, tensor, neighbour)
+    if planner.choices.policy("pass each PE's part all round the MAB", (False, True)):
+        opposite = turned(neighbour, "msl")
+        return _combine(planner, op, _combine(planner, op, pairs, opposite), turned(opposite, "msl"))
     return _combine(planner, op, pairs, turned(turned(pairs, "msl"), "msl"))
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from accelc.backends.mncore.pe import Buffer, Mask, Ref
+from accelc.backends.mncore.pe import Buffer, Mask, Ref, Vector
 from accelc.backends.mncore.placed.planner import Planner, Tensor, lanes_in
 from accelc.backends.mncore.placed.tables import LEVELS, Table, fingerprint, round_up, split_by_unit
 
@@ -17,15 +17,24 @@ def constant_tensor(planner: Planner, values: np.ndarray, table: Table) -> Tenso
     """`values` has the table's shape, in whole vectors."""
     dtype, selector = values.dtype, planner.selector
     is_used = table >= 0
-    present = values[is_used]
     bits = values.astype(np.uint32) if dtype == np.bool_ else values.view(f"u{dtype.itemsize}")
-    if not len(present) or (bits[is_used] == bits[is_used][0]).all():
-        vector = selector.constant(present[0] if len(present) else 0, dtype)
-        return Tensor(dtype, table, [vector] * (table.shape[-1] // 8))
     if lanes_in(dtype) == 1:
         bits = np.stack([bits >> np.uint64(32), bits], -1).astype(np.uint32).reshape(*table.shape[:-1], -1)
         is_used = is_used.repeat(2, -1)
-    return planner.wrap(dtype, table, _words(planner, bits.astype(np.int64), is_used))
+    # A vector of one value is left to the selector, which may fold it away.
+    runs, used_runs = (each.reshape(-1, table.shape[-1] // 8, 16 // lanes_in(dtype)) for each in (bits, is_used))
+    is_varied = np.zeros(runs.shape[1], bool)
+    vectors: dict[int, Vector] = {}
+    for index in range(runs.shape[1]):
+        present = values[..., 8 * index : 8 * index + 8][table[..., 8 * index : 8 * index + 8] >= 0]
+        is_varied[index] = present.tobytes() != present[:1].tobytes() * len(present)
+        if not is_varied[index]:
+            vectors[index] = selector.constant(present[0] if len(present) else 0, dtype)
+    if is_varied.any():
+        words, is_used = (each[:, is_varied].reshape(*table.shape[:-1], -1) for each in (runs, used_runs))
+        made = planner.wrap(dtype, table, _words(planner, words.astype(np.int64), is_used)).vectors or []
+        vectors.update(zip(np.flatnonzero(is_varied).tolist(), made, strict=True))
+    return Tensor(dtype, table, [vectors[index] for index in range(runs.shape[1])])
 
 
 def _words(planner: Planner, words: np.ndarray, is_used: np.ndarray) -> list[Ref]:

@@ -127,10 +127,11 @@ def locate(source: Table, wanted: Table) -> np.ndarray | None:
     return np.where(is_uniform & (sought >= 0), latest, columns).reshape(wanted.shape)
 
 
-def split_by_unit(values: np.ndarray, is_used: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, dict[int, int]]]:
+def split_by_unit(values: np.ndarray, is_used: np.ndarray, merge: bool = True) -> list[tuple[np.ndarray, np.ndarray, dict[int, int]]]:
     """Writes values [unit, column] as a term for the unit plus a term for the column, in few classes of columns.
 
-    Each class is the units' terms, which units count, and its columns' terms.
+    Each class is the units' terms, which units count, and its columns' terms. With `merge`, columns that
+    different units use may share a class.
     """
     classes: list[tuple[np.ndarray, np.ndarray, dict[int, int]]] = []
     known: dict[bytes, int] = {}
@@ -139,7 +140,7 @@ def split_by_unit(values: np.ndarray, is_used: np.ndarray) -> list[tuple[np.ndar
         term = int(own[used.argmax()])
         terms = np.where(used, own - term, 0)
         key = terms.tobytes() + used.tobytes()
-        for number in [known[key]] if key in known else range(min(len(classes), 8)):
+        for number in [known[key]] if key in known else range(min(len(classes), 8 * merge)):
             class_terms, class_used, members = classes[number]
             differences = (own - class_terms)[used & class_used]
             if len(differences) and (differences == differences[0]).all():
