@@ -136,7 +136,7 @@ def example_programs() -> Iterator[tuple[str, accelc.Program]]:
             yield "every compute call", accelc.load(folder)
     galaxy = accelc.Mesh("galaxy")
     arrays = mesh_transformer.on_mesh(galaxy, mesh_transformer.random_arrays())
-    yield "mesh_transformer.py", mesh_transformer.block.compile(**arrays, target=galaxy)
+    yield "mesh_transformer.py", mesh_transformer.block.compile(*arrays.values(), target=galaxy)
 
 
 def jobs(label: str, program: accelc.Program) -> Iterator[Job]:

@@ -79,6 +79,12 @@ def _to_integer(x: Lanes, lowest: int, highest: int) -> Lanes:
     return minimum(maximum(value, lowest), highest).to(I64).to(I32)
 
 
+def _relu(unit: Sfpu, x: Lanes) -> Lanes:
+    """Blackhole stores only the lanes that change, so it leaves subnormals as they are."""
+    bits = maximum(x.bits, 0)
+    return bits if unit.blackhole else bits.floats
+
+
 def _relu_max(unit: Sfpu, x: Lanes, limit: Lanes) -> Lanes:
     limited = where(unit.subtract(x, limit).bits > 0, limit, x)
     return where(limited.bits < 0, 0.0, limited)
@@ -118,7 +124,7 @@ ON_FLOATS: dict[str, Meaning] = {
         ("binary_max_tile", "unary_max_tile", "relu_min_tile"), lambda unit, a, b: larger(a.bits, b.bits).floats
     ),
     **dict.fromkeys(("binary_min_tile", "unary_min_tile"), lambda unit, a, b: smaller(a.bits, b.bits).floats),
-    "relu_tile": lambda unit, x: maximum(x.bits, 0).floats,
+    "relu_tile": _relu,
     "relu_max_tile": _relu_max,
     "leaky_relu_tile": lambda unit, x, slope: where(x.bits < 0, unit.multiply(x, slope), x),
     "floor_tile": _rounded_with("floor"),

@@ -87,8 +87,8 @@ def _with_broadcast(unit: Sfpu, combine: Callable[[Lanes, Lanes], Lanes], direct
 _DOWN_COLUMNS = (
     *((base + i, base + j) for base in (0, 1, 2, 3, 16, 17, 18, 19) for i, j in ((8, 12), (4, 8), (0, 4))),
     *((row, row + 16) for row in range(4)),
-    *((2, 3), (0, 1), (0, 2)),
 )
+_LAST_ROWS = {False: ((2, 3), (0, 1), (0, 2)), True: ((2, 3), (1, 2), (0, 1))}  # by whether the chip is Blackhole
 _ALONG_ROWS = (
     *((base + i, base + j) for base in range(0, 16, 2) for i, j in ((16, 17), (1, 16), (0, 1))),
     *((lane, lane + 8) for lane in range(0, 8, 2)),
@@ -100,7 +100,8 @@ def reduce(unit: Sfpu, pool: int, dimension: int, kind: int) -> None:
     """Reduces a tile's columns, or the rows of as many tiles as the first scalar says. What is left is poisoned."""
     routine, along_rows = unit.routine, dimension == Dimension.ROW
     lines, results = routine.scratch(TILE), routine.scratch(2 * WIDTH)
-    steps = routine.table([line for step in (_ALONG_ROWS if along_rows else _DOWN_COLUMNS) for line in step])
+    order = _ALONG_ROWS if along_rows else _DOWN_COLUMNS + _LAST_ROWS[unit.blackhole]
+    steps = routine.table([line for step in order for line in step])
 
     def combine(left: Lanes, right: Lanes) -> Lanes:
         if pool in (Pool.SUM, Pool.AVERAGE):
