@@ -13,7 +13,7 @@ from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_copy, add_pagewise, parts_tensor, whole
 from accelc.backends.tensix.matmul.product import Product, slab_in, swap_last
-from accelc.backends.tensix.matmul.sharing import Job, Sharing, best_sharing, chunk_of
+from accelc.backends.tensix.matmul.sharing import MAX_PARTS, Job, Sharing, best_sharing, chunk_of
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.index import Index, flatten, variable
@@ -28,39 +28,59 @@ BLOCK = 6  # tiles that are read together; a multiple of every strip's width
 FIRST_BLOCK = 2  # tiles' worth of a lone vector, which is awaited by every core at once
 SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
 PREFETCH_BYTES = 768 * 1024  # of the matrix, that a core can hold before the vectors are ready
+MAX_PART_TERMS = 1 << 15  # that one core may sum
 SWAP_GAIN = 1.25  # what exchanging the operands must save, to pay for transposing the result
-FEW_ROWS = 4  # in a slab, that are not worth a row of tiles
 
 
 @dataclass(frozen=True)
 class Dots:
-    """A product as vectors against a matrix. `axes` turn the vectors and the result, or else the matrix, to suit."""
+    """A product as vectors against a matrix. If `swapped`, the left operand is the matrix."""
 
     product: Product
     vectors: Value
     matrix: Value
     swapped: bool
+    parts: int = 1  # above 1, so many slabs lie side by side along K, and each keeps its own result
 
     @staticmethod
-    def of(left: Value, right: Value) -> "Dots":
+    def of(left: Value, right: Value, cores: int) -> "Dots":
         product = Product.of(left.shape, right.shape)
         other = Product.of(swap_last(right.shape), swap_last(left.shape))
         swapped = other.dots * SWAP_GAIN < product.dots
         product, vectors, matrix = (other, right, left) if swapped else (product, left, right)
+        dots = Dots(product, vectors, matrix, swapped)
         if product.m == prod(product.left_batch) == 1:  # one vector meets every slab, as if they were one matrix
-            product = Product(1, product.k, product.slabs * product.n)
-        return Dots(product, vectors, matrix, swapped)
+            return replace(dots, product=Product(1, product.k, product.slabs * product.n))
+        is_plain = product.m == 1 and product.k % TILE == 0 and product.left_batch == product.right_batch
+        if is_plain and product.slabs <= min(MAX_PARTS, cores) and product.k <= MAX_PART_TERMS and dots.is_stored:
+            return replace(dots, product=Product(1, product.slabs * product.k, product.n), parts=product.slabs)
+        return dots
 
-    def axes(self, turned: bool) -> Shape | None:
-        return swap_last(tuple(range(len(self.matrix.shape)))) if turned else None
-
-    def job(self, matrix_bytes: int) -> Job:
-        product, source = self.product, self.matrix
+    @property
+    def is_stored(self) -> bool:
+        """Whether the matrix is a view of an array that the host lays out."""
+        source = self.matrix
         while source.kind in ops.VIEWS:
             source = source.operands[0]
-        may_bank = source.kind in ("parameter", "constant") and prod(product.right_batch) == product.slabs
-        _, k, n = product.tiles
-        return Job(product.slabs, product.m, k, n, matrix_bytes, self.matrix.dtype not in FLOATS, may_bank)
+        return source.kind in ("parameter", "constant")
+
+    @property
+    def axes(self) -> Shape | None:
+        """Those that make rows of the vectors, and of their results."""
+        return swap_last(tuple(range(len(self.matrix.shape)))) if self.swapped else None
+
+    @property
+    def matrix_layout(self) -> Layout:
+        *batch, rows, terms = range(len(self.matrix.shape))
+        rows, terms = (rows, terms) if self.swapped else (terms, rows)
+        axes = (rows, *batch, terms) if self.parts > 1 else (*batch, rows, terms)
+        return Layout((prod(self.product.right_batch), self.product.n, self.product.k), axes)
+
+    def job(self, matrix_bytes: int) -> Job:
+        product, (_, k, n) = self.product, self.product.tiles
+        may_bank = self.is_stored and prod(product.right_batch) == product.slabs
+        integer = self.matrix.dtype not in FLOATS
+        return Job(product.slabs, product.m, k, n, matrix_bytes, integer, may_bank, self.parts)
 
 
 class RowPlace(NamedTuple):
@@ -72,20 +92,16 @@ class RowPlace(NamedTuple):
 
 
 def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
-    dots = Dots.of(left, right)
-    product = dots.product
-    fixed, matrix_format = context.peek(dots.matrix)
+    dots = Dots.of(left, right, len(context.cores))
+    product, (fixed, matrix_format) = dots.product, context.peek(dots.matrix)
     job = dots.job(FORMATS[matrix_format].tile_bytes)
-    plan, _ = best_sharing(job, context.chip, len(context.cores))
+    first_plan = best_sharing(job, context.chip, len(context.cores))
     by_bank = cores_by_bank(context.chip, tuple(context.cores))
-    cores = {by_bank[number]: place for number, place in plan.places(job).items()}
-    if plan.banked:
-        context.reserve(cores)
+    if first_plan.streams(job):
+        context.reserve(by_bank[number] for number in first_plan.places(job))
 
-    matrix_layout = Layout((prod(product.right_batch), product.n, product.k), dots.axes(not dots.swapped))
-    if plan.banked and fixed is None:
-        matrix_layout = _banked(matrix_layout, job, plan)
-    vector_layout = _rows_layout((prod(product.left_batch), product.m, product.k), dots.axes(dots.swapped))
+    matrix_layout = _banked(dots.matrix_layout, job, first_plan) if first_plan.banked and not fixed else dots.matrix_layout
+    vector_layout = _rows_layout((prod(product.left_batch), product.m, product.k), dots.axes)
     # The vectors are fetched 16 elements at a time, which is too little for a DRAM read of bfloat16.
     wide_format = default_format(left.dtype) if job.integer else "float32"
     ragged = product.k % TILE != 0
@@ -93,35 +109,41 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
         Need(dots.vectors, vector_layout, wide_format, ragged),
         Need(dots.matrix, matrix_layout, zero_padding=ragged, transposed_ok=True),
     ]
-
-    # A bfloat16 result that is only widened again need not be rounded.
-    result, users = op.result, context.users(op.result)
-    if (
-        len(users) == 1
-        and users[0]
-        and users[0].kind == "cast"
-        and users[0].result.dtype == FLOAT32
-        and not job.integer
-    ):
-        result = users[0].result
+    result = _widened(op.result, context)
 
     def build(context: Context, operands: list[Operand]) -> None:
-        fold = product.slabs, product.m, product.n
-        layout = Layout(fold, dots.axes(dots.swapped), linear=product.m == 1)
-        if plan.splits == 1 and context.wish(result) == (packed := _rows_layout(fold, layout.axes)).over(fold):
-            layout = packed
-        out = context.output(result, layout, default_format(result.dtype))
-        parts = out if plan.splits == 1 else parts_tensor(context, "parts", layout, plan.splits, out, wide_format)
-        vectors, matrix = operands
-        if plan.banked and vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:
+        (vectors, matrix), plan, cores = operands, first_plan, list(by_bank)
+        if not plan.banked:
+            picked = context.pick_cores(plan.cores, banked=False)
+            fewer = plan if len(picked) == plan.cores else best_sharing(replace(job, may_bank=False), context.chip, len(picked))
+            if fewer.splits == plan.splits and fewer.cores <= len(picked):
+                plan, cores = fewer, picked
+        elif vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:
             # In DRAM, each small read of them would wait behind the matrix's large ones.
             vectors = add_copy(context, "vectors", op.location, vectors, wide_format, dst.Section())
-        context.add(_phase(op.location, product, job, plan, cores, vectors, matrix, parts))
-        if plan.splits > 1:
-            source = Side("parts", parts, parts.page(f"part * {job.slabs} + slab", "row", "column"))
-            add_pagewise(context, "dots_sum", op.location, source, plan.splits, out, dst.Section())
+        places = {cores[number]: place for number, place in plan.places(job).items()}
+
+        fold = dots.parts * product.slabs, product.m, product.n
+        layout, wish = Layout(fold, dots.axes, linear=product.m == 1), context.wish(result)
+        if plan.splits == 1 and wish == Layout.flat(fold) and not dots.swapped and product.n % TILE == 0:
+            layout = wish
+        out = context.output(result, layout, default_format(result.dtype))
+        if plan.splits == dots.parts:
+            context.add(_phase(op.location, product, job, plan, places, vectors, matrix, out))
+            return
+        parts = parts_tensor(context, "parts", layout, plan.splits, out, wide_format)
+        context.add(_phase(op.location, product, job, plan, places, vectors, matrix, parts))
+        source = Side("parts", parts, parts.page(f"part * {job.slabs} + slab", "row", "column"))
+        add_pagewise(context, "dots_sum", op.location, source, plan.splits, out, dst.Section())
 
     return Claim([result], needs, build, "dots")
+
+
+def _widened(value: Value, context: Context) -> Value:
+    """A bfloat16 result that is only widened again need not be rounded."""
+    user, *others = context.users(value) or [None]
+    is_widened = user and not others and user.kind == "cast" and (value.dtype, user.result.dtype) == (BFLOAT16, FLOAT32)
+    return user.result if user and is_widened else value
 
 
 def _rows_layout(fold: tuple[int, int, int], axes: Shape | None) -> Layout:
@@ -173,7 +195,7 @@ def _phase(
     phase.writes("out", out)
     depth, wide_format, sums = plan.depth(job), vectors.tensor.format, plan.rows * plan.width
     chunk = chunk_of(depth, job.integer)
-    prefetches = plan.banked and plan.rows <= FEW_ROWS and matrix.tensor.read_only
+    prefetches = plan.streams(job) and matrix.tensor.read_only
     blocks = PREFETCH_BYTES // (BLOCK * matrix.tensor.tile_bytes) if prefetches else 3
     pool = "prefetched" if prefetches else ""
     phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)

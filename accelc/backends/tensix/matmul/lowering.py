@@ -1,13 +1,19 @@
 """Rewrites of products in the IR, before it is legalised."""
 
 from collections.abc import Mapping
-from math import inf
+from functools import reduce
+from math import inf, prod
+
+import numpy as np
 
 from accelc.backends.interface import Options
-from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.chips import FORMATS, Chip
+from accelc.backends.tensix.matmul.dots import MAX_PART_TERMS, Dots
 from accelc.backends.tensix.matmul.product import uses_fpu
+from accelc.backends.tensix.matmul.sharing import best_sharing, is_summed_by_reader
+from accelc.backends.tensix.plan.layout import TILE, default_format
 from accelc.ir import Builder, Op, Value
-from accelc.ir.types import FLOAT32, FLOATS
+from accelc.ir.types import FLOAT16, FLOAT32, FLOATS, Shape
 from accelc.passes.ranges import Range
 
 FEW = 4  # rows, columns or terms that would leave most of a tile's work wasted
@@ -22,20 +28,40 @@ def lower_product(
         return _with_infinities(b, left, right, *unbounded) if options.precision == "strict" else None
     if max(m, n) == 1 or k <= FEW:
         return _as_elementwise(b, left, right)
-    return None
+    return _in_parts(b, op.result.shape, left, right, chip, options.schedule.get("cores", len(chip.cores)))
+
+
+def _in_parts(b: Builder, shape: Shape, left: Value, right: Value, chip: Chip, cores: int) -> Value | None:
+    """A vector's product as a sum over parts of K, if cores share K anyway. The sum then needs no phase of its own."""
+    dots = Dots.of(left, right, cores)
+    job, k, n = dots.job(FORMATS[default_format(left.dtype)].tile_bytes), dots.product.k, dots.product.n
+    plan = best_sharing(job, chip, cores)
+    count = plan.splits
+    if count == dots.parts or left.dtype == FLOAT16 or not is_summed_by_reader(job, plan) or k % TILE or k > count * MAX_PART_TERMS:
+        return None
+    if dots.swapped:
+        left, right = b.transpose(b.reshape(left, (n, count, k // count)), (1, 0, 2)), b.reshape(right, (count, k // count, 1))
+    elif prod(right.shape[:-2]) == 1:
+        left, right = b.reshape(left, (count, 1, k // count)), b.reshape(right, (count, k // count, n))
+    else:
+        return None
+    parts = b.cast(b.op("matmul", left, right), _summing_dtype(left.dtype))
+    return b.cast(reduce(b.add, (b.reshape(b.narrow(parts, 0, part, 1), shape) for part in range(count))), left.dtype)
+
+
+def _summing_dtype(dtype: np.dtype) -> np.dtype:
+    return FLOAT32 if dtype in FLOATS and dtype.itemsize < FLOAT32.itemsize else dtype
 
 
 def _as_elementwise(b: Builder, left: Value, right: Value) -> Value:
     """A dot product is a sum, and a few terms are a few multiplications of a column by a row."""
     dtype, rank, k = left.dtype, len(left.shape), left.shape[-1]
-    if dtype in FLOATS and dtype.itemsize < FLOAT32.itemsize:
+    if dtype != _summing_dtype(dtype):
         return b.cast(_as_elementwise(b, b.cast(left, FLOAT32), b.cast(right, FLOAT32)), dtype)
     if k > FEW:
         return b.reduce("sum", b.mul(left, b.reshape(right, (*right.shape[:-2], 1, k))), [rank - 1])
-    total, *terms = (b.mul(b.narrow(left, rank - 1, term, 1), b.narrow(right, rank - 2, term, 1)) for term in range(k))
-    for term in terms:
-        total = b.add(total, term)
-    return total
+    terms = (b.mul(b.narrow(left, rank - 1, term, 1), b.narrow(right, rank - 2, term, 1)) for term in range(k))
+    return reduce(b.add, terms)
 
 
 def _with_infinities(b: Builder, left: Value, right: Value, guard_left: bool, guard_right: bool) -> Value:

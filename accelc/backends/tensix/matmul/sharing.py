@@ -22,6 +22,9 @@ BAND_ROWS = (1, 2, 4, 8, 16)
 INTEGER_BAND_ROWS = (1, 2, 4, 6)  # their sums stay in DST, beside a tile of each operand
 STRIP_WIDTHS = (1, 2, 3)  # tiles that share half of DST with a vector
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+MAX_PARTS = 8  # of K, whose results the next phase can add as it reads them
+STREAMED_TILES = 96  # from here on a matrix is worth fetching ahead
+STREAMING_SHARE = 0.75  # of the cores; the rest are left to the small phases between products
 
 MULTIPLY_CYCLES, LOAD_CYCLES, FINISH_CYCLES = 240, 100, 400  # a tile of the matrix; a vector; 32 sums
 
@@ -35,6 +38,7 @@ class Job:
     matrix_bytes: int  # of a tile
     integer: bool
     may_bank: bool  # whether the host lays the matrix out, and each of its tiles is read once
+    parts: int = 1  # above 1, K comes in so many parts, whose results are not added up
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Sharing:
     lanes: int
     splits: int
     banked: bool = False  # whether each core's tiles lie in the bank beside it
+
+    @property
+    def cores(self) -> int:
+        return self.row_lanes * self.lanes * self.splits
 
     def bands(self, job: Job) -> int:
         return job.slabs * ceil_div(job.rows, self.rows)
@@ -59,6 +67,10 @@ class Sharing:
     def depth(self, job: Job) -> int:
         return ceil_div(job.k, self.splits)
 
+    def streams(self, job: Job) -> bool:
+        """Whether the matrix only passes through, on cores that should be left to fetch it ahead of time."""
+        return self.banked and job.rows == 1
+
     def places(self, job: Job) -> dict[int, tuple[int, int, int]]:
         """Each busy core's row lane, lane and split, by a number that is its bank's modulo the banks."""
         counts = self.row_lanes, min(self.lanes, self.strips(job)), self.splits
@@ -69,11 +81,18 @@ class Sharing:
 
 
 @lru_cache(maxsize=256)
-def best_sharing(job: Job, chip: Chip, cores: int) -> tuple[Sharing, float]:
-    """With its cycles."""
+def best_sharing(job: Job, chip: Chip, cores: int) -> Sharing:
     candidates = list(_sharings(job, chip, cores))
-    accurate = [plan for plan in candidates if _is_accurate(job, plan)]
-    return min(((plan, _cycles(job, plan, chip)) for plan in accurate or candidates), key=lambda pair: pair[1])
+    candidates = [plan for plan in candidates if _is_accurate(job, plan)] or candidates
+    if job.slabs * job.n * job.k >= STREAMED_TILES:
+        streaming = [plan for plan in candidates if plan.streams(job) and plan.cores <= STREAMING_SHARE * cores]
+        candidates = streaming or candidates
+    return min(candidates, key=lambda plan: _cycles(job, plan, chip))
+
+
+def is_summed_by_reader(job: Job, plan: Sharing) -> bool:
+    """Whether the parts of K can be separate values, whose sum is fused into the phase that reads it."""
+    return plan.streams(job) and job.slabs == 1 and plan.splits <= MAX_PARTS and job.k % plan.splits == 0
 
 
 def chunk_of(depth: int, integer: bool) -> int:
@@ -82,9 +101,12 @@ def chunk_of(depth: int, integer: bool) -> int:
 
 def _sharings(job: Job, chip: Chip, cores: int) -> Iterator[Sharing]:
     split_counts = sorted({ceil_div(job.k, ceil_div(job.k, most)) for most in SPLITS if most <= cores})
+    if job.parts > 1:
+        split_counts = [job.parts]
     heights = sorted({min(job.rows, most) for most in (INTEGER_BAND_ROWS if job.integer else BAND_ROWS)})
     for splits, rows, width in combinations(split_counts, heights, STRIP_WIDTHS[: 1 if job.integer else job.n]):
-        bands, strips, sharers = job.slabs * ceil_div(job.rows, rows), ceil_div(job.n, width), cores // splits
+        bands, strips = job.slabs * ceil_div(job.rows, rows), ceil_div(job.n, width)
+        sharers = max(cores // splits, 1)
         for lanes in sorted({ceil_div(strips, ceil_div(strips, sharers // ways)) for ways in range(1, sharers + 1)}):
             yield Sharing(rows, width, min(bands, sharers // lanes), lanes, splits)
         for lanes in range(1, sharers // bands + 1) if job.may_bank and rows == job.rows else ():
@@ -113,7 +135,7 @@ def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
     summing = 0.0
     if plan.splits > 1:
         pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)
-        summing = rates.phase + ceil_div(pages, len(chip.cores)) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
+        summing = rates.phase * (not is_summed_by_reader(job, plan)) + ceil_div(pages, len(chip.cores)) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
     # Weights that fit in L1 may have arrived during earlier phases, and then only the arithmetic is waited for.
     exposed = 0.5 if plan.banked and plan.turns(job) * plan.width * depth * job.matrix_bytes < 1 << 19 else 0.1
     return max(arithmetic, reading) + exposed * min(arithmetic, reading) + summing
