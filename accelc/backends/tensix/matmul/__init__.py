@@ -7,7 +7,7 @@ from accelc.backends.tensix.chips import chip_named
 from accelc.backends.tensix.matmul.attention import claim_attention
 from accelc.backends.tensix.matmul.blocked import claim_blocked
 from accelc.backends.tensix.matmul.dots import claim_dots
-from accelc.backends.tensix.matmul.lowering import lower_product
+from accelc.backends.tensix.matmul.lowering import lower_products
 from accelc.backends.tensix.matmul.product import uses_fpu
 from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS, check_schedule
 from accelc.backends.tensix.matmul.softmax_pattern import find_attention
@@ -27,14 +27,7 @@ def lower(function: Function, options: Options) -> Function:
     check_schedule(options, chip)
     if not any(op.kind == "matmul" for op in function.body.walk()):
         return function
-    ranges = analyze(function)
-
-    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
-        if op.kind != "matmul":
-            return None
-        return lower_product(rewriter.b, op, operands[0], operands[1], ranges, chip, options)
-
-    return simplify(rewrite(function, rule))
+    return simplify(lower_products(function, chip, options))
 
 
 def claims(ops: Sequence[Op], context: Context) -> list[Claim]:

@@ -1,10 +1,9 @@
 """Rewrites of products in the IR, before it is legalised."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from dataclasses import replace
 from functools import reduce
 from math import inf, prod
-
-import numpy as np
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import FORMATS, Chip
@@ -12,51 +11,66 @@ from accelc.backends.tensix.matmul.dots import MAX_PART_TERMS, Dots
 from accelc.backends.tensix.matmul.product import uses_fpu
 from accelc.backends.tensix.matmul.sharing import best_sharing, is_summed_by_reader
 from accelc.backends.tensix.plan.layout import TILE, default_format
-from accelc.ir import Builder, Op, Value
-from accelc.ir.types import FLOAT16, FLOAT32, FLOATS, Shape
-from accelc.passes.ranges import Range
+from accelc.ir import Builder, Function, Op, Value, ops, rewrite
+from accelc.ir.builder import Rewriter
+from accelc.ir.types import BFLOAT16, FLOAT16, FLOAT32, Shape
+from accelc.passes.ranges import analyze
 
 FEW = 4  # rows, columns or terms that would leave most of a tile's work wasted
 
 
-def lower_product(
-    b: Builder, op: Op, left: Value, right: Value, ranges: Mapping[Value, Range], chip: Chip, options: Options
-) -> Value | None:
-    (*_, m, k), n = left.shape, right.shape[-1]
-    if uses_fpu(left, right, chip, options):
-        unbounded = [not ranges[operand].finite or ranges[operand].nan for operand in op.operands]
-        return _with_infinities(b, left, right, *unbounded) if options.precision == "strict" else None
-    if max(m, n) == 1 or k <= FEW:
-        return _as_elementwise(b, left, right)
-    return _in_parts(b, op.result.shape, left, right, chip, options.schedule.get("cores", len(chip.cores)))
+def lower_products(function: Function, chip: Chip, options: Options) -> Function:
+    ranges, cores = analyze(function), options.schedule.get("cores", len(chip.cores))
+    users: dict[Value, list[Op]] = defaultdict(list)
+    for op in function.body.walk():
+        for operand in op.operands:
+            users[operand].append(op)
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
+        if op.kind != "matmul":
+            return None
+        b, (left, right) = rewriter.b, operands
+        (*_, m, k), n = left.shape, right.shape[-1]
+        if uses_fpu(left, right, chip, options):
+            unbounded = [not ranges[operand].finite or ranges[operand].nan for operand in op.operands]
+            return _with_infinities(b, left, right, *unbounded) if options.precision == "strict" else None
+        if max(m, n) == 1 or k <= FEW:
+            return _as_elementwise(b, left, right)
+        read = op.result
+        while len(users[read]) == 1 and users[read][0].kind == "reshape":
+            read = users[read][0].result
+        if all(user.kind in ops.ELEMENTWISE for user in users[read]):
+            total = _in_parts(b, read.shape, left, right, chip, cores)
+            return total and b.reshape(total, op.result.shape)
+        return None
+
+    return rewrite(function, rule)
 
 
 def _in_parts(b: Builder, shape: Shape, left: Value, right: Value, chip: Chip, cores: int) -> Value | None:
     """A vector's product as a sum over parts of K, if cores share K anyway. The sum then needs no phase of its own."""
     dots = Dots.of(left, right, cores)
-    job, k, n = dots.job(FORMATS[default_format(left.dtype)].tile_bytes), dots.product.k, dots.product.n
+    job = replace(dots.job(FORMATS[default_format(left.dtype)].tile_bytes), is_sum_free=True)
     plan = best_sharing(job, chip, cores)
-    count = plan.splits
-    if count == dots.parts or left.dtype == FLOAT16 or not is_summed_by_reader(job, plan) or k % TILE or k > count * MAX_PART_TERMS:
+    count, n = plan.splits, dots.product.n
+    terms, rest = divmod(dots.product.k, count * TILE)
+    if count == dots.parts or not is_summed_by_reader(job, plan) or rest or terms * TILE > MAX_PART_TERMS:
         return None
+    if left.dtype not in (BFLOAT16, FLOAT32) or not (dots.swapped or prod(right.shape[:-2]) == 1):
+        return None
+    terms *= TILE
     if dots.swapped:
-        left, right = b.transpose(b.reshape(left, (n, count, k // count)), (1, 0, 2)), b.reshape(right, (count, k // count, 1))
-    elif prod(right.shape[:-2]) == 1:
-        left, right = b.reshape(left, (count, 1, k // count)), b.reshape(right, (count, k // count, n))
+        left, right = b.transpose(b.reshape(left, (n, count, terms)), (1, 0, 2)), b.reshape(right, (count, terms, 1))
     else:
-        return None
-    parts = b.cast(b.op("matmul", left, right), _summing_dtype(left.dtype))
+        left, right = b.reshape(left, (count, 1, terms)), b.reshape(right, (count, terms, n))
+    parts = b.cast(b.op("matmul", left, right), FLOAT32)
     return b.cast(reduce(b.add, (b.reshape(b.narrow(parts, 0, part, 1), shape) for part in range(count))), left.dtype)
-
-
-def _summing_dtype(dtype: np.dtype) -> np.dtype:
-    return FLOAT32 if dtype in FLOATS and dtype.itemsize < FLOAT32.itemsize else dtype
 
 
 def _as_elementwise(b: Builder, left: Value, right: Value) -> Value:
     """A dot product is a sum, and a few terms are a few multiplications of a column by a row."""
     dtype, rank, k = left.dtype, len(left.shape), left.shape[-1]
-    if dtype != _summing_dtype(dtype):
+    if dtype in (BFLOAT16, FLOAT16):
         return b.cast(_as_elementwise(b, b.cast(left, FLOAT32), b.cast(right, FLOAT32)), dtype)
     if k > FEW:
         return b.reduce("sum", b.mul(left, b.reshape(right, (*right.shape[:-2], 1, k))), [rank - 1])

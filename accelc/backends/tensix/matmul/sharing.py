@@ -39,6 +39,7 @@ class Job:
     integer: bool
     may_bank: bool  # whether the host lays the matrix out, and each of its tiles is read once
     parts: int = 1  # above 1, K comes in so many parts, whose results are not added up
+    is_sum_free: bool = False  # whether the phase that reads the result could add the parts of K as it goes
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,8 @@ def best_sharing(job: Job, chip: Chip, cores: int) -> Sharing:
 
 
 def is_summed_by_reader(job: Job, plan: Sharing) -> bool:
-    """Whether the parts of K can be separate values, whose sum is fused into the phase that reads it."""
-    return plan.streams(job) and job.slabs == 1 and plan.splits <= MAX_PARTS and job.k % plan.splits == 0
+    fits = plan.streams(job) and job.slabs == 1 and plan.splits <= MAX_PARTS and job.k % plan.splits == 0
+    return fits and (job.is_sum_free or job.parts > 1)
 
 
 def chunk_of(depth: int, integer: bool) -> int:
