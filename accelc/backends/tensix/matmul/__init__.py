@@ -12,10 +12,8 @@ from accelc.backends.tensix.matmul.product import uses_fpu
 from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS, check_schedule
 from accelc.backends.tensix.matmul.softmax_pattern import find_attention
 from accelc.backends.tensix.plan.claims import Claim, Context
-from accelc.ir import Function, Op, Value, rewrite
-from accelc.ir.builder import Rewriter
+from accelc.ir import Function, Op, Value
 from accelc.ir.types import BFLOAT16, FLOAT32
-from accelc.passes.ranges import analyze
 from accelc.passes.simplify import simplify
 
 __all__ = ["SCHEDULE_KEYS", "claims", "lower"]

@@ -100,7 +100,9 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
     if first_plan.streams(job):
         context.reserve(by_bank[number] for number in first_plan.places(job))
 
-    matrix_layout = _banked(dots.matrix_layout, job, first_plan) if first_plan.banked and not fixed else dots.matrix_layout
+    matrix_layout = (
+        _banked(dots.matrix_layout, job, first_plan) if first_plan.banked and not fixed else dots.matrix_layout
+    )
     vector_layout = _rows_layout((prod(product.left_batch), product.m, product.k), dots.axes)
     # The vectors are fetched 16 elements at a time, which is too little for a DRAM read of bfloat16.
     wide_format = default_format(left.dtype) if job.integer else "float32"
@@ -115,7 +117,11 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
         (vectors, matrix), plan, cores = operands, first_plan, list(by_bank)
         if not plan.banked:
             picked = context.pick_cores(plan.cores, banked=False)
-            fewer = plan if len(picked) == plan.cores else best_sharing(replace(job, may_bank=False), context.chip, len(picked))
+            fewer = (
+                plan
+                if len(picked) == plan.cores
+                else best_sharing(replace(job, may_bank=False), context.chip, len(picked))
+            )
             if fewer.splits == plan.splits and fewer.cores <= len(picked):
                 plan, cores = fewer, picked
         elif vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:

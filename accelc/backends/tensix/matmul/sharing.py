@@ -136,7 +136,9 @@ def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
     summing = 0.0
     if plan.splits > 1:
         pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)
-        summing = rates.phase * (not is_summed_by_reader(job, plan)) + ceil_div(pages, len(chip.cores)) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
+        summing = rates.phase * (not is_summed_by_reader(job, plan)) + ceil_div(
+            pages, len(chip.cores)
+        ) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
     # Weights that fit in L1 may have arrived during earlier phases, and then only the arithmetic is waited for.
     exposed = 0.5 if plan.banked and plan.turns(job) * plan.width * depth * job.matrix_bytes < 1 << 19 else 0.1
     return max(arithmetic, reading) + exposed * min(arithmetic, reading) + summing
