@@ -88,3 +88,28 @@ def both_ways(x, w):
 def test_a_device_array_serves_transposed_too():
     x, w = normal((20, 40)), normal((40, 70))
     accelc.check(both_ways, accelc.to_device(x, "wormhole"), accelc.to_device(w, "wormhole"), target="wormhole")
+
+
+@accelc.kernel
+def gated(x, gate, up):
+    opening = gate @ x
+    return opening / (1 + np.exp(-opening)) * (up @ x)
+
+
+def test_a_gated_pair_of_products_is_one_phase():
+    x, gate, up = normal((100,)), normal((420, 100), seed=1) / 8, normal((420, 100), seed=2)
+    accelc.check(gated, x, gate, up, target="blackhole")
+    assert gated.compile(x, gate, up, target="blackhole").files["plan.txt"].count("= dots(") == 1
+
+
+@accelc.kernel
+def residual(x, first, second):
+    x = x + first @ x
+    return x + x @ second
+
+
+def test_parts_of_k_are_added_by_their_reader():
+    x, first, second = normal((384,)), normal((384, 384), seed=1), normal((384, 384), seed=2)
+    accelc.check(residual, x, first, second, target="wormhole")
+    plan = residual.compile(x, first, second, target="wormhole").files["plan.txt"]
+    assert "split_k: 1," not in plan and "dots_sum" not in plan

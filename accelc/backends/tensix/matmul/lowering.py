@@ -6,10 +6,10 @@ from functools import reduce
 from math import inf, prod
 
 from accelc.backends.interface import Options
-from accelc.backends.tensix.chips import FORMATS, Chip
-from accelc.backends.tensix.matmul.dots import MAX_PART_TERMS, Dots
+from accelc.backends.tensix.chips import Chip
 from accelc.backends.tensix.matmul.product import uses_fpu
 from accelc.backends.tensix.matmul.sharing import best_sharing, is_summed_by_reader
+from accelc.backends.tensix.matmul.vectors import MAX_PART_TERMS, Dots, twin_of
 from accelc.backends.tensix.plan.layout import TILE, default_format
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
@@ -39,7 +39,9 @@ def lower_products(function: Function, chip: Chip, options: Options) -> Function
         read = op.result
         while len(users[read]) == 1 and users[read][0].kind == "reshape":
             read = users[read][0].result
-        if all(user.kind in ops.ELEMENTWISE for user in users[read]):
+        siblings = [user.result for operand in op.operands for user in users[operand] if user.kind == "matmul"]
+        is_paired = any(twin_of(op.result, [sibling], cores) for sibling in siblings if sibling.op is not op)
+        if not is_paired and all(user.kind in ops.ELEMENTWISE for user in users[read]):
             total = _in_parts(b, read.shape, left, right, chip, cores)
             return total and b.reshape(total, op.result.shape)
         return None
@@ -50,7 +52,7 @@ def lower_products(function: Function, chip: Chip, options: Options) -> Function
 def _in_parts(b: Builder, shape: Shape, left: Value, right: Value, chip: Chip, cores: int) -> Value | None:
     """A vector's product as a sum over parts of K, if cores share K anyway. The sum then needs no phase of its own."""
     dots = Dots.of(left, right, cores)
-    job = replace(dots.job(FORMATS[default_format(left.dtype)].tile_bytes), is_sum_free=True)
+    job = replace(dots.job(default_format(left.dtype)), is_sum_free=True)
     plan = best_sharing(job, chip, cores)
     count, n = plan.splits, dots.product.n
     terms, rest = divmod(dots.product.k, count * TILE)

@@ -40,6 +40,7 @@ class Job:
     may_bank: bool  # whether the host lays the matrix out, and each of its tiles is read once
     parts: int = 1  # above 1, K comes in so many parts, whose results are not added up
     is_sum_free: bool = False  # whether the phase that reads the result could add the parts of K as it goes
+    paired: bool = False  # each strip has a tile of each of two matrices, which `n` counts together
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,11 @@ def chunk_of(depth: int, integer: bool) -> int:
 
 def _sharings(job: Job, chip: Chip, cores: int) -> Iterator[Sharing]:
     split_counts = sorted({ceil_div(job.k, ceil_div(job.k, most)) for most in SPLITS if most <= cores})
-    if job.parts > 1:
+    if job.parts > 1 or job.paired:
         split_counts = [job.parts]
+    widths = (2,) if job.paired else STRIP_WIDTHS[: 1 if job.integer else job.n]
     heights = sorted({min(job.rows, most) for most in (INTEGER_BAND_ROWS if job.integer else BAND_ROWS)})
-    for splits, rows, width in combinations(split_counts, heights, STRIP_WIDTHS[: 1 if job.integer else job.n]):
+    for splits, rows, width in combinations(split_counts, heights, widths):
         bands, strips = job.slabs * ceil_div(job.rows, rows), ceil_div(job.n, width)
         sharers = max(cores // splits, 1)
         for lanes in sorted({ceil_div(strips, ceil_div(strips, sharers // ways)) for ways in range(1, sharers + 1)}):
@@ -136,9 +138,8 @@ def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
     summing = 0.0
     if plan.splits > 1:
         pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)
-        summing = rates.phase * (not is_summed_by_reader(job, plan)) + ceil_div(
-            pages, len(chip.cores)
-        ) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
+        summing = ceil_div(pages, len(chip.cores)) * plan.splits * (LOAD_CYCLES + MULTIPLY_CYCLES)
+        summing += 0 if is_summed_by_reader(job, plan) else rates.phase
     # Weights that fit in L1 may have arrived during earlier phases, and then only the arithmetic is waited for.
     exposed = 0.5 if plan.banked and plan.turns(job) * plan.width * depth * job.matrix_bytes < 1 << 19 else 0.1
     return max(arithmetic, reading) + exposed * min(arithmetic, reading) + summing
