@@ -4,6 +4,7 @@ import colorsys
 
 import numpy as np
 
+from accelc import Spec
 from benchmarks.challenge.problem import Collection, given, wanted
 
 PROBLEMS = Collection()
@@ -172,11 +173,10 @@ def inversions(a):
 def inversions_by_blocks(a):
     """Compares blocks of eight, each with itself and with the later ones."""
     blocks = a.reshape(len(a), -1, 8)
-    first, second = np.triu_indices(blocks.shape[1])
-    order = np.arange(a.shape[1]).reshape(-1, 8)
-    is_earlier = order[first, :, None] < order[second, None, :]
-    is_inverted = (blocks[:, first, :, None] > blocks[:, second, None, :]) & is_earlier
-    return is_inverted.sum(axis=(1, 2, 3), dtype=a.dtype)
+    first, second = np.triu_indices(blocks.shape[1], 1)
+    between = blocks[:, first, :, None] > blocks[:, second, None, :]
+    within = (blocks[:, :, :, None] > blocks[:, :, None, :]) & (np.arange(8)[:, None] < np.arange(8))
+    return np.concatenate([between, within], axis=1).sum(axis=(1, 2, 3), dtype=a.dtype)
 
 
 problem(
@@ -204,18 +204,22 @@ def fizzbuzz_lines(last):
 
 @problem(
     "challenge/20-fizzbuzz",
+    Spec((), "float32", range=(0, 0)),
     out=wanted("uint8", 32768, "$d[0:4096]@0", "(4096:1, 8_W:1)"),
     record=98,
     peer=103,
-    reference=lambda: np.frombuffer(fizzbuzz_lines(6335)[:32768], np.uint8),
+    reference=lambda origin: np.frombuffer(fizzbuzz_lines(6335)[:32768], np.uint8),
 )
-def fizzbuzz():
-    """Each byte finds a line break beside its own line by interpolation, and counts from there."""
+def fizzbuzz(origin):
+    """Each byte finds a line break beside its own line by interpolation, and counts from there.
+
+    NumPy would work out a kernel with no argument while it is traced. `origin` is known to be 0, and is never read.
+    """
 
     def times_in(number, divisor):
         return np.floor((number + 0.5) * (1 / divisor))
 
-    position = np.arange(32768, dtype=np.float32)
+    position = origin + np.arange(32768, dtype=np.float32)
     # Move to where the byte would be if every number before it had as many digits as its own.
     width, lines_per_byte, shifted = np.float32(2), np.float32(15 / 55), position
     for start, digits, padding in ((30, 2, 5), (408, 3, 58), (4668, 4, 591)):

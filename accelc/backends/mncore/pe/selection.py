@@ -83,6 +83,13 @@ def _half_of(ref: Ref, half: int) -> Ref:
     return ref.buffer.gather((first, first + 1, second, second + 1), width=1)
 
 
+def _differ_little(first: Vector, second: Vector) -> bool:
+    """Whether the sign of their 32-bit difference is the true one."""
+    if first.bounds is None or second.bounds is None:
+        return False
+    return max(first.bounds[1] - second.bounds[0], second.bounds[1] - first.bounds[0]) < 2**31
+
+
 def _is_safe_threshold(value: np.generic | None) -> bool:
     """Whether a difference from it can be neither flushed to zero nor invalid."""
     return value is not None and (value == 0 or 2.0**-100 < abs(value.item()) < np.inf)
@@ -146,7 +153,8 @@ class Selector:
         if operands[-1].dtype not in PRIMITIVES.get(kind, ()):
             raise InternalError(f"{kind} on {operands[-1].dtype} must be expanded before selection")
         result = self._select(kind, operands, np.dtype(dtype))
-        return replace(result, bounds=bounds) if bounds is not None and result.value is None else result
+        is_new = result.value is None and all(result is not operand for operand in operands)
+        return replace(result, bounds=bounds) if bounds is not None and is_new else result
 
     def _select(self, kind: str, operands: Sequence[Vector], dtype: np.dtype) -> Vector:
         first = operands[0]
@@ -252,6 +260,10 @@ class Selector:
         if kind in ("lt", "le"):
             larger, smaller = (left, right) if kind == "lt" else (right, left)
             condition = self._condition((at_least, (larger, smaller)), inverted=kind == "lt")
+            if kind == "lt" and dtype.kind != "f" and dtype.itemsize == 4 and _differ_little(left, right):
+                sign = self._alu("uilsr", BOOL, self._alu("isub", dtype, left, right), self.constant(31, dtype))
+                assert condition.test is not None
+                self._words[condition.test, True] = sign.parts
             if dtype.kind == "i" and smaller.value == 0:
                 return replace(condition, threshold=(larger, smaller))
             if dtype.kind != "f" or not _is_safe_threshold(smaller.value):
@@ -389,7 +401,7 @@ class Selector:
             return vector
         if dtype == BOOL:
             return self._compare("ne", vector, self.constant(0, source))
-        if source == BOOL and (dtype.kind == "f" or dtype.itemsize == 8):
+        if source == BOOL and (dtype.kind == "f" or (dtype.itemsize == 8 and not vector.parts)):
             return self._choose(vector, self.constant(1, dtype), self.constant(0, dtype))
         if source.kind == "f" and dtype.kind != "f":
             if source == FLOAT32 and dtype.itemsize == 8:

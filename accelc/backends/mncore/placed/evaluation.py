@@ -22,6 +22,7 @@ from accelc.backends.mncore.placed.tables import (
     NOTHING,
     PE,
     Table,
+    columns_of,
     distinct_columns,
     find,
     fingerprint,
@@ -51,16 +52,22 @@ class Program:
     homes: HomeFinder
 
 
+def _runs(numbers: np.ndarray, run: int) -> np.ndarray:
+    """The columns in these runs."""
+    return mapped(numbers[:, None], run * numbers[:, None] + np.arange(run)).ravel()
+
+
 def _counted(value: Value, table: Table) -> np.ndarray | None:
     """The elements of an integer iota, through views and casts."""
-    if value.dtype.kind not in "iu":
+    source = value
+    while source.dtype.kind in "iu" and (source.kind in ("cast", "bitcast") or views.is_view(source)):
+        source = source.operands[0]
+    if source.kind != "iota":
         return None
     if value.kind == "iota":
         return table.astype(value.dtype)
-    if value.kind in ("cast", "bitcast") or views.is_view(value):
-        found = _counted(value.operands[0], views.source_elements(value, table) if views.is_view(value) else table)
-        return None if found is None else found.astype(value.dtype)
-    return None
+    found = _counted(value.operands[0], views.source_elements(value, table) if views.is_view(value) else table)
+    return None if found is None else found.astype(value.dtype)
 
 
 def _terms_and_outputs(reduction: Value, terms: Table, lanes: int, is_ranked: bool) -> tuple[Table, Table]:
@@ -72,7 +79,7 @@ def _terms_and_outputs(reduction: Value, terms: Table, lanes: int, is_ranked: bo
     by_kind = np.argsort(kinds, kind="stable")
     ranks = np.arange(len(kinds)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
     longs = by_kind[np.lexsort((ranks, kinds[by_kind] < 0))]
-    columns = (lanes * longs[:, None] + np.arange(lanes)).ravel()
+    columns = _runs(longs, lanes)
     return terms[..., columns], outputs[..., columns]
 
 
@@ -87,8 +94,9 @@ class Evaluator:
         table = padded(table, 8)
         key = (value, fingerprint(table))
         if key not in self._computed:
-            self.planner.charge(table.size)
             result = self._compute(value, table)
+            if value.kind == "parameter" and result.vectors:
+                result.vectors = [replace(each, bounds=self.program.ranges[value][:2]) for each in result.vectors]
             self._computed[key] = result if result.table is table else replace(result, table=table)
         return self._computed[key]
 
@@ -100,7 +108,7 @@ class Evaluator:
 
     def _compute(self, value: Value, table: Table) -> Tensor:
         planner, kind = self.planner, value.kind
-        if (splat := value.splat) is not None or not (table >= 0).any():
+        if (splat := value.splat) is not None or planner.derive(np.max, table) < 0:
             vector = planner.selector.constant(0 if splat is None else splat, value.dtype)
             return Tensor(value.dtype, table, [vector] * (table.shape[-1] // 8))
         if kind == "constant":
@@ -112,14 +120,28 @@ class Evaluator:
         if kind == "reduce" and self._reduces_where_wanted(value, table):
             return self._reduced_in_place(value, table)
         if views.is_view(value):
-            return self.evaluate(value.operands[0], views.source_elements(value, table))
+            return self.evaluate(value.operands[0], planner.derive(views.source_elements, value, table))
         if kind in ops.ELEMENTWISE:
             return self._elementwise(value, table)
         if kind in ("concat", "update"):
             return self._assembled(value, table)
         if kind in ("take", "take_along"):
             return self._taken(value, table)
-        return move(planner, self.source(value), table)
+        shared = self._without_repeats(value, table, "fetch", (0, lanes_in(value.dtype)))
+        return shared or move(planner, self.source(value), table)
+
+    def _without_repeats(self, value: Value, table: Table, verb: str, runs: tuple[int, ...]) -> Tensor | None:
+        """Evaluates each distinct column, or run of columns, only once, if that takes fewer vectors."""
+        planner = self.planner
+        if table.shape[-1] == 8 or -(-len(planner.derive(distinct_columns, table, 1)[0]) // 8) == table.shape[-1] // 8:
+            return None
+        if not (run := planner.choices.policy(f"{verb} repeats once, in runs of", runs)):
+            return None
+        firsts, kinds = planner.derive(distinct_columns, table, run)
+        if -(-len(firsts) * run // 8) == table.shape[-1] // 8:
+            return None
+        distinct = planner.derive(columns_of, table, padded(_runs(firsts, run), 8))
+        return pick(planner, self.evaluate(value, distinct), _runs(kinds, run), table)
 
     def source(self, value: Value) -> Tensor | InDram:
         """A value that is computed once, where it is cheapest, and then moved to whoever asks."""
@@ -164,12 +186,10 @@ class Evaluator:
 
     def _elementwise(self, value: Value, table: Table) -> Tensor:
         planner = self.planner
-        if table.size > value.size:
-            firsts, kinds = distinct_columns(table)
-            if -(-len(firsts) // 8) < table.shape[-1] // 8 and planner.choices.policy("share repeats", (True, False)):
-                return pick(planner, self.evaluate(value, table[..., firsts]), kinds, table)
+        if (shared := self._without_repeats(value, table, "compute", (1, lanes_in(value.dtype), 0))) is not None:
+            return shared
         operands = [
-            self.evaluate(operand, views.broadcast_elements(table, value.shape, operand.shape)).vectors or []
+            self.evaluate(operand, planner.derive(views.broadcast_elements, table, value.shape, operand.shape)).vectors or []
             for operand in value.operands
         ]
         assert value.op is not None
@@ -268,7 +288,7 @@ class Evaluator:
                 run = self.planner.choices.pick(
                     f"{question} over {UNIT_LEVELS[level]}", [*runs, 0] if longs > _CROWDED else [0, *runs]
                 )
-                table = spread(table, level, run * lanes) if run else table
+                table = self.planner.derive(spread, table, level, run * lanes) if run else table
         return table
 
     def _reduces_where_wanted(self, value: Value, table: Table) -> bool:
@@ -284,15 +304,14 @@ class Evaluator:
         (operand,), axes = value.operands, value.attrs["axes"]
         run = lanes_in(value.dtype)
         firsts, kinds = distinct_columns(table, run)
-        outputs = table[..., (run * firsts[:, None] + np.arange(run)).ravel()]
+        outputs = table[..., _runs(firsts, run)]
         starts = views.numbered(outputs, views.indices_of(outputs, value.shape), operand.shape)[..., None, :]
         reduced = [np.arange(size if axis in axes else 1) for axis, size in enumerate(operand.shape)]
         steps = np.ravel_multi_index(np.ix_(*reduced), operand.shape).reshape(-1, 1)
         terms = self.in_slices(operand, mapped(starts, starts + steps).reshape(*table.shape[:-1], -1))
         numbers = padded(np.tile(np.arange(outputs.shape[-1]), len(steps)), 8).reshape(1, 1, 1, 1, -1)
         sums = reduce_locally(self.planner, value.attrs["op"], replace(terms, table=numbers))
-        wanted = mapped(kinds[:, None], run * kinds[:, None] + np.arange(run)).ravel()
-        return pick(self.planner, sums, find(sums.table.ravel(), wanted), table)
+        return pick(self.planner, sums, find(sums.table.ravel(), _runs(kinds, run)), table)
 
     def _reduction(self, value: Value) -> Tensor:
         planner, (operand,) = self.planner, value.operands
@@ -307,11 +326,10 @@ class Evaluator:
             raise InternalError("a reduction of nothing was not folded")
         lanes, homes = lanes_in(operand.dtype), self.program.homes
         by_address = homes.of(operand).weight >= operand.size
-        table = planner.plan(("home table", operand, by_address), lambda: homes.table(operand, by_address))
+        table = planner.derive(homes.table, operand, by_address)
         table = self.spread_out(table, lanes, "spread a reduction")
         is_ranked = planner.choices.policy("terms of one rank in a vector", (not by_address, by_address))
-        key = ("terms", value, fingerprint(table), is_ranked)
-        table, outputs = planner.plan(key, lambda: _terms_and_outputs(value, padded(table, 8), lanes, is_ranked))
+        table, outputs = planner.derive(_terms_and_outputs, value, padded(table, 8), lanes, is_ranked)
         terms = self.in_slices(operand, table)
         planner.block.location = value.op.location
         op, is_natural = (

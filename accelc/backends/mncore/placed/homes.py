@@ -57,9 +57,22 @@ class HomeFinder:
             wholes = [x if x is None else np.broadcast_to(x, value.operands[0].shape) for x in homes.levels]
             levels = tuple(x[first] if x is not None and (x == x[first]).all() else None for x in wholes)
             return Homes(levels, None, None, value.size)
+        if value.kind == "concat":
+            return self._joined(value)
         if value.kind == "take_along":
             return self.of(value.operands[1])
         return _ANYWHERE
+
+    def _joined(self, value: Value) -> Homes:
+        parts = [self.of(part) for part in value.operands]
+
+        def joined(arrays: tuple[np.ndarray | None, ...]) -> np.ndarray | None:
+            pairs = zip(arrays, value.operands, strict=True)
+            wholes = [np.broadcast_to(array, part.shape) for array, part in pairs if array is not None]
+            return np.concatenate(wholes, value.attrs["axis"]) if len(wholes) == len(arrays) else None
+
+        *levels, lane = map(joined, zip(*((*homes.levels, homes.lane) for homes in parts), strict=True))
+        return Homes(tuple(levels), None, lane, max(homes.weight for homes in parts))
 
     def table(self, value: Value, by_address: bool = True) -> Table:
         """Every element once, at its home, in the order of the parameters' addresses or else in its own."""

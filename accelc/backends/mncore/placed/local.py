@@ -56,10 +56,14 @@ def joined(planner: Planner, parts: Sequence[Tensor]) -> Tensor:
 def pick(planner: Planner, tensor: Tensor, columns: np.ndarray, table: Table | None = None) -> Tensor:
     """The same columns in every PE."""
     columns = padded(columns, 8)
-    table = columns_of(tensor.table, columns) if table is None else table
+    table = planner.derive(columns_of, tensor.table, columns) if table is None else table
+    if tensor.origin is not None:
+        return pick(planner, tensor.origin[0], mapped(columns, tensor.origin[1][columns]), table)
     result = planner.wrap(tensor.dtype, table, gather_words(planner, tensor, words_of(columns, tensor.lanes)))
     assert result.vectors is not None
-    if tensor.vectors is not None:  # an untouched vector keeps what the selector knows of it
+    if tensor.vectors is None:
+        result.origin = tensor, columns
+    else:  # an untouched vector keeps what the selector knows of it
         for index, run in enumerate(columns.reshape(-1, 8) - np.arange(8)):
             starts = set(run[columns[8 * index : 8 * index + 8] >= 0].tolist())
             if len(starts) == 1 and (start := starts.pop()) % 8 == 0:

@@ -10,7 +10,7 @@ from accelc.backends.mncore.isa.chip import MEMORIES
 from accelc.backends.mncore.layout import Placement
 from accelc.backends.mncore.pe import Block, Buffer, Place, Ref, Region, Selector, Vector
 from accelc.backends.mncore.placed.choices import Choices, Infeasible
-from accelc.backends.mncore.placed.tables import Table, round_up
+from accelc.backends.mncore.placed.tables import Table, fingerprint, round_up
 from accelc.errors import CompileError
 
 Result = TypeVar("Result")
@@ -38,6 +38,7 @@ class Tensor:
     base: int = 0
     pending: tuple[int, ...] = ()
     op: str = ""
+    origin: "tuple[Tensor, np.ndarray] | None" = None  # a stored tensor, and its columns that these are
 
     @property
     def lanes(self) -> int:
@@ -82,6 +83,14 @@ class Planner:
         if key not in self._plans:
             self._plans[key] = make()
         return self._plans[key]
+
+    def derive(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """A pure function of tables and hashable values, worked out once for all attempts."""
+        tables = [each for each in arguments if isinstance(each, np.ndarray)]
+        key = (function, *(fingerprint(each) if isinstance(each, np.ndarray) else each for each in arguments))
+        if key not in self._plans:
+            self.charge(sum(table.size for table in tables))
+        return self.plan(key, lambda: function(*arguments))
 
     def charge(self, entries: int) -> None:
         """Counts the work of handling so many entries of tables."""

@@ -60,7 +60,7 @@ def _merge_runs(planner: Planner, op: str, tensor: Tensor, run: int) -> Tensor:
     while True:
         table = padded(tensor.table, run)
         members = defaultdict(list)
-        for index, kind in enumerate(distinct_columns(table, run)[1].tolist()):
+        for index, kind in enumerate(planner.derive(distinct_columns, table, run)[1].tolist()):
             if kind >= 0:
                 members[kind].append(index)
         by_count = defaultdict(list)

@@ -58,9 +58,9 @@ def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
     planner, homes = evaluator.planner, evaluator.program.homes
     where = table
     if _is_computed(value):
-        if not planner.plan(("at home", value, fingerprint(table)), lambda: homes.is_at_home(value, table)):
+        if not planner.derive(homes.is_at_home, value, table):
             if planner.choices.pick("compute by the operands", (False, True)):
-                where = planner.plan(("home table", value), lambda: homes.table(value))
+                where = planner.derive(homes.table, value)
         where = evaluator.spread_out(where, lanes_in(value.dtype), "spread a result")
     tensor = evaluator.in_slices(value, where)
     return tensor if where is table else move(planner, tensor, padded(table, 8))
@@ -82,7 +82,7 @@ def _local_result(evaluator: Evaluator, value: Value, placement: Placement) -> S
     planner, lanes = evaluator.planner, placement.lanes
     longs = _long_order(planner, placement.table, lanes)
     columns = (lanes * longs[:, None] + np.arange(lanes)).ravel()
-    table = columns_of(placement.table, columns)
+    table = planner.derive(columns_of, placement.table, padded(columns, 8))
     if lanes == halves.LANES:
         found = halves.computed_directly(planner, value, table, evaluator.program.placements)
         refs = found or halves.narrowed(planner, _computed(evaluator, value, padded(table, 16)))

@@ -3,6 +3,8 @@
 A table stops after the last unit that matters. One that is repeated over a level is a broadcast view.
 """
 
+import hashlib
+import weakref
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -14,9 +16,18 @@ NOTHING = -1
 
 Table = np.ndarray
 
+_LARGE = 4096
+_fingerprints: dict[int, Hashable] = {}
+
 
 def fingerprint(table: np.ndarray) -> Hashable:
-    return table.shape, compact(table).tobytes()
+    """Tables are never changed, so a large one is read only once."""
+    if table.size < _LARGE:
+        return table.shape, compact(table).tobytes()
+    if id(table) not in _fingerprints:
+        _fingerprints[id(table)] = table.shape, hashlib.blake2b(np.ascontiguousarray(compact(table)).data).digest()
+        weakref.finalize(table, _fingerprints.pop, id(table))
+    return _fingerprints[id(table)]
 
 
 def compact(table: np.ndarray) -> np.ndarray:
@@ -39,8 +50,8 @@ def repeated(table: Table, levels: Sequence[int]) -> Table:
 
 def resized(table: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Cropped, or padded with nothing, along its first axes."""
-    cropped = table[tuple(map(slice, shape))]
     full = (*shape, *table.shape[len(shape) :])
+    cropped = table if table.shape == full else table[tuple(map(slice, shape))]
     if cropped.shape == full:
         return cropped
     padded = np.full(full, NOTHING, table.dtype)
