@@ -113,7 +113,7 @@ def fit(cases: list[Case], costs: Costs, names: list[str]) -> Costs:
     for step in (1.5, 1.15, 1.04):
         for name in names:
             for factor in (step, 1 / step):
-                while (tried := loss(trial := replace(costs, **{name: getattr(costs, name) * factor}))) < 0.997 * best:
+                while (tried := loss(trial := replace(costs, **{name: getattr(costs, name) * factor}))) < 0.999 * best:
                     best, costs = tried, trial
     return costs
 

@@ -32,13 +32,9 @@ def _stage(file: str, mesh: MeshShape, arguments: Sequence[Argument], name: str 
     common = [mesh.shape[1], int(mesh.wraps[1]), MeshCoordinate(1), *semaphores, *arguments]
     connections = [[Fabric(1, -1 if x else 1, link)] for x, link in cores]
     kernels = [Kernel(file, "writer", cores, [per_packet], common_args=common, runtime_args=connections)]
-    if file == "relay.cpp":
-        kernels.append(Kernel(file, "reader", cores, [per_packet], common_args=common))
-    return Stage(
-        name or file,
-        kernels,
-        [CircularBuffer(index, "uint32", 4, page_bytes=8 * per_packet * PAGE) for index in (0, 1)],
-    )
+    for kind in {"all_gather": ["reader"], "reduce_scatter": ["reader", "compute"]}.get(name, []):
+        kernels.append(Kernel(f"relay_{kind}.cpp", kind, cores, [per_packet], common_args=common))  # type: ignore[arg-type]
+    return Stage(name or file, kernels, [CircularBuffer(index, "bfloat16", 12 * per_packet) for index in (0, 1, 16)])
 
 
 def round_trip(row: Row) -> Model:
@@ -89,7 +85,7 @@ def collective(row: Row) -> Model:
     names = ("reduce_scatter", "all_gather") if row["op"] == "all_reduce" else (row["op"],)
     stages = [
         _stage(
-            "relay.cpp",
+            "relay_writer.cpp",
             mesh,
             [share, int(name == "reduce_scatter"), Address("own"), Address("passed")],
             name,

@@ -55,25 +55,26 @@ class Costs(Struct):
     handoff: float = 12  # of DST between math and pack, or of pages between pack and unpack
 
     # The fabric
-    ethernet_latency: float = 351
+    ethernet_latency: float = 338
     ethernet_efficiency: float = 0.96
-    fabric_issue: float = 2.04
-    router_send: float = 195
+    fabric_issue: float = 5.49
+    router_send: float = 203
     router_receive: float = 120
-    router_forward: float = 27.7  # more for a packet that passes through
+    router_forward: float = 33.1  # more for a packet that passes through
     router_delay: float = 0.541  # the share of a router's work that comes before the packet moves on
-    router_mesh: float = 215  # more for each packet on a 2D route
-    router_ring: float = 36.2  # more for each packet where deadlock avoidance is on
-    connection: float = 500  # to open or close one
+    router_mesh: float = 224  # more for each packet on a 2D route
+    router_ring: float = 30.3  # more for each packet where deadlock avoidance is on
+    connection: float = 3180  # to open or close one
 
 
 WORMHOLE = Costs()
 BLACKHOLE = replace(
     WORMHOLE,
+    connection=2530,
     dram_write_issue=27.1,
-    fabric_issue=60,
-    router_ring=2.34,
-    router_delay=0.435,
+    fabric_issue=38.5,
+    router_ring=2.8,
+    router_delay=0.378,
     router_forward=202,
     dram_buffer=64,
     dram_turnaround=1.76,
@@ -93,10 +94,10 @@ BLACKHOLE = replace(
     router_buffer=100,
     dram_streaming=0.28,
     dram_short_write=4.18,
-    ethernet_latency=270,
-    router_send=113,
-    router_receive=23.7,
-    router_mesh=19.9,
+    ethernet_latency=281,
+    router_send=86.6,
+    router_receive=35.5,
+    router_mesh=51.6,
 )
 
 COSTS = {"wormhole": WORMHOLE, "blackhole": BLACKHOLE}

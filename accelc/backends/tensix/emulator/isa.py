@@ -160,7 +160,7 @@ DRAM_ROW = 63  # in a NoC address, DRAM bank b is at (b, DRAM_ROW)
 SEMAPHORE_BASE = 0xA100
 ZEROS_BASE, ZEROS_BYTES = 0xA200, 512
 ARGUMENT_BASE, ARGUMENT_BYTES = 0xA400, 0x600  # for each of the three kernels
-HEADER_BASE, HEADER_BYTES, HEADERS = 0xB600, 80, 8  # fabric packet headers, for each data-movement kernel
+HEADER_BASE, HEADER_BYTES, HEADERS = 0xB600, 64, 8  # fabric packet headers, for each data-movement kernel
 
 PRIVATE_BASE = 0xFFB00000
 CODE_BASE = 0x0C000000

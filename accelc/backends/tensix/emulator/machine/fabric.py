@@ -39,8 +39,11 @@ from accelc.backends.tensix.emulator.machine.transfers import (
 )
 from accelc.backends.tensix.emulator.machine.watcher import WRITE, check_read, check_write, release, track
 from accelc.backends.tensix.emulator.subset.language import (
+    U32,
+    Array,
     Fault,
     address_of,
+    array,
     at,
     free,
     malloc,
@@ -100,9 +103,19 @@ def connect(thread: Thread, number: int, opening: int) -> bool:
     return True
 
 
+def decode(header: Header, words: Array[U32]) -> None:
+    header.distance, header.range, header.device = words[0] & 0xFF, words[0] >> 8 & 0xFF, (words[0] >> 16) - 1
+    header.by_device = header.device >= 0
+    header.payload_bytes, header.piece_count = words[13] & 0xFFFFFF, words[13] >> 24
+    for index in range(4):
+        piece, target = header.pieces[index], words[3 * index + 2]
+        piece.address, piece.amount = words[3 * index + 1], words[3 * index + 3]
+        piece.high, piece.command = target & (1 << 30) - 1, target >> 30
+
+
 def check_header(thread: Thread, header: Header, direction: int, source: int, size: int) -> None:
     chip, program = thread.chip, thread.chip.machine.program
-    if not 1 <= header.piece_count <= 4 or header.by_device > 1 or header.payload_bytes != size:
+    if not 1 <= header.piece_count <= 4 or header.payload_bytes != size:
         raise Fault(thread, f"sends {size} bytes under a packet header that is not set up for them")
     if size > chip.geometry.fabric_payload_bytes:
         raise Fault(thread, f"sends {size} bytes in a packet, which holds {chip.geometry.fabric_payload_bytes}")
@@ -159,7 +172,8 @@ def send(thread: Thread, number: int, header_address: int, source: int, size: in
         return False
     interface = interface_of(thread, thread.kernel.noc)
     check_read(thread, core, header_address, HEADER_BYTES, "sends")
-    header = at(Header, core.memory + header_address)
+    header = chip.machine.header[0]
+    decode(header, array(U32, core.memory + header_address))
     check_header(thread, header, number & 3, source, size)
     track(chip, interface.sources[0], header_address, HEADER_BYTES, 0, interface.origin[0])
     if size:

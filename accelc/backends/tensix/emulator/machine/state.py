@@ -18,7 +18,7 @@ from accelc.backends.tensix.emulator.machine.plan import (
     StagePlan,
     ThreadPlan,
 )
-from accelc.backends.tensix.emulator.subset.language import U8, U32, Array, Struct
+from accelc.backends.tensix.emulator.subset.language import Array, Struct
 from accelc.backends.tensix.launch import MAX_NESTING
 
 # A core's memory is L1, then each kernel's private RAM. A run without data keeps, KNOWN_OFFSET above each byte,
@@ -281,20 +281,22 @@ class Router(Struct):
 
 
 class Piece(Struct):
-    address: U32
-    high: U32
-    amount: U32
-    command: U32
+    address: int
+    high: int
+    amount: int
+    command: int
 
 
 class Header(Struct):
-    distance: U8
-    range: U8
-    by_device: U8
-    piece_count: U8
-    device: U32
+    """A fabric packet's header, decoded."""
+
+    distance: int
+    range: int
+    by_device: bool
+    device: int
+    payload_bytes: int
+    piece_count: int
     pieces: Annotated[Array[Piece], 4]
-    payload_bytes: U32
 
 
 class Frame(Struct):
@@ -382,5 +384,6 @@ class Machine(Struct):
     span_limit: int
     arguments: Annotated[Array[int], MAX_ARGUMENTS]
     out: Annotated[Array[int], 16]
+    header: Annotated[Array[Header], 1]
     path: Annotated[Array[int], 32]
     heads: Annotated[Array[float], 32]

@@ -53,21 +53,19 @@ struct NocUnicastScatterAtomicIncFusedCommandHeader {
     bool flush = true;
 };
 
-// Mirrors machine/fabric.py's Header.
+// machine/fabric.py reads it. Its 64 bytes take about as many stores as the real one's 48 do.
 struct PacketHeader {
-    uint8_t distance, range, by_device, piece_count;
-    uint32_t device;
+    uint32_t route;
     struct Piece {
-        uint64_t address;
-        uint32_t amount, command;
+        uint32_t address, target, amount;  // the target is a NoC address's upper word, with the command above it
     } pieces[4];
-    uint32_t payload_size_bytes, padding;
+    uint32_t contents, padding[2];
 
     using Self = volatile PacketHeader*;
 
     FORCE_INLINE Self to_chip_unicast(uint8_t hops) volatile { return to_chip_multicast({hops, 1}); }
     FORCE_INLINE Self to_chip_multicast(const MulticastRoutingCommandHeader& route) volatile {
-        distance = route.start_distance_in_hops, range = route.range_hops, by_device = false;
+        this->route = route.start_distance_in_hops | route.range_hops << 8;
         return this;
     }
     FORCE_INLINE Self to_noc_unicast_write(const NocUnicastCommandHeader& command, size_t size) volatile {
@@ -110,19 +108,20 @@ struct PacketHeader {
 
 private:
     FORCE_INLINE void set(uint32_t index, uint64_t address, uint32_t amount, uint32_t command) volatile {
-        pieces[index].address = address, pieces[index].amount = amount, pieces[index].command = command;
+        pieces[index].address = address, pieces[index].amount = amount;
+        pieces[index].target = address >> 32 | command << 30;
     }
     FORCE_INLINE void set_increment(uint32_t index, uint64_t address, uint32_t amount, bool flush) volatile {
         set(index, address, amount, flush ? ACCELC_FLUSH_AND_ADD : ACCELC_ADD);
     }
     FORCE_INLINE Self finish(uint32_t count, uint32_t size) volatile {
-        piece_count = count, payload_size_bytes = size;
+        contents = size | count << 24;
         return this;
     }
 };
 
 FORCE_INLINE void fabric_set_unicast_route(volatile PacketHeader* header, uint16_t device, uint16_t = 0) {
-    header->device = device, header->by_device = true;
+    header->route = (device + 1) << 16;
 }
 
 class WorkerToFabricEdmSender {
