@@ -406,7 +406,7 @@ def _probes(chip):
         )
         config = {"math_fidelity": fidelity, "fp32_dest_acc_en": is_wide}
         formats = format, "float32" if is_wide else "bfloat16"
-        yield from probes(f"fpu {format} {fidelity} dst{16 << is_wide}", steps, "matrices", formats, config)
+        yield from probes(f"fpu {format} {fidelity} dst{16 << is_wide}", steps, "matrices", formats, config, 24)
     for format, is_wide, precise in product(("float32", "bfloat16", "bfp8_b", "bfp4_b"), (False, True), (False, True)):
         if not precise or format == "bfp8_b":
             config = (direct if is_wide else {}) | {"bfp8_pack_precise": precise}

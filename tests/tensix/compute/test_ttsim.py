@@ -19,11 +19,11 @@ MEASURED = json.loads(Path(__file__).with_name("ttsim.json").read_text())
 
 
 def assert_close(found, text, name):
-    """Within the vendor's stated error. A GELU's tail is a cancellation, so its error is absolute."""
-    dtype, ulps = (np.float32, 27 if "power" in name else 4) if found.itemsize == 4 else (ml_dtypes.bfloat16, 1)
+    """A power's error grows with its exponent. A GELU's tail is a cancellation, so its error is absolute."""
+    dtype, ulps = (np.float32, 4) if found.itemsize == 4 else (ml_dtypes.bfloat16, 1)
     expected = np.array([int(word, 16) for word in text.split()], found.dtype).view(dtype).astype(np.float64)
     found = found.ravel()[: len(expected)].view(dtype).astype(np.float64)
-    tolerance = ulps * float(ml_dtypes.finfo(dtype).eps)
+    tolerance = ulps * float(ml_dtypes.finfo(dtype).eps) * (4 if "power" in name else 1)
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=2e-7 * ("gelu" in name), err_msg=name)
 
 
