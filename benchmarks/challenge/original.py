@@ -204,7 +204,7 @@ def fizzbuzz_lines(last):
 
 @problem(
     "challenge/20-fizzbuzz",
-    Spec((), "float32", range=(0, 0)),
+    Spec((), "int32", range=(0, 0)),
     out=wanted("uint8", 32768, "$d[0:4096]@0", "(4096:1, 8_W:1)"),
     record=98,
     peer=103,
@@ -219,7 +219,7 @@ def fizzbuzz(origin):
     def times_in(number, divisor):
         return np.floor((number + 0.5) * (1 / divisor))
 
-    position = origin + np.arange(32768, dtype=np.float32)
+    position = (origin + np.arange(32768, dtype=np.int32)).astype(np.float32)
     # Move to where the byte would be if every number before it had as many digits as its own.
     width, lines_per_byte, shifted = np.float32(2), np.float32(15 / 55), position
     for start, digits, padding in ((30, 2, 5), (408, 3, 58), (4668, 4, 591)):

@@ -178,9 +178,7 @@ def from_image(image: np.ndarray, info: ArrayInfo) -> np.ndarray:
     else:
         longs = image[at[""], np.ravel_multi_index([at[level] for level in UNIT_LEVELS], UNIT_COUNTS)]
     lanes = (longs >> (64 - bits * (at["W"] + 1)).astype(np.uint64)).astype(f"u{bits // 8}")
-    values = (
-        from_halves(lanes).astype(info.dtype) if info.layout.get("storage") == "mnhalf" else lanes.view(info.dtype)
-    )
+    values = from_halves(lanes).astype(info.dtype) if info.layout.get("storage") == "mnhalf" else lanes.view(info.dtype)
     return values.reshape(info.shape)
 
 

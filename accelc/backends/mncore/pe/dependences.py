@@ -117,7 +117,6 @@ class Graph:
 
     def __init__(self, expressions: list[Expression], rules: str) -> None:
         self._rules = rules
-        self._reductions = {at for at, expression in enumerate(expressions) if expression.opcode.startswith("l2bmr")}
         self.accesses: dict[Buffer, list[Read | Write]] = defaultdict(list)
         # By chunk of a buffer: the writes that still show, and the reads since, each with its words.
         self._writes: dict[tuple[Buffer, int], list[tuple[Access, int]]] = {}
@@ -150,9 +149,12 @@ class Graph:
 
     def _transfer_distance(self, write: Access, read: _Transfer) -> int:
         assert isinstance(write, _Transfer)
-        if self._rules == "contest" and write.position in self._reductions and write.span.place == read.span.place:
-            if read.unit == "mv":
-                return 1  # accepted contest answers start an MV at once where a reduction began to write
+        if (
+            self._rules == "contest"
+            and (write.unit, read.unit) == ("l2up", "mv")
+            and write.span.place == read.span.place
+        ):
+            return 1  # accepted contest answers start an MV at once at the address where a write began
         return _read_distance(write, read)
 
     def _read(self, position: int, expression: Expression, ref: Ref) -> Read:

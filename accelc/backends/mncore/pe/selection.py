@@ -174,7 +174,9 @@ class Selector:
 
     def _alu(self, opcode: str, dtype: np.dtype, *operands: Vector | str) -> Vector:
         count = _part_count(dtype)
-        columns = [(operand,) * count if isinstance(operand, str) else self.refs(operand)[:count] for operand in operands]
+        columns = [
+            (operand,) * count if isinstance(operand, str) else self.refs(operand)[:count] for operand in operands
+        ]
         return self.wrap(dtype, *(self.block.alu(opcode, *sources) for sources in zip(*columns, strict=True)))
 
     def _alu_operation(self, kind: str, *operands: Vector) -> Vector:

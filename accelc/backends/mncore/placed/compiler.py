@@ -14,7 +14,7 @@ from accelc.backends.mncore.placed import storage
 from accelc.backends.mncore.placed.choices import Choices, shortest
 from accelc.backends.mncore.placed.evaluation import Evaluator, Program
 from accelc.backends.mncore.placed.homes import HomeFinder
-from accelc.backends.mncore.placed.lowering import CHIP, expand_offsets
+from accelc.backends.mncore.placed.lowering import CHIP, expand_offsets, fold_known_parameters
 from accelc.backends.mncore.placed.planner import Planner
 from accelc.backends.mncore.placed.results import compute_result
 from accelc.errors import CompileError
@@ -46,7 +46,7 @@ def compile(function: Function, options: Options) -> Emitted:
     read, written = ([placements[name] for name in names] for names in (inputs, outputs))
     function, read, written = storage.widen(function, list(outputs.values()), read, written)
     passes: dict[str, Pass] = {
-        "unroll": lambda each: simplify(unroll(each)),
+        "unroll": lambda each: simplify(unroll(fold_known_parameters(each))),
         "expand_offsets": lambda each: simplify(expand_offsets(each)),
         "idioms": lambda each: simplify(apply_idioms(each, options.atol)),
     }

@@ -38,7 +38,7 @@ from accelc.passes.ranges import Ranges
 
 MAX_TERMS = 1 << 24  # elements in the operand of a reduction
 _CROWDED = 256  # longs in a PE, above which work is spread unasked
-_SLICE = 256  # columns that are computed at a time, which bounds the live values
+_NARROW_SLICE, _WIDE_SLICE, _MUCH_WORK = 32, 256, 24  # columns, columns and operations
 _LM_LONGS = 2048
 _MOST_PULLED_TERMS = 1024
 
@@ -50,6 +50,16 @@ class Program:
     placements: dict[Value, Placement]
     ranges: Ranges
     homes: HomeFinder
+
+
+def work_in(value: Value) -> int:
+    """Roughly the operations that each element takes."""
+    seen, pending = {value}, [value]
+    while pending:
+        fresh = set(pending.pop().operands) - seen
+        seen |= fresh
+        pending += fresh
+    return sum(max(1, each.size // value.size) for each in seen if each.kind in ops.ELEMENTWISE)
 
 
 def _runs(numbers: np.ndarray, run: int) -> np.ndarray:
@@ -101,10 +111,12 @@ class Evaluator:
         return self._computed[key]
 
     def in_slices(self, value: Value, table: Table) -> Tensor:
-        if value.kind not in ops.ELEMENTWISE or table.shape[-1] <= 2 * _SLICE:
+        """Each operation is done on all of a slice before the next, so the size of a slice bounds the live values."""
+        width = _NARROW_SLICE if self.planner.derive(work_in, value) > _MUCH_WORK else _WIDE_SLICE
+        if value.kind not in ops.ELEMENTWISE or table.shape[-1] <= 2 * width:
             return self.evaluate(value, table)
-        starts = range(0, table.shape[-1], _SLICE)
-        return joined(self.planner, [self.evaluate(value, table[..., start : start + _SLICE]) for start in starts])
+        starts = range(0, table.shape[-1], width)
+        return joined(self.planner, [self.evaluate(value, table[..., start : start + width]) for start in starts])
 
     def _compute(self, value: Value, table: Table) -> Tensor:
         planner, kind = self.planner, value.kind
@@ -115,7 +127,11 @@ class Evaluator:
             return constant_tensor(planner, value.attrs["value"].ravel()[table], table)
         if (counted := _counted(value, table)) is not None:
             return constant_tensor(planner, counted, table)
-        if kind == "add" and value.operands[1].splat is not None and (counted := _counted(value.operands[0], table)) is not None:
+        if (
+            kind == "add"
+            and value.operands[1].splat is not None
+            and (counted := _counted(value.operands[0], table)) is not None
+        ):
             return constant_tensor(planner, counted + value.operands[1].splat, table)
         if kind == "reduce" and self._reduces_where_wanted(value, table):
             return self._reduced_in_place(value, table)
@@ -189,7 +205,8 @@ class Evaluator:
         if (shared := self._without_repeats(value, table, "compute", (1, lanes_in(value.dtype), 0))) is not None:
             return shared
         operands = [
-            self.evaluate(operand, planner.derive(views.broadcast_elements, table, value.shape, operand.shape)).vectors or []
+            self.evaluate(operand, planner.derive(views.broadcast_elements, table, value.shape, operand.shape)).vectors
+            or []
             for operand in value.operands
         ]
         assert value.op is not None
@@ -291,12 +308,16 @@ class Evaluator:
                 table = self.planner.derive(spread, table, level, run * lanes) if run else table
         return table
 
+    def is_short_reduction(self, value: Value) -> bool:
+        """Whether it has a few terms for each output, which may be computed anywhere."""
+        (operand,) = value.operands
+        return operand.size <= 8 * value.size and all(level is None for level in self.program.homes.of(operand).levels)
+
     def _reduces_where_wanted(self, value: Value, table: Table) -> bool:
         (operand,) = value.operands
         if table.shape[-1] * (operand.size // value.size) > _MOST_PULLED_TERMS:
             return False
-        is_homeless = all(level is None for level in self.program.homes.of(operand).levels)
-        is_default = is_homeless and operand.size // value.size <= 8
+        is_default = self.is_short_reduction(value)
         return self.planner.choices.policy("reduce where the result is wanted", (is_default, not is_default))
 
     def _reduced_in_place(self, value: Value, table: Table) -> Tensor:

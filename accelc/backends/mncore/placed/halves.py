@@ -35,7 +35,9 @@ def narrowed(planner: Planner, tensor: Tensor) -> list[Ref]:
     return [planner.block.mau("hvpassar", ref.narrowed) for ref in refs]
 
 
-def computed_directly(planner: Planner, value: Value, table: Table, placements: dict[Value, Placement]) -> list[Ref] | None:
+def computed_directly(
+    planner: Planner, value: Value, table: Table, placements: dict[Value, Placement]
+) -> list[Ref] | None:
     """One operation on halves rounds only once, so it needs no singles."""
     if value.kind not in ("mul", "add", "sub", "fma"):
         return None

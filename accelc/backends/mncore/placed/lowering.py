@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from accelc.backends.mncore.compiler import ARITHMETIC
-from accelc.ir import Function, Op, Value, ops, rewrite
+from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.ir.types import INT32
 from accelc.passes.legalize import pairs
@@ -16,6 +16,18 @@ CHIP = replace(
     native=ARITHMETIC.native - pairs("cumsum matmul", "int32 uint32 int64 uint64 float32 float64")
     | pairs("reduce_max reduce_min", "bool uint32 uint64"),
 )
+
+
+def fold_known_parameters(function: Function) -> Function:
+    """An integer parameter whose range is a single number is a constant."""
+    b = Builder()
+    b.block.parameters = list(function.body.parameters)
+    arguments = []
+    for parameter, value in zip(function.parameters, function.body.parameters, strict=True):
+        low, high = parameter.spec.range or (0, 1)
+        arguments.append(b.full(value.shape, low, value.dtype) if low == high and value.dtype.kind in "iu" else value)
+    b.block.results = Rewriter(b).inline(function.body, arguments)
+    return replace(function, body=b.block)
 
 
 def expand_offsets(function: Function) -> Function:

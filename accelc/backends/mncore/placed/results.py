@@ -9,12 +9,12 @@ from accelc.backends.mncore.layout import Placement
 from accelc.backends.mncore.placed import halves, views
 from accelc.backends.mncore.placed.ascent import Ascent, plan_deliveries
 from accelc.backends.mncore.placed.choices import Infeasible
-from accelc.backends.mncore.placed.evaluation import Evaluator
+from accelc.backends.mncore.placed.evaluation import Evaluator, work_in
 from accelc.backends.mncore.placed.local import copy_words, gather
 from accelc.backends.mncore.placed.moves import located, move, sent_refs
 from accelc.backends.mncore.placed.planner import BANK_OF, MV_UNIT, Planner, Tensor, lanes_in
 from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, fingerprint, mapped, padded
-from accelc.ir import Value, ops
+from accelc.ir import Value
 
 Store = Callable[[], None]
 """A result may overwrite a parameter, so stores wait until all results are computed."""
@@ -41,16 +41,6 @@ def _is_computed(value: Value) -> bool:
     while views.is_view(value):
         value = value.operands[0]
     return value.kind not in ("parameter", "reduce")
-
-
-def _work_in(value: Value) -> float:
-    """Roughly the operations that each element takes."""
-    seen, pending = {value}, [value]
-    while pending:
-        fresh = set(pending.pop().operands) - seen
-        seen |= fresh
-        pending += fresh
-    return sum(max(1, each.size // value.size) for each in seen if each.kind in ops.ELEMENTWISE)
 
 
 def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
@@ -131,7 +121,8 @@ def _dram_result(evaluator: Evaluator, value: Value, table: np.ndarray, start: i
     planner = evaluator.planner
     while value.kind == "reshape":
         value = value.operands[0]
-    found = _reducing_delivery(evaluator, value, table) if value.kind == "reduce" else None
+    is_long_reduction = value.kind == "reduce" and not evaluator.is_short_reduction(value)
+    found = _reducing_delivery(evaluator, value, table) if is_long_reduction else None
     if found is None:
         options = planner.plan(("deliveries", value, start), lambda: _ranked(evaluator, value, table))
         if not options:
@@ -147,7 +138,7 @@ def _dram_result(evaluator: Evaluator, value: Value, table: np.ndarray, start: i
 
 def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[tuple[Ascent, Table]]:
     lanes, homes = lanes_in(value.dtype), evaluator.program.homes
-    work = _work_in(value)
+    work = work_in(value)
 
     def cost(option: tuple[Ascent, Table]) -> float:
         ascent, wanted = option

@@ -136,7 +136,9 @@ def unit_constant(planner: Planner, values: np.ndarray, is_used: np.ndarray) -> 
         weights = _bit_weights(values, is_used)
         start = int(values[0, 0, 0, 0])
         cases = len(np.unique(values[is_used]))
-        if weights is None or (cases <= 2 and sum(len(signed_digits(max(each, key=abs))) for each in weights.values()) > 1):
+        if weights is None or (
+            cases <= 2 and sum(len(signed_digits(max(each, key=abs))) for each in weights.values()) > 1
+        ):
             planner.shared[key] = _by_cases(planner, values, is_used, planner.block.buffer(8).vector())
         else:
             planner.shared[key] = _sum(planner, start, weights)
@@ -183,6 +185,10 @@ def _bit_weights(values: np.ndarray, is_used: np.ndarray) -> dict[str, list[int]
                 weight = 2 * weights[name][-1] if bit else 0
             weights[name].append(weight)
             predicted = predicted + weight * (_unit_numbers(values.shape, level) >> bit & 1)
+        for bit in reversed(range(bits - 1)):
+            if not (is_used & (_unit_numbers(values.shape, level) >> bit & 1 == 1)).any():
+                if weights[name][bit + 1] % 2 == 0:
+                    weights[name][bit] = weights[name][bit + 1] // 2
     if weights["$mabid"][0] == 2 * weights["$subpeid"][1]:
         weights["$peid"] = weights.pop("$subpeid") + weights.pop("$mabid")
     return weights if (predicted == values)[is_used].all() else None
@@ -235,6 +241,8 @@ def _shifted(planner: Planner, operand: Ref | str, shift: int) -> Ref | str:
         return operand
     if shift == 1 and isinstance(operand, Ref):
         return planner.block.alu("iadd", operand, operand)
+    if shift == 1 or (shift == 2 and planner.choices.policy("shift by doubling twice", (False, True))):
+        return _shifted(planner, planner.block.alu("ipackbit", operand, planner.block.constant(0)), shift - 1)
     if shift >= 32:
         return planner.block.constant(0)
     return planner.block.alu("ilsl" if shift > 0 else "uilsr", operand, planner.block.constant(abs(shift)))

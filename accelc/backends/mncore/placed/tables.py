@@ -138,7 +138,9 @@ def locate(source: Table, wanted: Table) -> np.ndarray | None:
     return np.where(is_uniform & (sought >= 0), latest, columns).reshape(wanted.shape)
 
 
-def split_by_unit(values: np.ndarray, is_used: np.ndarray, merge: bool = True) -> list[tuple[np.ndarray, np.ndarray, dict[int, int]]]:
+def split_by_unit(
+    values: np.ndarray, is_used: np.ndarray, merge: bool = True
+) -> list[tuple[np.ndarray, np.ndarray, dict[int, int]]]:
     """Writes values [unit, column] as a term for the unit plus a term for the column, in few classes of columns.
 
     Each class is the units' terms, which units count, and its columns' terms. With `merge`, columns that
