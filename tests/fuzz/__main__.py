@@ -10,8 +10,9 @@ import numpy as np
 
 from tests.fuzz.generator import generate
 from tests.fuzz.reference import Unsuitable
-from tests.fuzz.runner import TARGETS, has_float64, judge, reproducer
+from tests.fuzz.runner import judge, reproducer
 from tests.fuzz.shrinker import shrink
+from tests.fuzz.targets import TARGETS
 
 SHRUNK_OF_A_KIND = 2  # exceptions from one place; every wrong result is shrunk
 REPORTED_EVERY = 100
@@ -35,7 +36,7 @@ def main(target, kernels, first, seeds, out):
     for seed in seeds or range(first, first + kernels):
         if counts and counts.total() % REPORTED_EVERY == 0:
             report(target, counts)
-        kernel = generate(seed, has_float64(target))
+        kernel = generate(seed, target)
         try:
             outcome = judge(kernel, target)
         except Unsuitable:

@@ -11,17 +11,17 @@ import numpy as np
 from tests.fuzz import expressions
 from tests.fuzz.program import Accuracy, Assign, Branch, Jump, Kernel, Loop, Step, walk
 from tests.fuzz.reference import Reference, Unsuitable, is_float
+from tests.fuzz.targets import has_float64, largest_array
 
 SIZES = {0: 0.15, 1: 3, 2: 3, 3: 3, 4: 2, 5: 2, 7: 2, 8: 2, 16: 1, 31: 1, 32: 1.5, 33: 1.5, 64: 1, 100: 0.7, 257: 0.4}
 LONG_SIZES = (1000, 1025, 4097, 33000, 70001)
-MOST_ELEMENTS = 150_000
 MOST_IN_CONTROL_FLOW = 5000
 ATTEMPTS = 8
 SCALARS = ("0", "1", "2", "3", "7", "10", "-1", "-5", "0.5", "1.5", "-0.25", "0.1", "100.0", "np.inf")
 
 
-def generate(seed, has_float64):
-    return _Chooser(seed, has_float64).kernel()
+def generate(seed, target):
+    return _Chooser(seed, target).kernel()
 
 
 def _dtype(name):
@@ -29,9 +29,10 @@ def _dtype(name):
 
 
 class _Chooser:
-    def __init__(self, seed, has_float64):
+    def __init__(self, seed, target):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
-        self.reference = Reference({}, has_float64)
+        self.reference = Reference({}, has_float64(target))
+        self.largest = largest_array(target)
         self.inputs, self.ranges, self.visible = {}, {}, []
         self.loop, self.shape = None, None  # the innermost loop, and the shape that a condition on data imposes
         self.count, self.overwritten = 0, set()
@@ -100,7 +101,7 @@ class _Chooser:
     def _new_array(self, shape, dtype=None):
         while dtype is None or (dtype == np.float64 and not self.reference.has_float64):
             dtype = _dtype(self.weighted(expressions.DTYPES))
-        if math.prod(shape) > MOST_ELEMENTS:
+        if math.prod(shape) > self.largest:
             raise Unsuitable("too large")
         return self._input(self._random_array(shape, dtype))
 
@@ -169,14 +170,14 @@ class _Chooser:
         return self._run(Step(target, made[0].replace("{}", "{0}").format(target), made[1]))
 
     def _run(self, step):
-        if math.prod(np.size(self.value(name)) for name in step.reads) > MOST_ELEMENTS * 30 and re.search(
+        if math.prod(np.size(self.value(name)) for name in step.reads) > self.largest * 30 and re.search(
             "outer|dot", step.source
         ):
             raise Unsuitable("too large")
         if "swapaxes" in step.source and np.size(self.value(step.reads[0])) > 5000:
             raise Unsuitable("too large")
         self.reference.run([step])
-        if self.value(step.target).size > MOST_ELEMENTS or self.value(step.target).ndim > 5:
+        if self.value(step.target).size > self.largest or self.value(step.target).ndim > 5:
             raise Unsuitable("too large")
         # A chip without NaN refuses a kernel that returns one, which then tests little else.
         if is_float(result := self.value(step.target)) and self.avoids_nan and np.isnan(result).any():
@@ -266,7 +267,7 @@ class _Chooser:
         shape = [self.size() for _ in range(self.one([0, 1, 1, 2, 2, 2, 2, 3, 3, 4]))]
         if shape and self.chance(0.06):
             shape[self.number(0, len(shape) - 1)] = self.one(LONG_SIZES)
-        while math.prod(shape) > MOST_ELEMENTS // 2:
+        while math.prod(shape) > self.largest // 2:
             shape[self.number(0, len(shape) - 1)] = 2
         self.visible.append(self._new_array(tuple(shape)))
         body = []

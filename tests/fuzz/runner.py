@@ -9,14 +9,13 @@ import numpy as np
 
 from accelc.errors import AccelcError, CompileError
 from accelc.frontend.trace import trace
-from accelc.ir import Parameter, Spec
+from accelc.ir import Parameter
 from accelc.passes.if_convert import if_convert
 from accelc.passes.simplify import simplify
 from tests.fuzz.reference import Reference, disagreement, is_float
+from tests.fuzz.targets import MODELS, has_float64, script, specs
 from tests.legalize import models
 
-CHIPS = ("mncore", "wormhole", "blackhole")
-TARGETS = (*CHIPS, *models.CHIPS)  # the last ones interpret legalised IR, and so test all but the backends
 THOROUGH_PAIRS = 16
 
 
@@ -29,14 +28,6 @@ class Outcome(NamedTuple):
         return self.verdict not in ("agrees", "refused")
 
 
-def has_float64(target):
-    return target in ("mncore", "no-nan")
-
-
-def specs(kernel):
-    return [Spec(x.shape, x.dtype, kernel.ranges.get(name)) for name, x in kernel.inputs.items()]
-
-
 def _loaded(source, **names):
     """The globals that running the source leaves. The frontend finds its text through `linecache`."""
     file = f"<fuzz {hash(source):x}>"
@@ -45,25 +36,11 @@ def _loaded(source, **names):
     return names
 
 
-def _script(kernel, target):
-    """The kernel, and the lines that run it on the arrays in `inputs`."""
-    lines = ["arrays = []"]
-    if kernel.resident:
-        lines.append(f"upload = lambda array: accelc.to_device(array, {target!r})")
-        lines.append(f"run = lambda function, *arguments: accelc.kernel(function, target={target!r})(*arguments)")
-    for name, array in kernel.inputs.items():
-        lines.append(f"x = inputs[{name!r}]  # {array.dtype}{list(array.shape)} {array.ravel()[:6].tolist()}")
-        lines.append(f"arrays.append({kernel.resident.get(name, 'x')})")
-    compiled = f".compile({', '.join(f'accelc.{spec!r}' for spec in specs(kernel))})" if kernel.ranges else ""
-    lines.append(f"results = [np.asarray(y) for y in accelc.kernel(kernel, target={target!r}){compiled}(*arrays)]")
-    return kernel.source + "\n\n" + "\n".join(lines) + "\n"
-
-
 def _execute(kernel, target):
-    if target in CHIPS:
-        return _loaded(_script(kernel, target), inputs=kernel.inputs)["results"]
+    if target not in MODELS:
+        return _loaded(script(kernel, target), inputs=kernel.inputs)["results"]
     function, arrays = _loaded(kernel.source)["kernel"], list(kernel.inputs.values())
-    named = zip(kernel.inputs, specs(kernel), strict=True)
+    named = zip(kernel.inputs, specs(kernel, target), strict=True)
     parameters = [
         Parameter(f"x{index}", spec, resident=name in kernel.resident) for index, (name, spec) in enumerate(named)
     ]
@@ -118,4 +95,4 @@ def reproducer(kernel, target, outcome):
     comments = "".join(f"# {line}\n" for line in [f"{target}: {outcome.verdict}", *outcome.detail.splitlines()[:8]])
     loads = ", ".join(f"{name!r}: saved[{name!r}].view({x.dtype.name!r})" for name, x in kernel.inputs.items())
     loading = f'saved = np.load(__file__.removesuffix(".py") + ".npz")\ninputs = {{{loads}}}\n'
-    return comments + _script(kernel, target).replace("arrays = []", loading + "arrays = []") + "print(results)\n"
+    return comments + script(kernel, target).replace("arrays = []", loading + "arrays = []") + "print(results)\n"

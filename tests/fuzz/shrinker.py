@@ -7,7 +7,8 @@ import numpy as np
 from tests.fuzz.generator import without_unused_inputs
 from tests.fuzz.program import Assign, Branch, Jump, Loop, Step, walk
 from tests.fuzz.reference import Reference, Unsuitable
-from tests.fuzz.runner import has_float64, judge
+from tests.fuzz.runner import judge
+from tests.fuzz.targets import has_float64
 
 MOST_TRIALS = 30
 

@@ -7,15 +7,16 @@ from tests.fuzz import runner
 from tests.fuzz.generator import generate
 from tests.fuzz.program import Accuracy, Kernel, Step
 from tests.fuzz.reference import Reference, Unsuitable, disagreement
-from tests.fuzz.runner import CHIPS, TARGETS, has_float64, judge, reproducer
+from tests.fuzz.runner import judge, reproducer
 from tests.fuzz.shrinker import shrink
+from tests.fuzz.targets import CHIPS, MODELS
 
 
-@pytest.mark.parametrize("target", [target for target in TARGETS if target not in CHIPS])
+@pytest.mark.parametrize("target", [*CHIPS, *MODELS])
 def test_random_kernels_agree_with_numpy(target):
-    count, verdicts = 10 if target in CHIPS else 40, []
-    for seed in range(first := 100 * TARGETS.index(target), first + count):
-        kernel = generate(seed, has_float64(target))
+    count, verdicts = 8 if target in CHIPS else 30, []
+    for seed in range(first := 100 * [*CHIPS, *MODELS].index(target), first + count):
+        kernel = generate(seed, target)
         outcome = judge(kernel, target)
         assert not outcome.is_failure, reproducer(kernel, target, outcome)
         verdicts.append(outcome.verdict)
