@@ -11,7 +11,7 @@ import numpy as np
 
 from accelc.backends.mncore.isa.chip import MEMORIES
 from accelc.backends.mncore.isa.moves import CHUNK
-from accelc.backends.mncore.pe import Place, Ref
+from accelc.backends.mncore.pe import Buffer, Place, Ref
 from accelc.backends.mncore.placed.planner import MV_UNIT, Planner
 from accelc.backends.mncore.placed.routes import (
     LONGEST_MV,
@@ -40,7 +40,7 @@ from accelc.backends.mncore.placed.tables import (
     trimmed,
 )
 
-_WIDE_REDUCTIONS = ("ffadd", "fmax", "fmin", "ibor")
+WIDE_REDUCTIONS = ("ffadd", "fmax", "fmin", "ibor")
 
 
 @dataclass
@@ -63,8 +63,20 @@ class Ascent:
         streamed = self.hops[0].cost if self.hops else 0
         return max(sends, streamed) + min(sends, streamed) / 16 + sum(hop.cost for hop in self.hops[1:])
 
+    def _sends(self, refs: list[Ref]) -> list[tuple[str, Ref]]:
+        return [(opcode, ref) for opcode in self.opcodes for ref in refs[: self.vectors]]
+
+    def turn_around(self, planner: Planner, refs: list[Ref], windows: list[int]) -> Buffer:
+        """Sends only the vectors that would fill these windows of L1BM, and takes each straight back."""
+        sends, width = self._sends(refs), 4 if self.family.wide else 2
+        buffer = planner.block.buffer(4 * width * len(windows))
+        for index, window in enumerate(windows):
+            opcode, ref = sends[window // self.family.span]
+            planner.block.turnaround(opcode, ref, self.family.wide, buffer.vector(4 * width * index, width=width))
+        return buffer
+
     def emit(self, planner: Planner, refs: list[Ref], areas: dict[str, Place]) -> None:
-        sends = [(opcode, ref) for opcode in self.opcodes for ref in refs[: self.vectors]]
+        sends = self._sends(refs)
         start = areas["lb"] = planner.allocate("lb", len(sends) * self.family.span)
         for index, (opcode, ref) in enumerate(sends):
             planner.block.up(opcode, ref, start.region.at(start.offset + index * self.family.span), self.family.wide)
@@ -79,7 +91,7 @@ class Ascent:
 def _senders(pending: tuple[int, ...], op: str) -> Iterator[tuple[Family, str]]:
     """Each way up from the PEs, with {} in its opcode for the MAB that it picks."""
     if MAB in pending:
-        yield from ((l1_family("l1bmm", wide), f"l1bmr{op}") for wide in (False, True)[: 1 + (op in _WIDE_REDUCTIONS)])
+        yield from ((l1_family("l1bmm", wide), f"l1bmr{op}") for wide in (False, True)[: 1 + (op in WIDE_REDUCTIONS)])
         return
     yield from ((l1_family(name, wide), name + "@{}") for name in ("l1bmm", "l1bmm4") for wide in (False, True))
     yield l1_family("l1bmd", False), "l1bmd"
@@ -172,12 +184,17 @@ def _lift_to_dram(l2bm: np.ndarray, op: str) -> Hop:
 
 
 def _deliver_from_l2bms(dram: np.ndarray, op: str) -> Iterator[Hop]:
-    if op:
-        mixed = interleaved(dram)
-        yield Hop(moves(f"mvr{op}", len(mixed), ("lc", 0, ""), ("d", 0, ""), 1 / 4), mixed[None])
-        return
+    mixed = interleaved(dram)
     groups, dram = len(dram), padded(dram, MV_UNIT)
     size = dram.shape[1]
+    if op:
+        yield Hop(moves(f"mvr{op}", len(mixed), ("lc", 0, ""), ("d", 0, ""), 1 / 4), mixed[None])
+        staging = f"@{STAGING_GROUP}"
+        transfers = moves(f"mvr{op}", dram.size, ("lc", 0, ""), ("p", 0, staging))
+        for group in range(groups):
+            transfers += moves("mvp", size, ("p", group * size, staging), ("d", 0, f"@{group}"))
+        yield Hop(transfers, dram.reshape(1, -1))
+        return
     one_side = np.full((2 * groups - 1, size), NOTHING)
     one_side[::2] = dram
     yield Hop(moves("mvp", size, ("lc", 0, "@.0"), ("d", 0, "")), one_side)
@@ -188,6 +205,9 @@ def _deliver_from_l2bms(dram: np.ndarray, op: str) -> Iterator[Hop]:
     if groups > 1:
         singles = [moves("mvp", size, ("lc", at * size, l2bm_name(0)), ("d", 0, f"@{at}")) for at in range(groups)]
         yield Hop([each for transfers in singles for each in transfers], dram.reshape(1, -1))
+        # Where all L2BMs have the same, their OR is that too, and one MV deals it to the groups.
+        scatter = moves("mvrlbor", len(mixed), ("lc", 0, ""), ("d", 0, ""), 1 / 4)
+        yield Hop(scatter, np.broadcast_to(mixed, (8, len(mixed))))
     elif size > 2 * MV_UNIT:
         dealt = padded(dram[0], 8 * MV_UNIT).reshape(-1, 8, CHUNK).transpose(1, 0, 2).reshape(8, -1)
         if dealt.shape[1] <= LONGEST_MV:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from accelc.backends.mncore.layout import MAX_ELEMENTS
-from accelc.backends.mncore.pe import Place, Ref
-from accelc.backends.mncore.placed.ascent import Ascent, plan_lifts
+from accelc.backends.mncore.pe import Place, Ref, Region
+from accelc.backends.mncore.placed import local
+from accelc.backends.mncore.placed.ascent import WIDE_REDUCTIONS, Ascent, plan_lifts
 from accelc.backends.mncore.placed.choices import Infeasible
 from accelc.backends.mncore.placed.descent import Descent, plan_descents
 from accelc.backends.mncore.placed.local import gather, gather_words, joined, pick, words_of
@@ -18,6 +19,7 @@ from accelc.backends.mncore.placed.tables import (
     NOTHING,
     PE,
     Table,
+    columns_of,
     compact,
     distinct_columns,
     find,
@@ -28,6 +30,7 @@ from accelc.backends.mncore.placed.tables import (
     padded,
     repeated,
     resized,
+    split_by_unit,
 )
 
 _RADIX = MAX_ELEMENTS + 1
@@ -71,24 +74,88 @@ def located(planner: Planner, source: Table, wanted: Table) -> np.ndarray | None
     return planner.plan(("locate", fingerprint(source), fingerprint(wanted)), lambda: locate(source, wanted))
 
 
+@dataclass(eq=False)
+class Found:
+    """The elements of `table`, each in its own PE: in these columns of a tensor, which may differ between PEs."""
+
+    tensor: Tensor
+    columns: np.ndarray
+    table: Table
+
+    @classmethod
+    def whole(cls, tensor: Tensor, table: Table) -> "Found":
+        columns = np.arange(table.shape[-1])
+        return cls(tensor, np.where((compact(table) >= 0).any((0, 1, 2, 3)), columns, NOTHING), table)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether they are read straight from a parameter."""
+        return isinstance(self.tensor.buffer, Region) and self.columns.ndim == 1
+
+    def gathered(self, planner: Planner) -> Tensor:
+        return gather(planner, self.tensor, self.columns, self.table)
+
+    def operands(self, planner: Planner, part: slice, width: int) -> list[Ref]:
+        """Some of the table's columns, `width` words a cycle."""
+        columns, tensor = self.columns[..., part], self.tensor
+        words = words_of(columns, tensor.lanes)
+        if columns.ndim == 1:
+            return gather_words(planner, tensor, words, width)
+        by_unit = words.reshape(-1, words.shape[-1])
+        classes = split_by_unit(by_unit, by_unit >= 0, merge=False)
+        if len(classes) == 1:
+            terms, used, members = classes[0]
+            least, units = terms[used].min(), words.shape[:-1]
+            chosen = np.full(words.shape[-1], NOTHING)
+            chosen[list(members)] = np.array(list(members.values())) + least
+            return local.gather_shifted(
+                planner, tensor, chosen, (terms - least).reshape(units), used.reshape(units), width
+            )
+        table = self.table[..., part]
+        gathered = gather(planner, tensor, columns, table) if classes else tensor
+        return Found.whole(gathered, table).operands(planner, slice(None), width)
+
+
 def move(planner: Planner, source: Tensor | InDram, wanted: Table) -> Tensor:
     """The result has `wanted` as its table."""
     if not (wanted >= 0).any():
         return Tensor(source.dtype, wanted, [planner.selector.constant(0, source.dtype)] * -(-wanted.shape[-1] // 8))
+    return bring(planner, source, wanted).gathered(planner)
+
+
+def bring(planner: Planner, source: Tensor | InDram, wanted: Table) -> Found:
+    arrived = None
     if isinstance(source, Tensor):
         if source.pending == (MAB,):
             source = _reduced_over_mabs(planner, source)
         if not source.pending:
             if (columns := located(planner, source.table, wanted)) is not None:
-                return gather(planner, source, columns, wanted)
-            if (found := _by_rotation(planner, source, wanted)) is not None:
-                return found
-    arrived = _through_memories(planner, source, wanted)
+                return Found(source, columns, wanted)
+            arrived = _by_rotation(planner, source, wanted) or _around_own(planner, source, wanted)
+    arrived = arrived or _through_memories(planner, source, wanted)
     if arrived is None:
-        return _in_halves(planner, source, wanted)
+        return Found.whole(_in_halves(planner, source, wanted), wanted)
     columns = located(planner, arrived.table, wanted)
     assert columns is not None
-    return gather(planner, arrived, columns, wanted)
+    return Found(arrived, columns, wanted)
+
+
+def _around_own(planner: Planner, source: Tensor, wanted: Table) -> Tensor | None:
+    """Leaves out of the journey the columns that every PE has already."""
+
+    def plan() -> np.ndarray:
+        held = resized(source.table, wanted.shape[:-1])
+        columns = find(held[0, 0, 0, 0], wanted[0, 0, 0, 0])
+        return np.where(((columns_of(held, columns) == wanted) | (wanted < 0)).all((0, 1, 2, 3)), columns, NOTHING)
+
+    own = planner.plan(("own columns", fingerprint(source.table), fingerprint(wanted)), plan)
+    if np.count_nonzero(own >= 0) < 4 * source.lanes or not planner.choices.policy(
+        "leave what is in place", (False, True)
+    ):
+        return None
+    return joined(
+        planner, [pick(planner, source, own[own >= 0]), move(planner, source, padded(wanted[..., own < 0], 8))]
+    )
 
 
 def _in_halves(planner: Planner, source: Tensor | InDram, wanted: Table) -> Tensor:
@@ -102,17 +169,27 @@ def _in_halves(planner: Planner, source: Tensor | InDram, wanted: Table) -> Tens
 
 
 def _all_refs(planner: Planner, tensor: Tensor) -> list[Ref]:
-    return gather_words(
-        planner,
-        tensor,
-        words_of(np.arange(padded(tensor.table, 8).shape[-1]).clip(max=tensor.table.shape[-1] - 1), tensor.lanes),
-    )
+    if tensor.vectors is not None:
+        return planner.refs(tensor)
+    columns = np.arange(padded(tensor.table, 8).shape[-1]).clip(max=tensor.table.shape[-1] - 1)
+    return gather_words(planner, tensor, words_of(columns, tensor.lanes))
 
 
 def _reduced_over_mabs(planner: Planner, tensor: Tensor) -> Tensor:
     if ("reduced", tensor) not in planner.shared:
-        refs = [planner.block.turnaround(f"l1bmr{tensor.op}", ref) for ref in planner.refs(tensor)]
-        planner.shared["reduced", tensor] = planner.wrap(tensor.dtype, repeated(tensor.table, [MAB]), refs)
+        block, opcode, table = planner.block, f"l1bmr{tensor.op}", repeated(tensor.table, [MAB])
+        is_wide = tensor.vectors is None
+        if tensor.op in WIDE_REDUCTIONS and planner.choices.policy("reduce two longs a cycle", (is_wide, not is_wide)):
+            refs = gather_words(planner, tensor, words_of(np.arange(table.shape[-1]), tensor.lanes), 4)
+            buffer = block.buffer(16 * len(refs))
+            for index, ref in enumerate(refs):
+                block.turnaround(opcode, ref, True, buffer.vector(16 * index, width=4))
+            reduced = Tensor(tensor.dtype, table, buffer=buffer)
+        else:
+            reduced = planner.wrap(
+                tensor.dtype, table, [block.turnaround(opcode, x) for x in _all_refs(planner, tensor)]
+            )
+        planner.shared["reduced", tensor] = reduced
     return planner.shared["reduced", tensor]
 
 
@@ -127,10 +204,7 @@ def _by_rotation(planner: Planner, source: Tensor, wanted: Table) -> Tensor | No
     right = [planner.block.alu("msr", ref) for ref in own]
     opposite = [planner.block.alu("msl", ref) for ref in left]
     turns = zip((0, 1, -1, 2), (own, left, right, opposite), strict=True)
-    rotated = joined(planner, [planner.wrap(source.dtype, np.roll(table, by, PE), refs) for by, refs in turns])
-    columns = located(planner, rotated.table, wanted)
-    assert columns is not None
-    return gather(planner, rotated, columns, wanted)
+    return joined(planner, [planner.wrap(source.dtype, np.roll(table, by, PE), refs) for by, refs in turns])
 
 
 @dataclass
@@ -140,8 +214,18 @@ class _Route:
     l1bm: np.ndarray
 
     @property
+    def turns_around(self) -> bool:
+        """Whether each vector comes down as it went up, and so needs no more than the turnaround register."""
+        family = self.descent.family
+        if self.ascent is None or self.ascent.hops or self.ascent.family is not family:
+            return False
+        return all(window % family.span == 0 for window in self.descent.windows)
+
+    @property
     def cost(self) -> float:
-        return self.descent.cost + (self.ascent.cost if self.ascent else 0)
+        if self.turns_around:
+            return self.descent.cost
+        return self.descent.cost + (self.ascent.cost + 1 if self.ascent else 0)
 
 
 def _plan_routes(source: Tensor | InDram, wanted: Table) -> list[_Route]:
@@ -163,7 +247,7 @@ def _plan_routes(source: Tensor | InDram, wanted: Table) -> list[_Route]:
     longs = np.broadcast_to(np.where(np.isin(compact(longs), needs), compact(longs), NOTHING), longs.shape)
     routes: list[_Route] = []
     for ascent in sorted(plan_lifts(longs, memory, source.pending, source.op), key=lambda each: each.cost):
-        if not any(ascent.cost > route.cost for route in routes):
+        if not any(ascent.cost > route.cost + 2 for route in routes):
             routes += [_Route(ascent, each, ascent.contents) for each in plan_descents(memory, ascent.contents, needs)]
     return sorted(routes, key=lambda route: route.cost)[:_ROUTES_TRIED]
 
@@ -188,7 +272,13 @@ def _through_memories(planner: Planner, source: Tensor | InDram, wanted: Table) 
     if isinstance(source, InDram):
         areas["d"] = planner.regions["d"].at(source.start)
     elif route.ascent is not None:
-        route.ascent.emit(planner, sent_refs(planner, source, route.ascent.longs, route.ascent.family.wide), areas)
-    buffer = route.descent.emit(planner, areas)
+        refs = sent_refs(planner, source, route.ascent.longs, route.ascent.family.wide)
+        if not route.turns_around:
+            route.ascent.emit(planner, refs, areas)
+    if route.turns_around:
+        assert route.ascent is not None
+        buffer = route.ascent.turn_around(planner, refs, route.descent.windows)
+    else:
+        buffer = route.descent.emit(planner, areas)
     table = elements_of(route.descent.delivered(route.l1bm, wanted.shape[:-1]), lanes_in(source.dtype))
     return Tensor(source.dtype, table, buffer=buffer)

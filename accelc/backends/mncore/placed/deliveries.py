@@ -1,0 +1,114 @@
+"""Puts a result into DRAM, by the way up that suits where its elements are."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from accelc.backends.mncore.placed import views
+from accelc.backends.mncore.placed.ascent import Ascent, plan_deliveries
+from accelc.backends.mncore.placed.choices import Infeasible
+from accelc.backends.mncore.placed.evaluation import Evaluator
+from accelc.backends.mncore.placed.moves import Found, bring, located
+from accelc.backends.mncore.placed.planner import MV_UNIT, Tensor, lanes_in
+from accelc.backends.mncore.placed.tables import NOTHING, Table, fingerprint, mapped
+from accelc.ir import Value, ops
+
+Delivery = tuple[Ascent, Table]  # and the elements that each PE must send
+
+_DELIVERIES_TRIED = 8
+_MOVE_COST = 12
+
+
+def deliver(
+    evaluator: Evaluator, value: Value, table: np.ndarray, start: int, compute: Callable[[Table], Tensor]
+) -> Callable[[], None]:
+    """`table` is [group, column]. `compute` gives the value's elements in the PEs; what is returned stores them."""
+    planner, lanes = evaluator.planner, lanes_in(value.dtype)
+    origin = value
+    while views.is_view(origin):
+        origin = origin.operands[0]
+    chosen = _from_partial_results(evaluator, value, origin, table) if origin.kind in ("reduce", "matmul") else None
+    if chosen is None:
+        options = planner.plan(("deliveries", value, start), lambda: _ranked(evaluator, value, table))
+        if not options:
+            raise Infeasible
+        ascent, wanted = planner.choices.pick("delivery", options)
+        if origin.kind in ("parameter", "matmul"):
+            chosen = ascent, bring(planner, evaluator.source(origin), _in_origin(value, wanted))
+        else:
+            chosen = ascent, Found.whole(compute(wanted), wanted)
+    ascent, found = chosen
+    sent = slice(ascent.longs.shape[-1] * lanes)
+    # A result may overwrite a parameter, which these operands may still be reading; a snapshot then saves it.
+    refs = found.operands(planner, sent, 4 if ascent.family.wide else 2)
+    return lambda: ascent.emit(planner, refs, {"d": planner.regions["d"].at(start)})
+
+
+def _in_origin(value: Value, table: np.ndarray) -> np.ndarray:
+    while views.is_view(value):
+        value, table = value.operands[0], views.source_elements(value, table)
+    return table
+
+
+def _wanted(ascent: Ascent, table: np.ndarray, lanes: int) -> Table:
+    """The elements in the longs that a delivery sends. Those are numbered as they lie in `table`."""
+    longs = ascent.longs[..., None]
+    elements = table.ravel()[mapped(longs, lanes * longs + np.arange(lanes))]
+    return mapped(longs, elements).reshape(*ascent.longs.shape[:-1], -1)
+
+
+def _deliveries(table: np.ndarray, lanes: int, pending: tuple[int, ...], op: str) -> list[Delivery]:
+    is_used = (table >= 0).reshape(len(table), -1, lanes).any(-1)
+    longs = np.where(is_used, np.arange(is_used.size).reshape(is_used.shape), NOTHING)
+    ascents = sorted(plan_deliveries(longs, pending, op), key=lambda ascent: ascent.cost)
+    worthwhile = [each for each in ascents if each.cost < 4 * ascents[0].cost + 2 * MV_UNIT]
+    return [(ascent, _wanted(ascent, table, lanes)) for ascent in worthwhile]
+
+
+def _work_in(value: Value) -> float:
+    """Roughly the operations that each element takes."""
+    seen, pending = {value}, [value]
+    while pending:
+        fresh = set(pending.pop().operands) - seen
+        seen |= fresh
+        pending += fresh
+    return sum(max(1, each.size // value.size) for each in seen if each.kind in ops.ELEMENTWISE)
+
+
+def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[Delivery]:
+    lanes, homes, work = lanes_in(value.dtype), evaluator.program.homes, _work_in(value)
+
+    def cost(option: Delivery) -> float:
+        ascent, wanted = option
+        evaluator.planner.charge(wanted.size)
+        vectors = np.count_nonzero((wanted >= 0).any((0, 1, 2, 3))) / (4 * lanes)
+        return ascent.cost + work * vectors + (0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors)
+
+    return sorted(_deliveries(table, lanes, (), ""), key=cost)[:_DELIVERIES_TRIED]
+
+
+def _from_partial_results(
+    evaluator: Evaluator, value: Value, origin: Value, table: np.ndarray
+) -> tuple[Ascent, Found] | None:
+    """A delivery that takes sums from where they were made, and finishes them on the way."""
+    planner, source = evaluator.planner, evaluator.source(origin)
+    if not isinstance(source, Tensor) or not (source.pending or origin.kind == "matmul"):
+        return None
+    pending, op = source.pending, source.op
+
+    def plan() -> list[tuple[Ascent, Table, np.ndarray]]:
+        elements = _in_origin(value, table)
+        key = ("reducing deliveries", fingerprint(elements), source.lanes, pending, op)
+        fitting = []
+        for ascent, wanted in planner.plan(key, lambda: _deliveries(elements, source.lanes, pending, op)):
+            if (wanted.shape[:-1] <= np.array(source.table.shape[:-1])).all():
+                if (columns := located(planner, source.table, wanted)) is not None:
+                    fitting.append((ascent, wanted, columns))
+        return sorted(fitting, key=lambda each: each[0].cost + 4 * (each[2].ndim > 1))[:2]
+
+    fitting = planner.plan(("fitting deliveries", value, fingerprint(table), fingerprint(source.table), pending), plan)
+    if not fitting:
+        return None
+    ascent, wanted, columns = planner.choices.pick("delivery of sums", fitting)
+    return ascent, Found(replace(source, pending=()), columns, wanted)
