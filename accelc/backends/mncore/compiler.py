@@ -5,22 +5,24 @@ from accelc.backends.interface import ArrayInfo, Emitted, Options
 from accelc.backends.mncore import pe
 from accelc.backends.mncore.chip.bodies import BodyBuilder
 from accelc.backends.mncore.chip.hints import moved_axes
-from accelc.backends.mncore.chip.host import Argument, leave_for_host, write_back
+from accelc.backends.mncore.chip.host import Argument, leave_for_host, staged
 from accelc.backends.mncore.chip.layout import Layout, Unit
 from accelc.backends.mncore.chip.machine import FIRST_CHECK, Chip
 from accelc.backends.mncore.chip.memory import Array
+from accelc.backends.mncore.chip.overlay import overlay_in_place
 from accelc.backends.mncore.chip.planner import Planner
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
 from accelc.backends.mncore.chip.stencils import block_stencils
+from accelc.backends.mncore.chip.unrolling import unroll_elementwise_loops
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
 from accelc.backends.mncore.placed import compile_placed, is_placed
 from accelc.ir import Function
 from accelc.ir.types import BOOL, INT32
 from accelc.passes import legalize
-from accelc.passes.pipeline import run_passes
+from accelc.passes.pipeline import Pass, run_passes
 from accelc.passes.simplify import simplify
 
 _INTEGERS = "int32 uint32 int64 uint64"
@@ -48,7 +50,12 @@ def compile(function: Function, options: Options) -> Emitted:
         return compile_placed(function, options)
     schedule = Schedule.of(options.schedule)
     legal = legalize.legalize(function, ARITHMETIC, options.precision, options.atol)
-    lowered = run_passes(function, {"legalize": lambda _: legal.function, "simplify": simplify}, options.observe)
+    passes: dict[str, Pass] = {
+        "legalize": lambda _: legal.function,
+        "unroll": lambda legalized: unroll_elementwise_loops(legalized, schedule.unroll),
+        "simplify": simplify,
+    }
+    lowered = run_passes(function, passes, options.observe)
     return carriers.annotate(_emit(block_stencils(lowered), Chip(schedule), options), function, legal)
 
 
@@ -72,7 +79,10 @@ def _emit(function: Function, chip: Chip, options: Options) -> Emitted:
         results.append(arguments[updates[index]].name if index in updates else f"result.{index}")
         if index not in updates:
             arrays[results[-1]] = leave_for_host(chip, view)
-    write_back(chip, [(arguments[parameter], views[index]) for index, parameter in updates.items()])
+    finals = [staged(chip, arguments[parameter], views[index]) for index, parameter in updates.items()]
+    planner.finish_checks()
+    for final in filter(None, finals):
+        overlay_in_place(chip, *final)
     if chip.status is not None:
         arrays["status.word"] = leave_for_host(chip, _status_word(chip), "status")
     arrays = {argument.name: argument.info() for argument in arguments} | arrays

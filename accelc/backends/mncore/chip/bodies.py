@@ -13,6 +13,7 @@ from accelc.backends.mncore.chip.layout import parts_of
 from accelc.backends.mncore.chip.memory import Block
 from accelc.backends.mncore.chip.operands import CYCLES, spelled
 from accelc.backends.mncore.chip.timeline import Timeline
+from accelc.errors import Location
 from accelc.ir.types import INT32
 
 UNROLLED_NODES = 320  # a template holds several vectors, to fill latencies, up to about this size
@@ -34,6 +35,7 @@ class Node(NamedTuple):
     operands: tuple[int, ...]
     dtype: np.dtype
     detail: Any = None
+    location: Location | None = None
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,13 @@ class BodyBuilder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._inputs = 0
+        self.location: Location | None = None
 
     def add(self, kind: str, *operands: int, dtype: np.dtype | None = None, detail: Any = None) -> int:
         """By default a node has the dtype of its last operand."""
-        self.nodes.append(Node(kind, operands, self.nodes[operands[-1]].dtype if dtype is None else dtype, detail))
+        self.nodes.append(
+            Node(kind, operands, self.nodes[operands[-1]].dtype if dtype is None else dtype, detail, self.location)
+        )
         return len(self.nodes) - 1
 
     def input(self, dtype: np.dtype) -> int:
@@ -101,6 +106,7 @@ class _Stamp(NamedTuple):
     fields: list[_Field]
     reads: dict[str, int]
     writes: dict[str, int]
+    comments: list[tuple[int, str]]
 
 
 def stamp(timeline: Timeline, body: Body, operands: Sequence[Block], status: Block | None = None) -> None:
@@ -121,13 +127,13 @@ def stamp(timeline: Timeline, body: Body, operands: Sequence[Block], status: Blo
     most = max(1, min(MOST_VECTORS, UNROLLED_NODES // len(body.nodes)))
     unrolled = -(-total // -(-total // most))
     for done in range(0, total, unrolled):
-        text, fields, reads, writes = _scheduled(body, banks, min(unrolled, total - done))
+        text, fields, reads, writes, comments = _scheduled(body, banks, min(unrolled, total - done))
         filled = []
         for operand, (a, b, c, d), (i, j, k, m), width in fields:
             longs, at = addresses[operand], done * strides[operand]
             filled.append(spelled(longs[at + a] + i, longs[at + b] + j, longs[at + c] + k, longs[at + d] + m, width))
         if text:
-            timeline.append(text.format(*filled).split("\n"), reads, writes)
+            timeline.remark(timeline.append(text.format(*filled).split("\n"), reads, writes), comments)
 
 
 @lru_cache(maxsize=4096)
@@ -147,6 +153,7 @@ def _scheduled(body: Body, banks: str, count: int) -> _Stamp:
     for vector in range(count):
         values: list[pe.Vector] = []
         for node in body.nodes:
+            block.location = node.location
             if node.kind == "input":
                 values.append(selector.load(node.dtype, region(node.detail, vector)))
             else:
@@ -173,7 +180,9 @@ def _scheduled(body: Body, banks: str, count: int) -> _Stamp:
     )
     if any(node.kind == "turnaround" for node in body.nodes):
         reads["down"], writes["up"] = 0, template.steps - 2
-    return _Stamp("\n".join(template.pattern), fields, reads, writes)
+    has_many_lines = len({node.location[:2] for node in body.nodes if node.location}) > 1
+    comments = [(step, comment) for step, comment in enumerate(template.comments) if comment and has_many_lines]
+    return _Stamp("\n".join(template.pattern), fields, reads, writes, comments)
 
 
 def _select(selector: pe.Selector, node: Node, operands: list[pe.Vector]) -> pe.Vector:

@@ -6,7 +6,7 @@ from accelc.backends.interface import ArrayInfo, Role
 from accelc.backends.mncore.chip.layout import Layout, parts_of
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, at_host
-from accelc.backends.mncore.chip.overlay import Layer, overlay_in_place
+from accelc.backends.mncore.chip.overlay import Layer
 from accelc.backends.mncore.chip.pieces import Piece, describe, pieces_of
 from accelc.backends.mncore.chip.sources import OnChip
 from accelc.backends.mncore.chip.steps import Step, Steps, joined, keeps_everything, undo_steps
@@ -83,7 +83,7 @@ class Argument(Source):
         return ArrayInfo(role, self.shape, self.dtype, describe(self.pieces), {"address": self._address})
 
     def _plain_piece(self) -> Piece:
-        return Piece((), plain_tiling(View.of(self), self.keep_local), parts_of(self.dtype))
+        return Piece((), plain_tiling(View.of(self), self.keep_local, self.is_updated), parts_of(self.dtype))
 
     def _settle(self, piece: Piece) -> None:
         if not self.pieces:
@@ -158,21 +158,15 @@ def _is_readable(chip: Chip, view: View) -> bool:
     return is_own and is_compact and all(step.kind in ("reshape", "transpose", "slice") for step in view.steps)
 
 
-def write_back(chip: Chip, updates: list[tuple[Argument, View]]) -> None:
-    """Overwrites arguments with their final values, none of which may be read from an argument meanwhile."""
-    staged = []
-    for argument, view in updates:
-        argument.settle()
-        if argument.home is None:
-            continue
-        home, piece = argument.home.array, argument.pieces[-1]
-        if view.source is argument and not view.steps:
-            continue
-        for step in piece.steps:
-            view = view.apply(step)
-        source = view.provide(chip, piece.tiling)
-        if source.block is None and source.stored and source.stored.buffer.host:
-            source = copied(chip, source, in_dram=False)
-        staged.append((home, View.of(OnChip(source)).broadcast(view.shape)))
-    for home, view in staged:
-        overlay_in_place(chip, home, Layer.at(view))
+def staged(chip: Chip, argument: Argument, view: View) -> tuple[Array, Layer] | None:
+    """An argument's home and the final value to lay over it, which no longer depends on any argument."""
+    argument.settle()
+    if argument.home is None or (view.source is argument and not view.steps):
+        return None
+    piece = argument.pieces[-1]
+    for step in piece.steps:
+        view = view.apply(step)
+    source = view.provide(chip, piece.tiling)
+    if source.block is None and source.stored and source.stored.buffer.host:
+        source = copied(chip, source, in_dram=False)
+    return argument.home.array, Layer.at(View.of(OnChip(source)).broadcast(view.shape))

@@ -18,6 +18,7 @@ import numpy as np
 
 from accelc.backends.mncore.chip import indexing
 from accelc.backends.mncore.chip.choice import Operand
+from accelc.backends.mncore.chip.deferred import Layered, can_wait, flattened
 from accelc.backends.mncore.chip.gather import TILE_SLOTS, gather_along, gather_indexed, in_order
 from accelc.backends.mncore.chip.layout import Layout, Unit, ceil_div, parts_of
 from accelc.backends.mncore.chip.machine import Chip
@@ -38,6 +39,7 @@ Call = Callable[[Code, Sequence[View]], list[View]]
 SLAB_STEPS = 8  # the least that a slab costs, in MVs and their addresses
 SLAB_LATENCY = 120
 LONGEST_ROW = 128  # slots, for an L1B to gather from by itself
+MOST_DEFERRED = 32  # layers
 MOST_SLABS = 128  # whose displacements are in local memory together
 
 
@@ -70,6 +72,7 @@ class Window:
 class Mover:
     def __init__(self, chip: Chip, call: Call) -> None:
         self.chip, self.call = chip, call
+        self.is_looping = False  # then an array is made at once, so that the next update can be in place
 
     def apply(self, kind: str, left: View, right: View) -> View:
         code = indexing.elementwise(kind, Type(left.shape, left.dtype), Type(right.shape, right.dtype))
@@ -80,7 +83,7 @@ class Mover:
             return parts[0]
         *starts, total = accumulate((part.shape[axis] for part in parts), initial=0)
         layers = [Layer.at(part, axis, start) for part, start in zip(parts, starts, strict=True)]
-        return view_of(overlay(self.chip, with_size(parts[0].shape, axis, total), layers, in_dram, keep_local))
+        return self._overlay(with_size(parts[0].shape, axis, total), layers, in_dram, keep_local)
 
     def slice(self, source: View, window: Window) -> View:
         view = source.slice(*window.bounds(source.shape))
@@ -122,7 +125,7 @@ class Mover:
 
     def update(self, old: View, part: View, window: Window, in_dram: bool, keep_local: Shape) -> View:
         layers = [Layer.at(old), self._layer(old.shape, part, window)]
-        return view_of(overlay(self.chip, old.shape, layers, in_dram, keep_local))
+        return self._overlay(old.shape, layers, in_dram, keep_local)
 
     def update_in_place(self, array: Array, part: View, window: Window) -> None:
         outer = array.layout.enclosing(*window.bounds(array.layout.shape))
@@ -139,6 +142,12 @@ class Mover:
                 window = replace(window, starts=with_size(window.starts, axis, 0), offsets=offsets)
                 break
         overlay_in_place(self.chip, array, self._layer(array.layout.shape, part, window))
+
+    def _overlay(self, shape: Shape, layers: list[Layer], in_dram: bool, keep_local: Shape) -> View:
+        flat = flattened(layers)
+        if not (in_dram or self.is_looping) and len(flat) <= MOST_DEFERRED and can_wait(layer.view for layer in flat):
+            return View.of(Layered(shape, flat, keep_local))
+        return view_of(overlay(self.chip, shape, flat, in_dram, keep_local))
 
     def _layer(self, shape: Shape, part: View, window: Window) -> Layer:
         """Along an axis with a run-time offset, the part is spread over the whole axis, and masked."""
@@ -167,7 +176,7 @@ class Mover:
         spread = array.layout.ways[axis] if array else 1
         by_slabs = SLAB_LATENCY + count * (SLAB_STEPS + spread * row / 64)
         if by_slabs < min(by_windows, by_picking) and (array or source.source.is_free()):
-            array = array or source.provide(self.chip, _in_slabs(source, axis))
+            array = array or source.provide(self.chip, _in_slabs(source, axis, count))
             if array.block and array.layout.slots > 64:
                 array = Array(array.layout, array.dtype, stored=self.chip.spill(array))
             if stride := _slab_stride(array, axis):
@@ -230,11 +239,12 @@ def _by_rows(shape: Shape, axis: int, dtype: np.dtype) -> Layout:
     return Layout(shape, tuple(map(tuple, units)))
 
 
-def _in_slabs(source: View, axis: int) -> Tiling:
+def _in_slabs(source: View, axis: int, count: int) -> Tiling:
     """A tiling in which each index along the axis has a run of DRAM to itself."""
     row = with_size(source.shape, axis, 1)
-    operand = Operand(source.shape, parts_of(source.dtype))
-    layout = choose_layout(source.shape, (operand,), (operand,), must_be_local=(axis,))
+    taken = Operand(with_size(source.shape, axis, count), parts_of(source.dtype))
+    units = choose_layout(taken.shape, (taken,), (taken._replace(is_local=True),), must_be_local=(axis,)).units
+    layout = Layout(source.shape, units)
     return Tiling(layout, layout.restricted(row).local, (axis, *(other for other in range(len(row)) if other != axis)))
 
 

@@ -36,7 +36,14 @@ class Layer:
         return Layer(view, tuple(start if index == axis else 0 for index in range(rank)), (1,) * rank)
 
 
-def overlay(chip: Chip, shape: Shape, layers: Sequence[Layer], in_dram: bool, keep_local: Shape = ()) -> Array:
+def overlay(
+    chip: Chip,
+    shape: Shape,
+    layers: Sequence[Layer],
+    in_dram: bool = False,
+    keep_local: Shape = (),
+    layout: Layout | None = None,
+) -> Array:
     """A new array, of which the layers cover every element. Later ones lie on top."""
     dtype = layers[0].view.dtype
     largest = sorted(layers, key=lambda layer: -math.prod(layer.view.thin))[:4]
@@ -47,7 +54,7 @@ def overlay(chip: Chip, shape: Shape, layers: Sequence[Layer], in_dram: bool, ke
         for layer in largest
     ]
     output = Operand(shape, parts_of(dtype), is_local=not in_dram)
-    tiling = _tiled(choose_layout(shape, tuple(operands), (output,), keep_local=keep_local), dtype)
+    tiling = _tiled(layout or choose_layout(shape, tuple(operands), (output,), keep_local=keep_local), dtype)
     regions = [Region(chip, layer, tiling) for layer in layers]
     if not in_dram and (borrowed := _borrowed(chip, tiling.layout, regions)):
         return borrowed

@@ -103,6 +103,7 @@ def _program(phase: Phase, masked: Shape, checked: Shape, code_of: Callable[[Che
 
     status = None
     for op in phase.ops:
+        b.location = op.location
         operands = [node(operand) for operand in op.operands]
         if op.kind != "check":
             nodes[op.result] = b.add(op.kind, *operands, dtype=op.result.dtype)

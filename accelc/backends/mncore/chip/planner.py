@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from accelc.backends.mncore.chip.deferred import Computed, can_wait
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.matmul import matmul
+from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.movement import Mover, Window, narrowed
 from accelc.backends.mncore.chip.scan import cumsum
-from accelc.backends.mncore.chip.sources import Iota
-from accelc.backends.mncore.chip.sweep import Deferred, Sweep
+from accelc.backends.mncore.chip.sources import Iota, view_of
+from accelc.backends.mncore.chip.sweep import Sweep, plain_tiling
 from accelc.backends.mncore.chip.views import Constant, View
 from accelc.ir import Block, Op, Value, ops
 from accelc.ir.interpreter import evaluate
@@ -20,7 +22,7 @@ from accelc.passes.fuse import Group, fuse
 
 MOST_FUSED = 600  # ops in a group
 MOST_OPERANDS = 48
-DEEPEST_DEFERRAL = 3
+MOST_UNCHECKED = 16
 
 
 def is_view(op: Op) -> bool:
@@ -63,7 +65,7 @@ def stages_of(block: Block) -> list[Stage]:
             reading[-1].last_reads.append(value)
     for stage in stages:
         group = stage.group
-        if len(group.outputs) == 1 and all(op.kind in ops.ELEMENTWISE for op in group.ops):
+        if len(group.outputs) == 1 and all(op.kind in ops.ELEMENTWISE or op.kind == "check" for op in group.ops):
             (output,) = group.outputs
             stage.is_deferrable = output.size > 1 and (len(readers.get(output, ())) <= 1 or len(group.ops) <= 4)
     return stages
@@ -76,9 +78,15 @@ class Planner:
         self.keep_local, self.is_fast = keep_local, is_fast
         self._stages: dict[Block, list[Stage]] = {}
         self._scopes: list[dict[Value, View]] = []
+        self._unchecked: list[Computed] = []
 
     def run(self, block: Block, arguments: Sequence[View]) -> list[View]:
         return self._run(block, dict(zip(block.parameters, arguments, strict=True)))
+
+    def finish_checks(self) -> None:
+        """Runs those of deferred sweeps that nothing has read in full."""
+        while self._unchecked:
+            self._unchecked.pop(0).check(self.chip)
 
     def _run(self, block: Block, views: dict[Value, View], may_defer_results: bool = True) -> list[View]:
         if block not in self._stages:
@@ -105,17 +113,22 @@ class Planner:
         group = stage.group
         if group.space is not None and math.prod(group.space) == 1 and (folded := _folded(group, inputs)) is not None:
             return folded
-        if stage.is_deferrable and group.outputs[0] not in forced:
-            if all(view.source.is_free() or math.prod(view.thin) == 1 for view in inputs.values()):
-                if (deferred := Deferred(sweep, inputs)).depth <= DEEPEST_DEFERRAL:
-                    return [View.of(deferred)]
+        if stage.is_deferrable and group.outputs[0] not in forced and can_wait(inputs.values()):
+            computed = Computed(sweep, inputs)
+            self._unchecked = [earlier for earlier in (*self._unchecked, computed) if earlier.owes_checks]
+            if len(self._unchecked) > MOST_UNCHECKED:
+                self._unchecked.pop(0).check(self.chip)
+            return [View.of(computed)]
         keep_local = tuple(sorted({axis for value in group.outputs for axis in self.keep_local.get(value, ())}))
         return sweep.run(self.chip, inputs, self.for_host, keep_local=keep_local)
 
     def _loop(self, op: Op, inputs: dict[Value, View]) -> list[View]:
         (body,) = op.regions
         captured = {value: inputs[value] for value in body.captures()}
-        carried = [inputs[value] for value in op.operands]
+        carried = [
+            self._entering(inputs[value], own) for value, own in zip(op.operands, body.parameters[1:], strict=True)
+        ]
+        was_looping, self.mover.is_looping = self.mover.is_looping, True
         inputs.clear()
         self._scopes.append(captured)
         for index in range(op.attrs["count"]):
@@ -123,7 +136,17 @@ class Planner:
             carried.clear()
             carried = self._run(body, views, may_defer_results=False)
         self._scopes.pop()
+        self.mover.is_looping = was_looping
         return carried
+
+    def _entering(self, view: View, parameter: Value) -> View:
+        """An array that a loop will move about is brought into local memory first, rather than once for each move."""
+        keep_local = self.keep_local.get(parameter)
+        if keep_local and view.source.is_free() and view.steps and view.known is None and view.thin == view.shape:
+            array = self.chip.hold(view.provide(self.chip, plain_tiling(view, keep_local)))
+            if array.block:
+                return view_of(Array(array.layout, array.dtype, array.block, is_borrowed=True))
+        return view
 
     def _op(self, op: Op, inputs: dict[Value, View]) -> View:
         chip, mover, attrs = self.chip, self.mover, op.attrs
@@ -149,6 +172,7 @@ class Planner:
         others = [part, *rest, *(view for scope in self._scopes for view in scope.values())]
         if not old.steps and old.thin == old.shape and not any(view.source.reads(old.source) for view in others):
             if array := old.source.overwritable():
+                self.finish_checks()
                 mover.update_in_place(array, part, window)
                 return old
         return mover.update(old, part, window, in_dram, keep_local)

@@ -10,6 +10,7 @@ from accelc.errors import CompileError
 @dataclass(frozen=True)
 class Schedule:
     tile: int | None = None  # slots of each array in a tile of an elementwise or reducing stage
+    unroll: int | None = None  # iterations of an elementwise loop that fuse into one body
 
     @staticmethod
     def of(pinned: Mapping[str, Any]) -> "Schedule":

@@ -1,7 +1,7 @@
 """The sources that are neither arguments nor constants: arrays already on the chip, and counting."""
 
 from accelc.backends.mncore.chip.gather import gather_view, scope_of
-from accelc.backends.mncore.chip.layout import Layout, Unit
+from accelc.backends.mncore.chip.layout import L2BS, Layout, Unit
 from accelc.backends.mncore.chip.machine import SMALL_TABLE, Chip
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.rotations import shift, shifted_layout
@@ -26,6 +26,8 @@ class OnChip(Source):
         return None if remaining else array
 
     def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+        if self._last and self._last[0][0] == steps and self._last[0][1].repeated >= L2BS:
+            return self._last[0][1], True  # a copy that every L2B has whole is the better start
         layout = self.array.layout
         for step in steps:
             if (further := moved[0] if (moved := layout.after(step)) else shifted_layout(layout, step)) is None:
@@ -51,6 +53,8 @@ class OnChip(Source):
         if not remaining and array.layout == tiling.layout:
             return array
         key = (steps, tiling.layout)
+        if self._last and self._last[0] != key and self._last[0][0] == steps and self._last[0][1].repeated >= L2BS:
+            return OnChip(self._last[1]).provide(chip, (), tiling)
         if self._last is None or self._last[0] != key:
             self._last = None
             is_shift = self.nearest(steps) == (tiling.layout, True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import groupby
 
@@ -13,10 +14,9 @@ from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip
 from accelc.backends.mncore.chip.memory import Array, Block, other_bank
 from accelc.backends.mncore.chip.phases import Phase, phases_of, split_at_reductions
 from accelc.backends.mncore.chip.reductions import Accumulator, exchange, fold, network_op
-from accelc.backends.mncore.chip.sources import OnChip, view_of
-from accelc.backends.mncore.chip.steps import Steps
+from accelc.backends.mncore.chip.sources import view_of
 from accelc.backends.mncore.chip.storage import Box, Form, Tiling, box_shape, part_of
-from accelc.backends.mncore.chip.views import Source, View
+from accelc.backends.mncore.chip.views import View
 from accelc.errors import CompileError
 from accelc.ir import Op, Value, ops
 from accelc.ir.types import Shape
@@ -37,6 +37,15 @@ class Sweep:
     @cached_property
     def parts(self) -> list["Sweep"]:
         return [Sweep(group) for group in split_at_reductions(self.group)]
+
+    @cached_property
+    def unchecked(self) -> "Sweep":
+        kept = [op for op in self.group.ops if op.kind != "check"]
+        return self if len(kept) == len(self.group.ops) else Sweep(replace(self.group, ops=kept))
+
+    @cached_property
+    def checks_alone(self) -> "Sweep":
+        return Sweep(replace(self.group, outputs=[]))
 
     @cached_property
     def made_longs(self) -> int:
@@ -134,12 +143,11 @@ def choose_layout(
     return candidates.best(steps + FORBIDDEN * candidates.owned_by(must_be_local).any(axis=1))
 
 
-def plain_tiling(view: View, keep_local: Shape = ()) -> Tiling:
-    """A good way to stream an array on its own."""
+def plain_tiling(view: View, keep_local: Shape = (), by_slices: bool = False) -> Tiling:
+    """A good way to stream an array on its own: whole, or with one index at a time along the axes kept local."""
     output = Operand(view.shape, parts_of(view.dtype))
     layout = choose_layout(view.shape, (Operand.of(view),), (output,), keep_local=keep_local)
-    if keep_local and not any(layout.units[axis] for axis in keep_local):
-        # It will be read a slice at a time, so the layout is the one that suits a slice.
+    if by_slices and keep_local and not any(layout.units[axis] for axis in keep_local):
         part = Operand(tuple(1 if axis in keep_local else size for axis, size in enumerate(view.shape)), output.parts)
         layout = Layout(view.shape, choose_layout(part.shape, (part,), (part._replace(is_local=True),), work=4).units)
     return Tiling.of_size(layout, streaming_slots(layout, output.parts))
@@ -236,7 +244,7 @@ class _Run:
     def _phase(self, phase: Phase, box: Box, blocks: dict[Value | Op, Block]) -> None:
         chip = self.chip
         program = phase.program(self.padded, self.sweep.group.reduced, chip.check_code)
-        chip.timeline.note(op.location for op in (*phase.ops, *phase.reductions))
+        chip.timeline.note(op.location for op in phase.ops)
         if program.body is None:
             return
         inputs = [
@@ -256,6 +264,7 @@ class _Run:
 
     def _reduce(self, op: Op, box: Box, blocks: dict[Value | Op, Block], is_last: bool) -> None:
         chip, kind, dtype, axes = self.chip, _kind(op), op.result.dtype, self.sweep.group.reduced
+        chip.timeline.note([op.location])
         terms = (blocks.pop(op, None) or blocks[op.operands[0]]).broadcast(box_shape(box))
         self.totals[op].add(fold(chip, terms, axes, kind, dtype))
         if is_last:
@@ -265,28 +274,3 @@ class _Run:
             )
             if op.result in self.outputs:
                 chip.write(self.outputs[op.result], box, total)
-
-
-class Deferred(Source):
-    """An elementwise result of arrays that lie nowhere yet. It is computed in the layout that its reader wants."""
-
-    def __init__(self, sweep: Sweep, views: Mapping[Value, View]) -> None:
-        (output,) = sweep.group.outputs
-        self.sweep, self.shape, self.dtype = sweep, output.shape, output.dtype
-        self.views = {value: views[value].broadcast(self.shape) for value in sweep.inputs}
-        self.depth: int = 1 + max((getattr(view.source, "depth", 0) for view in self.views.values()), default=0)
-        self._last: tuple[tuple[Steps, Layout], Array] | None = None
-
-    def reads(self, source: Source) -> bool:
-        return any(view.source.reads(source) for view in self.views.values())
-
-    def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
-        key = (steps, tiling.layout)
-        if self._last is None or self._last[0] != key:
-            views = self.views
-            for step in steps:
-                views = {value: view.apply(step) for value, view in views.items()}
-            source = self.sweep.run(chip, views, layout=tiling.layout)[0].source
-            assert isinstance(source, OnChip)
-            self._last = (key, source.array)
-        return self._last[1]

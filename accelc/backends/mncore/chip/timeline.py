@@ -51,6 +51,7 @@ class Timeline:
         self._waits: dict[int, int] = {}
         self._moves: dict[int, tuple[str, Flight]] = {}  # issued before the step
         self._notes: dict[int, list[str]] = defaultdict(list)
+        self._remarks: dict[int, str] = {}
         self._noted: tuple[Location, ...] = ()
         self._written: dict[str, int] = defaultdict(lambda: -PORT_GAP)
         self._down, self._up, self._issue = Track(), Track(), Track()
@@ -95,6 +96,12 @@ class Timeline:
         if known and known != self._noted:
             self._noted, self.location = known, known[0]
             self._notes[self.now] = [_comment(location) for location in known]
+
+    def remark(self, start: int, comments: Sequence[tuple[int, str]]) -> None:
+        """Adds comments to the ends of lines, counted from a step."""
+        if comments:
+            self._remarks.update((start + offset, comment) for offset, comment in comments)
+            self._noted = ()
 
     def first_free(self, step: int, upward: bool) -> int:
         """The step in which an L2BM expression would go."""
@@ -150,6 +157,8 @@ class Timeline:
             steps[step] = f"{work}; {expression}" if work else expression
         for step, tag in self._waits.items():
             steps[step] = f"{steps[step] or 'nop'}; wait i{tag:02x}"
+        for step, comment in self._remarks.items():
+            steps[step] += comment
         moves = self._aligned_moves(2 if any("[" in line for line in self._pe) else 3)
         for before in (self._notes, moves):
             for step, lines in before.items():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.mnchip.helpers import RandomMoves
+from tests.mncore.chip.helpers import RandomMoves
 
 
 @pytest.mark.parametrize("seed", range(60))
