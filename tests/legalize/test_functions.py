@@ -97,3 +97,12 @@ def test_constant_powers(power):
 def test_a_loose_atol_keeps_an_operand_inside_its_domain():
     x = np.linspace(-4, 1, 2000, dtype=FLOAT32)
     assert np.abs(run(NO_NAN, lambda b, x: b.log(b.exp(x)), x, ranges=[(-4, 1)], atol=20) - x).max() <= 20
+
+
+def test_dividing_by_a_root_needs_no_division():
+    def normalised(b, x, y):
+        return b.div(x, b.sqrt(y))
+
+    assert count_ops(legalized(build(normalised, *[Spec(8, FLOAT32, (1, 9))] * 2), NO_NAN).function) <= 12
+    got = run(NO_NAN, normalised, np.float32([3, 3, -3]), np.float32([4, np.inf, 0]))
+    np.testing.assert_array_equal(got, [1.5, 0, -np.inf])

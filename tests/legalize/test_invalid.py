@@ -101,3 +101,14 @@ def test_products_take_infinities_only_when_declared():
     np.testing.assert_array_equal(run(NO_NAN, product, x, y, ranges=[(-inf, inf)]), [[-inf, inf], [13, 7]])
     with pytest.raises(EmulationError):
         run(NO_NAN, product, x, y + 1, ranges=[(-inf, inf)])
+
+
+def test_slices_that_cover_an_array_need_no_mask():
+    def butterfly(b, x):
+        roots = b.sqrt(x)
+        return b.add(b.narrow(roots, 0, 0, 2, step=2), b.narrow(roots, 0, 1, 2, step=2))
+
+    function = legalized(build(butterfly, Spec(4, FLOAT32)), NO_NAN).function
+    assert [op.result.dtype for op in function.body.ops if op.kind == "slice"] == [FLOAT32] * 2
+    with pytest.raises(EmulationError):
+        run(NO_NAN, butterfly, *floats([1, 1, 1, -1]))

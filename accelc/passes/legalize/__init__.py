@@ -15,6 +15,7 @@ from accelc.passes.legalize.chip import Chip, pairs
 from accelc.passes.legalize.expander import Expander
 from accelc.passes.legalize.invalid import track_invalid
 from accelc.passes.legalize.retype import LONGS, retype
+from accelc.passes.legalize.shortcuts import take_shortcuts
 from accelc.passes.legalize.tolerances import share_tolerance
 from accelc.passes.legalize.words import split_longs, with_longs
 from accelc.passes.ranges import Ranges, analyze
@@ -34,6 +35,7 @@ class Legalized:
 def legalize(function: Function, chip: Chip, precision: str = "strict", atol: float | None = None) -> Legalized:
     fast, refuses_nan = precision == "fast", frozenset[str]()
     slack = FAST_SLACK if fast else 0.0
+    function = take_shortcuts(function)
     if not chip.has_nan:
         function, refuses_nan = track_invalid(function, chip.name, slack)
     function = retype(function, chip, slack)

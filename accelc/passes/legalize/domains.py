@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import permutations
 
 from accelc.passes.legalize.terms import Term
 
@@ -13,7 +14,8 @@ def _difference(x: Term, y: Term) -> Term:
 
 
 def _product(x: Term, y: Term) -> Term:
-    if x.value is y.value:
+    # A power of a number is zero or infinite only together with it.
+    if any(a is b or (a.kind == "mul" and set(a.operands) == {b}) for a, b in permutations((x.value, y.value))):
         return _never(x)
     return (x.equals(0) & y.is_infinite) | (y.equals(0) & x.is_infinite)
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from accelc.ir import Block, Op, Value, ops
+from accelc.ir.interpreter import window
 
 Sources = Callable[[Op], Iterable[Value]]
 """The operands that have a property, given that the op's result has it."""
@@ -18,6 +21,7 @@ def moved_operands(op: Op) -> Sequence[Value]:
 def surely_reached(block: Block, seeds: Iterable[Value], sources: Sources) -> set[Value]:
     """A loop hands a value on only if the property holds for it both in the next iteration and after the last."""
     found = set(seeds)
+    covered: dict[tuple[Value, int], np.ndarray] = {}
     for op in reversed(block.ops):
         if op.kind == "loop":
             (body,) = op.regions
@@ -31,8 +35,21 @@ def surely_reached(block: Block, seeds: Iterable[Value], sources: Sources) -> se
                 x for x, carried in zip(op.operands, body.parameters[1:], strict=True) if carried in inside
             }
         elif op.results and op.result in found:
-            found.update(sources(op))
+            found.update(op.operands if _completes_cover(op, covered) else sources(op))
     return found
+
+
+def _completes_cover(op: Op, covered: dict[tuple[Value, int], np.ndarray]) -> bool:
+    """Notes a slice along one axis, and tells whether those noted so far make up their whole source."""
+    if op.kind != "slice" or op.attrs["axes"]:
+        return False
+    (source,), shape = op.operands, op.result.shape
+    cut = [axis for axis, size in enumerate(shape) if size != source.shape[axis]]
+    if len(cut) != 1:
+        return not cut
+    seen = covered.setdefault((source, cut[0]), np.zeros(source.shape[cut[0]], bool))
+    seen[window(shape, (), op.attrs)[cut[0]]] = True
+    return bool(seen.all())
 
 
 def origins(block: Block, seeds: Iterable[Value]) -> set[Value]:
