@@ -284,11 +284,6 @@ def _exp2_for(unit: Sfpu, x: Lanes) -> Lanes:
     return _in_float64(lambda x: _exp(x * LN_2))(unit, x) if unit.wide else unit.rounded(_fitted_exp2(x + 127))
 
 
-def _acosh_for(unit: Sfpu, x: Lanes) -> Lanes:
-    """The vendor's float32 routine takes a NaN for the largest number."""
-    return _in_float64(_acosh)(unit, where(x.bits > INFINITY, INFINITY - 1, x.bits).floats if unit.wide else x)
-
-
 def _gelu(x: Lanes) -> Lanes:
     result = 0.5 * x * (1 + _erf(minimum(x * math.sqrt(0.5), 10), FINE_ERF_FIT))
     return where(x > -5.54259443, result, x - x)
@@ -341,6 +336,6 @@ ON_FLOATS: dict[str, Callable[..., Lanes]] = {
     "sinh_tile": _in_float64(_sinh),
     "cosh_tile": _in_float64(lambda x: 0.5 * (_exp(x) + 1 / _exp(x))),
     "asinh_tile": _in_float64(_asinh),
-    "acosh_tile": _acosh_for,
+    "acosh_tile": _in_float64(_acosh),
     "atanh_tile": _in_float64(lambda x: _signed_like(0.5 * _log1p(2 * abs(x) / (1 - abs(x))), x)),
 }
