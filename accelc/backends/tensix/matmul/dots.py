@@ -5,6 +5,7 @@ lays it out with each core's tiles in the bank beside that core. Two products of
 combined element by element, as in a gated unit, are a *pair*: one phase does both, and the combining too.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
@@ -32,7 +33,9 @@ BLOCK = 6  # tiles that are handed over together; a multiple of every strip's wi
 FIRST_BLOCK = 2  # tiles' worth of a lone vector, which every core awaits at once
 SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
 PREFETCH_BYTES = 768 * 1024  # of the matrix, that a core can hold before the vectors are ready
-QUEUED_LATENCIES = 2.5  # of reads that keep a bank busy; any more would only delay other phases' reads
+QUEUED_LATENCIES = 1.5  # of reads that keep a bank busy; any more would only delay other phases' reads
+
+FIRST_ROWS_ONLY = re.compile(r"^((?:exp|recip|sigmoid)_tile\(\d)\);")  # calls that can skip a tile's lower half
 
 INTEGER_HEADERS = ("add_int_sfpu", "bcast", "eltwise_unary/fill", "mul_int_sfpu", "transpose_dest")
 FLOAT_HEADERS = ("eltwise_unary/typecast", "sfpu_binary_bcast")
@@ -173,7 +176,7 @@ class _Work:
             "load": "transpose" if matrix.transposed else "copy",
             "mixed": matrix.transposed or matrix.tensor.format != wide_format,
             "sum_format": SUM_FORMATS.get(wide_format, "Float32"),
-            "finish": self.finish.lines,
+            "finish": [FIRST_ROWS_ONLY.sub(r"\1, VectorMode::R);", line) for line in self.finish.lines],
             "rounds_to_bfloat16": out.dtype == BFLOAT16 and out.format == "bfloat16",
             "out": out,
             "comment": source_comment(self.location),

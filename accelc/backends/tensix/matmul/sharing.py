@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product as combinations
 
-from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.rates import RATES
 from accelc.backends.tensix.plan.layout import TILE, ceil_div
@@ -27,6 +27,8 @@ STREAMED_TILES = 96  # from here on a matrix is worth fetching ahead
 STREAMING_SHARE = 0.75  # of the cores; the rest are left to the small phases between products
 
 MULTIPLY_CYCLES, LOAD_CYCLES, FINISH_CYCLES = 240, 100, 400  # a tile of the matrix; a vector; 32 sums
+SWITCH_CYCLES = 100  # to a narrower matrix's format and back
+WIDE_BYTES = FORMATS["float32"].tile_bytes
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,8 @@ def _is_accurate(job: Job, plan: Sharing) -> bool:
 def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
     rates, depth = RATES[chip.name], plan.depth(job)
     visits = ceil_div(plan.bands(job), plan.row_lanes) * plan.turns(job) * plan.rows
-    arithmetic = visits * (depth * (LOAD_CYCLES + plan.width * MULTIPLY_CYCLES) + plan.width * FINISH_CYCLES)
+    loading = LOAD_CYCLES + SWITCH_CYCLES * (job.matrix_bytes != WIDE_BYTES)
+    arithmetic = visits * (depth * (loading + plan.width * MULTIPLY_CYCLES) + plan.width * FINISH_CYCLES)
     if plan.banked:
         tiles: Counter[int] = Counter()
         for number, (_, lane, split) in plan.places(job).items():
