@@ -227,7 +227,7 @@ def fizzbuzz(origin):
         width = np.where(is_past, np.float32(digits + 1), width)
         lines_per_byte = np.where(is_past, np.float32(15 / (8 * digits + 47)), lines_per_byte)
         shifted = np.where(is_past, position + padding, shifted)
-    lines = np.floor((shifted + 4.5) * lines_per_byte)
+    lines = np.floor((shifted + 5) * lines_per_byte)
     words, both = times_in(lines, 3) + times_in(lines, 5), times_in(lines, 15)
     past_break = shifted - (width * (lines - words + both) + 5 * words - both)
     number = np.where(past_break >= 0, lines + 1, lines)

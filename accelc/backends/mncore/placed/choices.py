@@ -13,7 +13,7 @@ Option = TypeVar("Option")
 Decisions = dict[tuple[str, int], int]
 
 # Work is counted in placements of one expression by the packer, which take some 30 microseconds.
-_BASE_WORK, _WORK_PER_EFFORT = 30_000, 100_000
+BASE_WORK, _WORK_PER_EFFORT = 30_000, 100_000
 _WORK_PER_BUILD, _WORK_PER_EXPRESSION = 60, 2
 _EXPLORING_SHARE = 0.7
 _FIRST_LOOK = 6  # schedules tried for each promising candidate
@@ -106,7 +106,7 @@ class _Explorer:
 
 def shortest(build: Callable[[Choices], Block], effort: int) -> Template:
     """The shortest code that `build` gives under any of the decisions tried."""
-    work = _BASE_WORK + effort * _WORK_PER_EFFORT
+    work = BASE_WORK + effort * _WORK_PER_EFFORT
     explorer = _Explorer(build, work)
     explorer.explore(until=work * (1 - _EXPLORING_SHARE))
     searches = [each.search for each in sorted(explorer.candidates, key=lambda each: each.rank) if each.search]
