@@ -16,6 +16,7 @@ from accelc.backends.mncore.placed.evaluation import Evaluator, Program
 from accelc.backends.mncore.placed.homes import HomeFinder
 from accelc.backends.mncore.placed.lowering import CHIP, expand_offsets, fold_known_parameters
 from accelc.backends.mncore.placed.planner import Planner
+from accelc.backends.mncore.placed.products import Accuracy
 from accelc.backends.mncore.placed.results import compute_result
 from accelc.errors import CompileError
 from accelc.ir import Function, Spec
@@ -50,10 +51,12 @@ def compile(function: Function, options: Options) -> Emitted:
         "expand_offsets": lambda each: simplify(expand_offsets(each)),
         "idioms": lambda each: simplify(apply_idioms(each, options.atol)),
     }
-    legal = legalize(run_passes(function, passes, options.observe), CHIP, options.precision, options.atol)
+    function = run_passes(function, passes, options.observe)
+    accuracy = Accuracy.of(function, options.precision, options.atol)
+    legal = legalize(function, replace(CHIP, keeps=accuracy.keeps), options.precision, options.atol)
     function, checks = checks_to_status(legal.function)
     function = run_passes(function, {"legalize": simplify}, options.observe)
-    template = _generate(function, read, written + [placements[status]] * bool(checks), options)
+    template = _generate(function, read, written + [placements[status]] * bool(checks), options, accuracy)
 
     def info(name: str, role: Role) -> ArrayInfo:
         place = {"memory": placements[name].memory, "address": placements[name].start}
@@ -127,14 +130,16 @@ def _deeper_recursion(frames: int) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
-def _generate(function: Function, inputs: list[Placement], outputs: list[Placement], options: Options) -> Template:
+def _generate(
+    function: Function, inputs: list[Placement], outputs: list[Placement], options: Options, accuracy: Accuracy
+) -> Template:
     if (count := len(function.body.ops)) > MAX_OPS:
         raise CompileError(
             f"a kernel with placed arrays unrolls to at most {MAX_OPS:,} operations, and this one to {count:,}",
             hint="Leave the arrays unplaced, so that its loops are scheduled once and repeated.",
         )
     placements = dict(zip(function.body.parameters, inputs, strict=True))
-    program = Program(placements, analyze(function), HomeFinder(placements))
+    program = Program(placements, analyze(function), HomeFinder(placements), accuracy)
     plans: dict[Hashable, Any] = {}
 
     def build(choices: Choices) -> Block:

@@ -13,6 +13,7 @@ from accelc.backends.mncore.placed.homes import HomeFinder
 from accelc.backends.mncore.placed.local import in_lm0, joined, pick, stored
 from accelc.backends.mncore.placed.moves import InDram, located, move
 from accelc.backends.mncore.placed.planner import BANK_OF, Planner, Tensor, lanes_in
+from accelc.backends.mncore.placed.products import Accuracy, product
 from accelc.backends.mncore.placed.reductions import network_op, reduce, reduce_locally
 from accelc.backends.mncore.placed.synthesis import constant_tensor, signed_digits
 from accelc.backends.mncore.placed.tables import (
@@ -50,6 +51,7 @@ class Program:
     placements: dict[Value, Placement]
     ranges: Ranges
     homes: HomeFinder
+    accuracy: Accuracy
 
 
 def work_in(value: Value) -> int:
@@ -144,7 +146,7 @@ class Evaluator:
         if kind in ("take", "take_along"):
             return self._taken(value, table)
         shared = self._without_repeats(value, table, "fetch", (0, lanes_in(value.dtype)))
-        return shared or move(planner, self.source(value), table)
+        return shared or move(planner, self.source(value, table), table)
 
     def _without_repeats(self, value: Value, table: Table, verb: str, runs: tuple[int, ...]) -> Tensor | None:
         """Evaluates each distinct column, or run of columns, only once, if that takes fewer vectors."""
@@ -159,11 +161,13 @@ class Evaluator:
         distinct = planner.derive(columns_of, table, padded(_runs(firsts, run), 8))
         return pick(planner, self.evaluate(value, distinct), _runs(kinds, run), table)
 
-    def source(self, value: Value) -> Tensor | InDram:
+    def source(self, value: Value, wanted: Table | None = None) -> Tensor | InDram:
         """A value that is computed once, where it is cheapest, and then moved to whoever asks."""
         if value not in self._sources:
             if value.kind == "parameter":
                 self._sources[value] = self._parameter(value)
+            elif value.kind == "matmul":
+                self._sources[value] = product(self, value, wanted)
             elif value.kind == "reduce":
                 self._sources[value] = self._reduction(value)
             else:

@@ -92,7 +92,7 @@ def gather(planner: Planner, tensor: Tensor, columns: np.ndarray, table: Table) 
         offsets, used = (terms - least).reshape(words.shape[:-1]), used.reshape(words.shape[:-1])
         chosen = np.full(count, NOTHING)
         chosen[list(members)] = np.array(list(members.values())) + least
-        found = _gather_shifted(planner, tensor, chosen, offsets, used)
+        found = gather_shifted(planner, tensor, chosen, offsets, used)
         if len(classes) == 1:
             return planner.wrap(tensor.dtype, table, found)
         for index, ref in enumerate(found):
@@ -105,16 +105,16 @@ def gather(planner: Planner, tensor: Tensor, columns: np.ndarray, table: Table) 
     return planner.wrap(tensor.dtype, table, refs)
 
 
-def _gather_shifted(
-    planner: Planner, tensor: Tensor, words: np.ndarray, offsets: np.ndarray, is_used: np.ndarray
+def gather_shifted(
+    planner: Planner, tensor: Tensor, words: np.ndarray, offsets: np.ndarray, is_used: np.ndarray, width: int = 2
 ) -> list[Ref]:
     """These words, further on by each PE's own offset."""
     block = planner.block
     distinct = np.unique(offsets[is_used])
     if len(distinct) == 1:
-        return gather_words(planner, tensor, words)
+        return gather_words(planner, tensor, words, width)
     is_in_lm0 = tensor.buffer is not None and tensor.buffer.banks == ("m",)
-    if len(distinct) == 2 and planner.choices.policy("two addresses by mask", (not is_in_lm0, is_in_lm0)):
+    if len(distinct) == width == 2 and planner.choices.policy("two addresses by mask", (not is_in_lm0, is_in_lm0)):
         mask, inverted = unit_mask(planner, offsets > 0, is_used)
         near, far = (gather_words(planner, tensor, mapped(words, words + offset)) for offset in distinct)
         chosen, other = (near, far) if inverted else (far, near)
@@ -125,7 +125,7 @@ def _gather_shifted(
     if planner.shared.get("address", (None,))[0] != address:
         planner.shared["address"] = (address, block.address(address))
     alignment = int(np.gcd.reduce([4, *distinct]))
-    return gather_words(planner, tensor, words, via=planner.shared["address"][1], alignment=alignment)
+    return gather_words(planner, tensor, words, width, via=planner.shared["address"][1], alignment=alignment)
 
 
 def _start(row: Row, width: int) -> int | None:

@@ -1,27 +1,24 @@
 """Computes each result and puts it in its place."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from accelc.backends.mncore.layout import Placement
 from accelc.backends.mncore.placed import halves, views
-from accelc.backends.mncore.placed.ascent import Ascent, plan_deliveries
-from accelc.backends.mncore.placed.choices import Infeasible
-from accelc.backends.mncore.placed.evaluation import Evaluator, work_in
-from accelc.backends.mncore.placed.local import copy_words, gather
-from accelc.backends.mncore.placed.moves import located, move, sent_refs
-from accelc.backends.mncore.placed.planner import BANK_OF, MV_UNIT, Planner, Tensor, lanes_in
-from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, fingerprint, mapped, padded
+from accelc.backends.mncore.placed.deliveries import deliver
+from accelc.backends.mncore.placed.evaluation import Evaluator
+from accelc.backends.mncore.placed.local import copy_words
+from accelc.backends.mncore.placed.moves import move
+from accelc.backends.mncore.placed.planner import BANK_OF, Planner, Tensor, lanes_in
+from accelc.backends.mncore.placed.tables import Table, columns_of, padded
 from accelc.ir import Value
 
 Store = Callable[[], None]
 """A result may overwrite a parameter, so stores wait until all results are computed."""
 
-_DELIVERIES_TRIED = 8
 _LARGEST_DELIVERY = 8192  # longs of each group
-_MOVE_COST = 12
 
 
 def compute_result(evaluator: Evaluator, value: Value, placement: Placement) -> list[Store]:
@@ -32,15 +29,18 @@ def compute_result(evaluator: Evaluator, value: Value, placement: Placement) -> 
     table, lanes = placement.table, placement.lanes
     step = _LARGEST_DELIVERY * lanes * (2 if len(table) == 1 else 1)
     pieces = [(start, table[:, start : start + step]) for start in range(0, table.shape[1], step)]
+    compute = partial(_computed, evaluator, value)
     return [
-        _dram_result(evaluator, value, piece, placement.start + at // lanes) for at, piece in pieces if piece.max() >= 0
+        deliver(evaluator, value, piece, placement.start + at // lanes, compute)
+        for at, piece in pieces
+        if piece.max() >= 0
     ]
 
 
 def _is_computed(value: Value) -> bool:
     while views.is_view(value):
         value = value.operands[0]
-    return value.kind not in ("parameter", "reduce")
+    return value.kind not in ("parameter", "reduce", "matmul")
 
 
 def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
@@ -100,63 +100,3 @@ def _local_result(evaluator: Evaluator, value: Value, placement: Placement) -> S
             planner.block.copy(ref, region.gather(np.where(row >= 0, row, region.sink)))
 
     return store
-
-
-def _wanted(ascent: Ascent, table: np.ndarray, lanes: int) -> Table:
-    """The elements in the longs that a delivery sends. Those are numbered as they lie in `table`."""
-    longs = ascent.longs[..., None]
-    elements = table.ravel()[mapped(longs, lanes * longs + np.arange(lanes))]
-    return mapped(longs, elements).reshape(*ascent.longs.shape[:-1], -1)
-
-
-def _deliveries(table: np.ndarray, lanes: int, pending: tuple[int, ...], op: str) -> list[tuple[Ascent, Table]]:
-    is_used = (table >= 0).reshape(len(table), -1, lanes).any(-1)
-    longs = np.where(is_used, np.arange(is_used.size).reshape(is_used.shape), NOTHING)
-    ascents = sorted(plan_deliveries(longs, pending, op), key=lambda ascent: ascent.cost)
-    worthwhile = [each for each in ascents if each.cost < 4 * ascents[0].cost + 2 * MV_UNIT]
-    return [(ascent, _wanted(ascent, table, lanes)) for ascent in worthwhile]
-
-
-def _dram_result(evaluator: Evaluator, value: Value, table: np.ndarray, start: int) -> Store:
-    planner = evaluator.planner
-    while value.kind == "reshape":
-        value = value.operands[0]
-    is_long_reduction = value.kind == "reduce" and not evaluator.is_short_reduction(value)
-    found = _reducing_delivery(evaluator, value, table) if is_long_reduction else None
-    if found is None:
-        options = planner.plan(("deliveries", value, start), lambda: _ranked(evaluator, value, table))
-        if not options:
-            raise Infeasible
-        ascent, wanted = planner.choices.pick("delivery", options)
-        found = ascent, _computed(evaluator, value, wanted)
-    ascent, tensor = found
-    slots = np.arange(ascent.longs.shape[-1])
-    is_used = (ascent.longs >= 0).any((0, 1, 2, 3))
-    refs = sent_refs(planner, tensor, np.where(is_used, slots, NOTHING), ascent.family.wide)
-    return lambda: ascent.emit(planner, refs, {"d": planner.regions["d"].at(start)})
-
-
-def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[tuple[Ascent, Table]]:
-    lanes, homes = lanes_in(value.dtype), evaluator.program.homes
-    work = work_in(value)
-
-    def cost(option: tuple[Ascent, Table]) -> float:
-        ascent, wanted = option
-        evaluator.planner.charge(wanted.size)
-        vectors = np.count_nonzero((wanted >= 0).any((0, 1, 2, 3))) / (4 * lanes)
-        return ascent.cost + work * vectors + (0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors)
-
-    return sorted(_deliveries(table, lanes, (), ""), key=cost)[:_DELIVERIES_TRIED]
-
-
-def _reducing_delivery(evaluator: Evaluator, value: Value, table: np.ndarray) -> tuple[Ascent, Tensor] | None:
-    """A delivery that finishes a reduction on the way, if the partial results lie where one takes them from."""
-    planner, source = evaluator.planner, evaluator.source(value)
-    if not isinstance(source, Tensor) or not source.pending:
-        return None
-    key = ("reducing deliveries", fingerprint(table), source.lanes, source.pending, source.op)
-    for ascent, wanted in planner.plan(key, lambda: _deliveries(table, source.lanes, source.pending, source.op)):
-        columns = located(planner, source.table, wanted)
-        if columns is not None and columns.ndim == 1:
-            return ascent, gather(planner, replace(source, pending=()), columns, padded(wanted, 8))
-    return None
