@@ -195,3 +195,11 @@ def test_a_padding_row_that_is_partly_masked_is_allowed_and_gives_no_number():
     core.copy(DIRECT, 0)
     run(core, [("sfpu_reduce_init", MAX, 0), ("sfpu_reduce", MAX, 0, ALONG_ROWS, 0, 1, 1)])
     np.testing.assert_array_equal(core.pack(0)[4:7, 0], [1, np.nan, 1])
+
+
+def test_poison_mixed_into_a_later_row_spoils_only_its_maximum():
+    core = prepared()
+    core.images[PART_POISON][0] = core.images[HALF][0]
+    core.images[PART_POISON][0, 32:36] = 0xFF  # two elements of row 1
+    run(core, [*START, ("reduce_init", MAX, ALONG_ROWS), ("reduce_tile", MAX, ALONG_ROWS, PART_POISON, HALF, 0, 0, 0)])
+    assert core.pack(0)[:3, 0].tolist() == [1, np.inf, 1]

@@ -260,8 +260,8 @@ class Routine:
         return holder.load(0, quick.width)
 
     def report(self, condition: Lanes, status: int) -> None:
-        """Makes the routine return `status` if any lane is true."""
-        self._status.store(0, where(condition.any(), status, self._status.item()))
+        """Makes the routine return `status` if the scalar, or any lane, is true."""
+        self._status.store(0, where(condition.any() if condition.width else condition, status, self._status.item()))
 
     def finish(self) -> ir.Module:
         self.builder.ret(self._status.item().value)

@@ -11,6 +11,7 @@ from accelc.backends.tensix.emulator.compute.routines.floats import (
     FACE,
     INFINITY,
     MAGNITUDE,
+    NAN,
     TF32,
     TILE,
     exponent,
@@ -72,8 +73,11 @@ def _step(routine: Routine, fpu: Fpu, pairs: Pairs, start: Lanes, phase: Lanes, 
     return accumulate(fpu, dst, *(Term(sums.load(at), sums.load(at + WIDTH)) for at in (0, 2 * WIDTH)))
 
 
-def check_for_poison(routine: Routine, pairs: Pairs, count: int) -> None:
-    """Reports a sum that mixes unwritten memory with data. One with only zeros and infinities beside it is padding."""
+def check_for_poison(routine: Routine, pairs: Pairs, count: int, is_first: Lanes) -> Lanes:
+    """Which lanes mix unwritten memory with data, zeros and infinities aside.
+
+    Only a tile's first result is sure not to be padding, so only that one is reported.
+    """
     found = routine.scratch(WIDTH)
     found.store(0, routine.constant(0))
     for k in routine.loop(count):
@@ -81,7 +85,8 @@ def check_for_poison(routine: Routine, pairs: Pairs, count: int) -> None:
         counts = ((a & INFINITY) != 0) & ((b & INFINITY) != 0)
         is_data = counts & ((a & MAGNITUDE) != INFINITY) & ((b & MAGNITUDE) != INFINITY)
         found.store(0, found.load() | where(is_poison(a) | is_poison(b), counts.to(I32), where(is_data, 2, 0)))
-    routine.report(found.load() == 3, Status.POISON)
+    routine.report(is_first & (found.item() == 3), Status.POISON)
+    return found.load() == 3
 
 
 def _along_row(k: Lanes) -> Lanes:
@@ -155,14 +160,17 @@ def matmul(routine: Routine, fpu: Fpu) -> None:
             _row_in_floats(routine, fpu, left_planes, right_planes, start, dst)
         with routine.when(~is_zero & ~is_moderate):
             for face in routine.loop(2 * FACE, FACE):
-                _half_row_in_integers(routine, fpu, left.at(start), right.at(face), dst.at(face))
+                _half_row_in_integers(routine, fpu, left.at(start), right.at(face), dst.at(face), (row | face) == 0)
 
 
-def _half_row_in_integers(routine: Routine, fpu: Fpu, left_row: Memory, right_half: Memory, dst: Memory) -> None:
+def _half_row_in_integers(
+    routine: Routine, fpu: Fpu, left_row: Memory, right_half: Memory, dst: Memory, is_first: Lanes
+) -> None:
     def pairs(k: Lanes) -> tuple[Lanes, Lanes]:
         return right_half.load(row_start(k)), left_row.item(_along_row(k)).repeated()
 
-    check_for_poison(routine, pairs, 32)
+    with routine.when(is_first):
+        check_for_poison(routine, pairs, 32, is_first)
     for phase in routine.loop(fpu.phases):
         for start in routine.loop(32, 16):
             dst.store(0, _step(routine, fpu, pairs, start, phase, dst.load()))
@@ -209,7 +217,7 @@ def reduce(routine: Routine, fpu: Fpu, dimension: int, takes_maximum: bool, keep
     is_empty = routine.scalars[0] != 0
     if dimension == Dimension.COLUMN:
         for half in routine.loop(2 * FACE, FACE):
-            pool.faces(data.at(half), scaler.at(half), 2 * FACE, 2 * FACE, 2, routine.out.at(half), is_empty)
+            pool.faces(data.at(half), scaler.at(half), 2 * FACE, 2 * FACE, 2, routine.out.at(half), is_empty, half == 0)
         return
     line = routine.scratch(WIDTH)
     if dimension == Dimension.ROW:
@@ -220,18 +228,21 @@ def reduce(routine: Routine, fpu: Fpu, dimension: int, takes_maximum: bool, keep
             for row in routine.loop(WIDTH):
                 line.store(row, column.item(row * WIDTH))
             factors = scaler.at(half * (2 * FACE)) if takes_maximum else scaler
-            pool.faces(transposed.at(half * FACE), factors, 2 * FACE, FACE, 2, line, is_empty, data_is_source_b=True)
+            pool.faces(
+                transposed.at(half * FACE), factors, 2 * FACE, FACE, 2, line, is_empty, half == 0, data_is_source_b=True
+            )
             for row in routine.loop(WIDTH):  # a maximum gets there by an addition, which no NaN survives
                 column.store(row * WIDTH, nan_to_infinity(line.item(row)))
         return
     # The faces are pooled into one row, which goes back through a source register and is pooled, and scaled, again.
     line.store(0, routine.constant(0))
-    pool.faces(data, scaler, FACE, FACE, 4, line, is_empty.like(True))
+    true = is_empty.like(True)
+    pool.faces(data, scaler, FACE, FACE, 4, line, true, true)
     face = routine.scratch(FACE)
     for row in routine.loop(WIDTH):
         face.store(row * WIDTH, (line.item(row) & (TF32 if keeps_tf32 else BFLOAT16)).repeated())
     line.store(0, routine.out.item().repeated())
-    pool.faces(face, scaler.at(3 * FACE), 0, 0, 1, line, is_empty)
+    pool.faces(face, scaler.at(3 * FACE), 0, 0, 1, line, is_empty, true)
     routine.out.store(0, line.item())
 
 
@@ -248,6 +259,7 @@ class _Pool:
         count: int,
         dst: Memory,
         is_empty: Lanes,
+        is_first: Lanes,
         data_is_source_b: bool = False,
     ) -> None:
         """Pools the rows of `count` faces into the row at `dst`."""
@@ -258,9 +270,10 @@ class _Pool:
             factor = scaler.item((k >> 4) * scaler_stride + (k & 15)).repeated()
             return (factor, values) if data_is_source_b and not self.takes_maximum else (values, factor)
 
-        check_for_poison(routine, pairs, count * 16)
+        is_mixed = check_for_poison(routine, pairs, count * 16, is_first)
         if self.takes_maximum:
-            dst.store(0, where(is_empty, -1, dst.load()) & (TF32 if fpu.wide else BFLOAT16))
+            earlier = where(is_mixed, NAN, where(is_empty, -1, dst.load()))  # poison itself would lose
+            dst.store(0, earlier & (TF32 if fpu.wide else BFLOAT16))
             for k in routine.loop(count * 16):
                 dst.store(0, larger(dst.load(), _scaled_by_exponent(*pairs(k))))
             return

@@ -120,7 +120,7 @@ def reduce(unit: Sfpu, pool: int, dimension: int, kind: int) -> None:
             tile.store(index, routine.constant(POISON))
         for half in routine.loop(2):
             face = lines.at(half * FACE)
-            is_poisoned = _check_for_poison(unit, face) if kind == FLOAT else routine.constant(0, BOOL)
+            is_poisoned = _check_for_poison(unit, face, half == 0) if kind == FLOAT else routine.constant(0, BOOL)
             for step in routine.loop(2 * 31, 2):
                 target, source = row_start(steps.item(step)), row_start(steps.item(step + 1))
                 face.store(target, combine(face.load(target), face.load(source)))
@@ -153,8 +153,8 @@ def _over_32(total: Lanes, kind: int) -> Lanes:
     return total / 32 if kind == SIGNED else total >> 5
 
 
-def _check_for_poison(unit: Sfpu, face: Memory) -> Lanes:
-    """Which lanes have poison. It is reported where it meets data, rather than just the identities of a reduction."""
+def _check_for_poison(unit: Sfpu, face: Memory, is_first: Lanes) -> Lanes:
+    """Which lanes have poison. It is reported if it meets data in the tile's first result, which cannot be padding."""
     routine = unit.routine
     found = routine.scratch(WIDTH)
     found.store(0, routine.constant(0))
@@ -162,5 +162,5 @@ def _check_for_poison(unit: Sfpu, face: Memory) -> Lanes:
         bits = face.load(row_start(line))
         is_data = ((bits & MAGNITUDE) != 0) & ((bits & MAGNITUDE) != INFINITY)
         found.store(0, found.load() | where((bits == POISON) | (bits == BFLOAT16), 1, where(is_data, 2, 0)))
-    routine.report(found.load() == 3, Status.POISON)
+    routine.report(is_first & (found.item() == 3), Status.POISON)
     return (found.load() & 1) != 0
