@@ -150,7 +150,7 @@ def cube_root(x: Term) -> Term:
     with x.b.tolerating(rough):
         guess = (size.apply("log2") * (1 / 3)).apply("exp2")
     root = fma(size / (guess * guess) - guess, 1 / 3, guess)
-    return where(x.equals(0) | x.is_infinite | x.differs(x), x, times_sign(root, x))
+    return where(x.is_zero | x.is_infinite | x.differs(x), x, times_sign(root, x))
 
 
 @expands("hypot", WIDE)
@@ -229,7 +229,7 @@ def floored_remainder(x: Term, y: Term) -> Term:
 
 @expands("floordiv", WIDE)
 def floored_quotient(x: Term, y: Term) -> Term:
-    rest = where(y.equals(0), 0, x.apply("fmod", y))
+    rest = where(y.is_zero, 0, x.apply("fmod", y))
     with x.b.strictly():
         quotient = ((x - rest) / y).apply("rint")
     return where(_have_opposite_signs(rest, y), quotient - 1, quotient)

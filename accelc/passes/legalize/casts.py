@@ -82,4 +82,4 @@ def _single_to_long(x: Term, dtype: np.dtype) -> Term:
     high = (size * 2.0**-32).apply("floor")
     high_word, low_word = (x.b.convert(word.cast(UINT32), dtype) for word in (high, fma(high, -(2.0**32), size)))
     magnitude = (high_word << 32) | low_word
-    return where(x < 0, -magnitude, magnitude)
+    return where(size < 2.0**64, where(x < 0, -magnitude, magnitude), 1 << 63)

@@ -328,8 +328,8 @@ def power(x: Term, y: Term) -> Term:
         short = high_half(exponent)
         product, product_tail = _two_sum(head * short, fma(exponent - short, head, exponent * tail))
         result = _exponential(product, 1.0, tail=product_tail.at_least(-0.001).at_most(0.001))
-    extreme = where(x.equals(0) ^ (y < 0), 0, math.inf, like=x)
-    result = where(x.equals(0) | x.is_infinite, extreme, result)
+    extreme = where(x.is_zero ^ (y < 0), 0, math.inf, like=x)
+    result = where(x.is_zero | x.is_infinite, extreme, result)
     is_odd = y.equals(y.apply("floor")) & (y * 0.5).differs((y * 0.5).apply("floor"))
     result = where(is_odd, times_sign(result, x), result)
     if b.chip.has_nan:

@@ -116,6 +116,11 @@ class Term:
         return self.view(FLOAT[self.dtype.itemsize])
 
     @property
+    def is_zero(self) -> Term:
+        """Subnormals too, which a chip's comparisons may tell from zero although its arithmetic does not."""
+        return abs(self) < self.format.tiny
+
+    @property
     def is_infinite(self) -> Term:
         if self.range.lo > -math.inf or self.range.hi < math.inf:
             return self.equals(math.inf if self.range.lo > -math.inf else -math.inf)

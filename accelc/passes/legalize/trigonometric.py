@@ -156,7 +156,7 @@ def atan(x: Term) -> Term:
 @expands("atan2", WIDE)
 def atan2(y: Term, x: Term) -> Term:
     rise, run = y.apply("abs"), x.apply("abs")
-    slope = where(y.equals(0), 0, where(rise.equals(run), 1, rise / run))
+    slope = where(y.is_zero, 0, where(rise.equals(run), 1, rise / run))
     angle = slope.apply("atan")
     angle = where(x.has_sign, _plus_pi(-angle, 1), angle)
     return where(y.has_sign, -angle, angle)
