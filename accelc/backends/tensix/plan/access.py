@@ -4,12 +4,12 @@ No view, concatenation or gather is ever a step of its own. Each becomes part of
 the consuming phase carries out.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
 
-from accelc.backends.tensix.plan.index import Index, Lookup, flatten, unflatten, variable
+from accelc.backends.tensix.plan.index import Index, Lookup, flatten, guarded, unflatten, variable
 from accelc.backends.tensix.plan.layout import Shape, Tensor
 from accelc.ir import Op, Value, ops
 
@@ -68,21 +68,25 @@ def choice(pieces: Sequence[tuple[Sequence[Within], Access]]) -> Access:
     return kept[0][1] if len(kept) == 1 else Choice(tuple(kept))
 
 
-def rebuild(access: Access, index: Callable[[Index], Index], tensors: Mapping[Tensor, Tensor] | None = None) -> Access:
-    """The access with each index, and perhaps some tensors, replaced."""
+def rebuild(access: Access, index: Callable[[Index], Index]) -> Access:
+    """The access with each index replaced."""
     match access:
         case Read(tensor, element):
-            return Read((tensors or {}).get(tensor, tensor), index(element))
+            return Read(tensor, index(element))
         case Count(value):
-            return Count(index(value))
+            return Count(index(value).unguarded)
         case Choice(pieces):
-            return choice(
-                [
-                    ([Within(index(test.index), test.low, test.high) for test in tests], rebuild(piece, index, tensors))
-                    for tests, piece in pieces
-                ]
-            )
+            tests = [
+                [Within(index(test.index).unguarded, test.low, test.high) for test in tests] for tests, _ in pieces
+            ]
+            return choice([(new, rebuild(piece, index)) for new, (_, piece) in zip(tests, pieces, strict=True)])
     return access
+
+
+def with_reads(access: Access, rule: Callable[[Read], Read]) -> Access:
+    if isinstance(access, Choice):
+        return Choice(tuple((tests, with_reads(piece, rule)) for tests, piece in access.pieces))
+    return rule(access) if isinstance(access, Read) else access
 
 
 def leaves(access: Access) -> Iterator[Read | Fill | Count]:
@@ -197,14 +201,14 @@ class Resolver:
             stride = abs(step) if size > 1 else 1
             distance = index - start if step > 0 else start - index
             conditions += [Within(distance, 0, (size - 1) * stride + 1), Within(distance % stride, 0, 1)]
-            inside.append(distance // stride if size > 1 else Index())
+            inside.append(guarded(distance // stride, size) if size > 1 else Index())
         return choice([(conditions, self.access(part, tuple(inside))), ((), base)])
 
     def _concat(self, op: Op, position: Position) -> Access:
         axis, start, pieces = op.attrs["axis"], 0, []
         for part in op.operands:
             index, size = position[axis], part.shape[axis]
-            inside = (*position[:axis], index - start if size > 1 else Index(), *position[axis + 1 :])
+            inside = (*position[:axis], guarded(index - start, size) if size > 1 else Index(), *position[axis + 1 :])
             start += size
             last = start == op.result.shape[axis]
             if index.high >= start - size and index.low < start:

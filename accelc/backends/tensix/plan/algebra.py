@@ -4,6 +4,7 @@ multiplies, and needs extra calls to pass NaN through a maximum."""
 from collections.abc import Sequence
 from dataclasses import replace
 
+from accelc.backends.tensix.chips import Chip
 from accelc.backends.tensix.plan.expression import Node, constant, transform, walk
 from accelc.ir.types import FLOAT32, FLOATS
 
@@ -20,8 +21,8 @@ def per_item_nodes(nodes: Sequence[Node]) -> set[Node]:
     return found
 
 
-def cheapen(roots: Sequence[Node], exact_reciprocal: bool) -> list[Node]:
-    """`exact_reciprocal` says whether the chip's own reciprocal keeps NaN."""
+def cheapen(roots: Sequence[Node], chip: Chip) -> list[Node]:
+    exact_reciprocal = chip.name != "wormhole"  # whose own turns NaN into 0
     nodes = walk(roots)
     per_item = per_item_nodes(nodes)
 
@@ -32,6 +33,8 @@ def cheapen(roots: Sequence[Node], exact_reciprocal: bool) -> list[Node]:
             return None
         numerator, divisor = node.operands
         if numerator.kind == "constant" and numerator.detail == 1:
+            if divisor.kind == "sqrt":
+                return replace(divisor, kind="rsqrt")
             return replace(node, kind="recip", operands=(divisor,)) if exact_reciprocal else None
         if divisor.kind == "constant" and old in per_item and 2.0**-100 < abs(float(divisor.detail)) < 2.0**100:
             factor = constant(1 / float(divisor.detail), FLOAT32)

@@ -9,7 +9,8 @@ from accelc.backends.tensix.plan.access import every_position, window_starts
 from accelc.backends.tensix.plan.algebra import cheapen
 from accelc.backends.tensix.plan.buffering import TooLarge
 from accelc.backends.tensix.plan.claims import Claim
-from accelc.backends.tensix.plan.expression import Node, walk
+from accelc.backends.tensix.plan.compute import ITERATION
+from accelc.backends.tensix.plan.expression import Node, Source, walk
 from accelc.backends.tensix.plan.index import variable
 from accelc.backends.tensix.plan.launches import does_not_fit
 from accelc.backends.tensix.plan.layout import Layout, Tensor
@@ -21,6 +22,8 @@ from accelc.errors import CompileError
 from accelc.ir import Block, Op, Value, ops
 from accelc.passes.fuse import Group, fuse
 
+FEW_PASSES = 3  # beyond which a carried array is worth keeping in L1, and copying out at the end
+MAX_CARRIED = 6  # by a loop that stays in DST
 MAX_GROUP = 96  # ops; about what the compute kernel's code space holds
 
 
@@ -77,7 +80,8 @@ class BlockPlanner:
         elif op.kind == "custom":
             self.claim(op, op.attrs["meaning"])
         elif op.kind == "loop":
-            self.loop(op)
+            if not self.loop_in_dst(op):
+                self.loop(op)
         elif op.kind == "update":
             self.update(op)
         elif op.kind == "cumsum":
@@ -93,7 +97,7 @@ class BlockPlanner:
         for op in members:
             graph.of(op.result)  # in order, so that the recursion stays shallow
         reduced = tuple(axis for axis in group.reduced if space[axis] > 1)
-        nodes = cheapen([graph.of(value) for value in outputs], program.chip.name != "wormhole")
+        nodes = cheapen([graph.of(value) for value in outputs], program.chip)
         stores = [program.store(value, node, value.shape != space) for value, node in zip(outputs, nodes, strict=True)]
         if not reduced and members is group.ops:
             for store, value in zip(stores, outputs, strict=True):
@@ -162,6 +166,27 @@ class BlockPlanner:
         sweeping.plan_sweep(program, Sweep("update", shape, [store], location=op.location), [window])
         program.stored[op.result] = target
 
+    def loop_in_dst(self, op: Op) -> bool:
+        """Plans a loop of elementwise ops as one sweep, each tile going through all the passes, if that fits."""
+        program, (body,), shapes = self.program, op.regions, {result.shape for result in op.results}
+        inner = [member for member in body.ops if member.kind not in ("constant", "iota")]
+        broadcasts = all(x.kind in ops.ELEMENTWISE or x.kind == "broadcast" for x in inner)
+        if len(shapes) > 1 or not broadcasts or len(inner) > MAX_GROUP or len(op.results) > MAX_CARRIED:
+            return False
+        (space,), (index, *carried) = shapes, body.parameters
+        graph = program.graph(space, inner)
+        graph.define(index, Node("tile", index.dtype, detail=Source("", "", "int32", value=ITERATION)))
+        for number, (value, initial) in enumerate(zip(carried, op.operands, strict=True)):
+            graph.define(value, Node("carried", value.dtype, (graph.of(initial, op),), number))
+        nodes = cheapen([graph.of(value) for value in body.results], program.chip)
+        stores = [program.store(result, node) for result, node in zip(op.results, nodes, strict=True)]
+        try:
+            sweeping.plan_sweep(program, Sweep("loop", space, stores, location=op.location, repeats=op.attrs["count"]))
+        except TooLarge:
+            return False
+        program.stored.update((result, store.tensor) for result, store in zip(op.results, stores, strict=True))
+        return True
+
     def loop(self, op: Op) -> None:
         """Each carried value has one array if the body updates it in place, and otherwise two that take turns."""
         program, (body,), count = self.program, op.regions, op.attrs["count"]
@@ -201,6 +226,7 @@ class BlockPlanner:
                 second.zero_padded = first.zero_padded
                 current.alternates, following.alternates = (first, second, index), (second, first, index)
             program.stored[result] = second if count % 2 else first
+            program.stored[result].kept_back = count > FEW_PASSES and first.suits_l1(program.chip)
         if steps:
             program.steps.append(Loop(index, count, steps, op.location))
 

@@ -91,7 +91,10 @@ class _Graph:
         )
         self.exact_loads = set() if self.copies else _exact_loads(sweep.stores, results, fitted)
         self.exact_stores = [
-            store.tensor.format == "bfloat16" and not self.copies and not sweep.scans and _only_moves(result, fitted)
+            store.tensor.format == "bfloat16"
+            and not self.copies
+            and not (sweep.scans or sweep.repeats)
+            and _only_moves(result, fitted)
             for store, result in zip(sweep.stores, results, strict=True)
         ]
         roots = [*results, *(inside for _, inside in edges)]
@@ -147,7 +150,7 @@ def _narrow(node: Node) -> Node:
 
 
 def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequence[Core], chip: Chip) -> Phase:
-    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS):
+    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS)[sweep.repeats > 0 :]:
         locations = [sweep.location, *(node.location for node in sweep.nodes)]
         phase = Phase(sweep.name, cores, locations, full_sync=slots == dst.FULL_SLOTS)
         loops.declare(phase)
@@ -157,13 +160,17 @@ def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequ
             outputs, passes = [replace(outputs[0], buffer=inputs[0].buffer)], [inputs]
             break
         sources = {source.node: _source(source, loops) for source in inputs}
-        compute = Compute(phase, loops, inputs, outputs, sources, graph.edges, slots, shape.holds_items, sweep.scans)
+        compute = Compute(
+            phase, loops, inputs, outputs, sources, graph.edges, slots, shape.holds_items, sweep.scans, sweep.repeats
+        )
         try:
             phase.compute, passes = compute.code(), compute.passes
         except NeedsMemory as shortage:
             if slots == dst.FULL_SLOTS:
                 raise NeedsMemory(graph.origins[shortage.reduction]) from None
             continue
+        except dst.OutOfSlots:
+            raise TooLarge("more of DST than there is") from None
         if not compute.stashes["spill"].most:
             break
     phase.reader = reader_code(phase, chip, loops, inputs, passes)

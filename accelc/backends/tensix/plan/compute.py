@@ -13,7 +13,7 @@ from accelc.backends.tensix.plan import calls, dst
 from accelc.backends.tensix.plan.accumulation import Accumulator, Edge
 from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.dst import Section, origin
-from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, walk
+from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, transform, walk
 from accelc.backends.tensix.plan.fetch import Level
 from accelc.backends.tensix.plan.peephole import drop_unused_scalars, hoist_setup
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
@@ -22,6 +22,7 @@ from accelc.backends.tensix.plan.streams import Input, Loops, Output
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
 from accelc.ir.types import FLOATS
 
+ITERATION = "iteration"
 WORTH_KEEPING = 400  # cycles that a value must have cost, to be worth packing and unpacking
 
 Sink = Callable[[Node, dst.Slot], None]
@@ -60,6 +61,7 @@ class Compute:
     slots: int
     holds_items: bool  # whether all of an item's tiles stay in L1
     scans: bool = False
+    repeats: int = 0
     passes: list[list[Input]] = field(default_factory=list)  # what streams in during each loop over the steps
 
     def __post_init__(self) -> None:
@@ -83,12 +85,13 @@ class Compute:
             elif node.kind in ("call", "same", "constant") and self.uniform.issuperset(node.operands):
                 self.uniform.add(node)
             inherited = max((self.levels[operand] for operand in node.operands), default=Level.FIXED)
+            inherited = Level.STEP if node.kind in ("carried", "tile") else inherited
             self.levels.setdefault(node, Level.ITEM if node.kind == "reduce" else inherited)
 
     def code(self) -> Code:
         loops, out = self.loops, self.out
         self.wait_for(Level.FIXED)
-        repeats = loops.items_per_core * loops.steps_per_job > 1
+        repeats = loops.items_per_core * loops.steps_per_job > 1 or self.repeats
         self.hoist(self.roots if repeats else [edge.inside for edge in self.edges], Level.FIXED)
         with loops.items(out):
             self.wait_for(Level.ITEM)
@@ -318,11 +321,32 @@ class Compute:
         elif tiles:
             waits, pops = self.streamed([output.node for output in tiles])
             with loops.steps(out, [*waits, *(f"cb_reserve_back({x.buffer}, {loops.block});" for x in tiles)]) as after:
-                self.evaluate([self.result(output) for output in tiles])
+                if self.repeats:
+                    self.iterate()
+                else:
+                    self.evaluate([self.result(output) for output in tiles])
                 after += [*(f"cb_push_back({output.buffer}, {loops.block});" for output in tiles), *pops]
 
     def result(self, output: Output) -> tuple[Node, Sink]:
         return output.node, lambda _, slot: self.pack(slot, output.buffer)
+
+    def iterate(self) -> None:
+        """Runs a whole loop on one tile, with the carried values in DST throughout. Raises OutOfSlots."""
+        out, results = self.out, [output.node for output in self.outputs]
+        carried = {node.detail: node for node in walk(results, self.known) if node.kind == "carried"}
+        out.add("tile_regs_acquire();")
+        self.emit(
+            dst.place_all({slot: node.operands[0] for slot, node in carried.items()}, range(self.slots), self.known)
+        )
+        held = transform(results, lambda node, _: in_slot(node.detail, node.dtype) if node.kind == "carried" else None)
+        free = [slot for slot in range(self.slots) if slot not in carried]
+        count = self.phase.argument("iterations", self.repeats)
+        with out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < {count}; ++{ITERATION})"):
+            self.emit(dst.place_all({slot: held[node] for slot, node in enumerate(results)}, free, self.known))
+        out.add("tile_regs_commit();", "tile_regs_wait();")
+        for slot, output in enumerate(self.outputs):
+            self.pack(slot, output.buffer)
+        out.add("tile_regs_release();")
 
     def scan(self, output: Output) -> None:
         """The running sum goes round a buffer of its own, since packing a step's result clears DST."""

@@ -19,6 +19,8 @@ MAX_STEPS = 2048  # summed in two levels, so many tiles keep the contract's erro
 PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
 IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
 CALL_CYCLES = 230
+L1_BYTES_PER_CYCLE = 16  # for each core
+TURNED_CYCLES = 5000  # for a tile that goes through a transposed copy
 OVERLAP = 0.85  # what is left of a graph's calls once some are fused
 LEAST_READ = 1024  # bytes that a bank could have sent in the time that a few small reads cost it
 # Shares of the best measured DRAM rate: when each core keeps to the bank beside it; when not, in all and each way.
@@ -31,6 +33,7 @@ class Sharing:
     cycles: float
     parts: int  # above 1, cores share each reduction, and a further phase combines their results
     banked: bool  # every bank has as many cores, which read no other
+    local: bool = False  # most of the traffic is to arrays in L1
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class _Work:
     per_job: float
     read: float  # bytes in all
     written: float
+    in_l1: float  # bytes that are read or written there instead
     held: float  # bytes of L1 for each step of an item that is read once
     afterwards: float  # cycles that others spend converting the results
 
@@ -75,31 +79,40 @@ class _Work:
 class _Model:
     def __init__(self, sweep: Sweep, chip: Chip, cores: int) -> None:
         self.sweep, self.cores, self.banks = sweep, cores, chip.dram_banks
-        self.l1_bytes = chip.l1_free_bytes
+        self.chip = chip
         self.bytes_per_cycle = chip.dram_measured_bytes_per_second / chip.clock_hz
         nodes = sweep.nodes
         self.reductions = [node for node in nodes if node.kind == "reduce"]
         self.passes = len(self.reductions) + any(not store.per_item for store in sweep.stores)
         once = per_item_nodes(nodes).difference(self.reductions)
         self.tile_cycles = OVERLAP * sum(_cycles(node) for node in nodes if node not in once) + dst.COPY_CYCLES
+        self.tile_cycles *= sweep.repeats or 1
         self.item_cycles = sum(map(_cycles, once))
 
     def work(self, tiling: Tiling, fitted: Fitted | None) -> _Work:
         tiles, sweep = tiling.items * tiling.steps, self.sweep
         fetches = list(fitted.fetches.values()) if fitted else []
         each = [fetch for fetch in fetches if fetch.level == Level.STEP or (tiling.steps == 1 and fetch.per_item)]
-        reading = sum(fetch.cycles for fetch in each)
-        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, self.item_cycles, 0, 0, 0, 0)
+        reading = sum(TURNED_CYCLES if fetch.turns else fetch.cycles for fetch in each)
+        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, self.item_cycles, 0, 0, 0, 0, 0)
         work.per_job += sum(fetch.cycles for fetch in fetches if fetch not in each)
         work.per_job += len(self.reductions) * (1 + len(tiling.within)) * IN_TILE_CYCLES
         for fetch in each:
             work.held += PAGE * 4
             shared = sweep.reduced and not fetch.per_item
             size = fetch.tile_bytes and max(fetch.tile_bytes, LEAST_READ if fetch.pages is None else 0)
-            work.read += size * (tiling.steps * min(tiling.items, self.cores) if shared else tiles)
+            size *= tiling.steps * min(tiling.items, self.cores) if shared else tiles
+            if all(read.tensor.suits_l1(self.chip) for read in accesses.reads(fetch.access)):
+                work.in_l1 += size
+            else:
+                work.read += size
         for store in sweep.stores:
             layout = tiling.result_layout(store.per_item, store.wanted)
-            work.written += layout.page_count * layout.used_elements * store.tensor.tile_bytes // PAGE
+            size = layout.page_count * layout.used_elements * store.tensor.tile_bytes // PAGE
+            if store.tensor.suits_l1(self.chip):
+                work.in_l1 += size
+            else:
+                work.written += size
             if store.wanted not in (None, layout):
                 work.afterwards += self.conversion(store.tensor.size, store.wanted or layout, layout)
         return work
@@ -110,7 +123,9 @@ class _Model:
         options = []
         for parts in self.part_counts(tiling):
             jobs = tiling.items * parts if self.sweep.reduced else tiling.steps
-            options.append(Sharing(self.cycles(tiling, work, parts, False), parts, False))
+            options.append(
+                Sharing(self.cycles(tiling, work, parts, False), parts, False, work.in_l1 > work.read + work.written)
+            )
             if jobs >= self.banks <= self.cores and jobs * tiling.steps > 4 * self.cores:
                 if tiling.keeps_banks(parts if self.sweep.reduced else self.banks, self.banks):
                     options.append(Sharing(self.cycles(tiling, work, parts, True), parts, True))
@@ -141,6 +156,7 @@ class _Model:
                 memory * BANKED_SHARE / MIXED_SHARE,
                 max(work.read, work.written) / SCATTERED_SHARE / self.bytes_per_cycle,
             )
+        memory = max(memory, work.in_l1 / L1_BYTES_PER_CYCLE / cores)
         if self.sweep.reduced:
             rounds = ceil_div(tiling.items * parts, cores)
             computing = rounds * (ceil_div(tiling.steps, parts) * work.per_tile + work.per_job)
@@ -155,11 +171,11 @@ class _Model:
         if self.passes == 1:
             return total
         # Nothing overlaps reading the first item and writing the last; nor any, if two do not fit L1 at once.
-        fits_twice = tiling.steps * 2 * (work.held + PAGE * 4) < self.l1_bytes
+        fits_twice = tiling.steps * 2 * (work.held + PAGE * 4) < self.chip.l1_free_bytes
         return total + memory / (rounds if fits_twice else 1)
 
     def conversion(self, size: int, target: Layout, source: Layout) -> float:
-        per_element = ELEMENT_CYCLES if target.axes == source.axes else 3 * ELEMENT_CYCLES
+        per_element = ELEMENT_CYCLES / 2 if target.axes == source.axes else 2 * ELEMENT_CYCLES
         return 1.5 * PHASE_CYCLES + size * per_element / min(self.cores, target.page_count)
 
 

@@ -109,10 +109,28 @@ def evaluate(
 
 def place(node: Node, free_slots: Sequence[Slot], into: Slot | None, known: Mapping[Node, Source]) -> Section:
     """As `evaluate`, for a graph of calls."""
-    (section,) = _Allocator([origin(node)], free_slots, dict(known), None, into).run()
-    if into is not None and section.results[origin(node)] != into:
-        section.call(calls.COPY, section.results[origin(node)], into)
-        section.results[origin(node)] = into
+    if into is None:
+        return _Allocator([origin(node)], free_slots, dict(known), None).run()[0]
+    return place_all({into: node}, free_slots, known)
+
+
+def place_all(wanted: Mapping[Slot, Node], free_slots: Sequence[Slot], known: Mapping[Node, Source]) -> Section:
+    """One section that leaves each node in its slot."""
+    targets = {origin(node): slot for slot, node in wanted.items()}
+    (section,) = _Allocator(list(targets), free_slots, dict(known), None, targets).run()
+    moves = {slot: section.results[origin(node)] for slot, node in wanted.items()}
+    moves = {target: source for target, source in moves.items() if target != source}
+    while moves:
+        target = next((slot for slot in moves if slot not in moves.values()), None)
+        if target is None:  # they go round in a circle
+            spare = next((slot for slot in free_slots if slot not in wanted), None)
+            if spare is None:
+                raise OutOfSlots
+            target = next(iter(moves))
+            section.call(calls.COPY, target, spare)
+            moves = {slot: spare if source == target else source for slot, source in moves.items()}
+        section.call(calls.COPY, moves.pop(target), target)
+    section.results = dict(targets)
     return section
 
 
@@ -130,9 +148,9 @@ class _Allocator:
         slots: Sequence[Slot],
         known: dict[Node, Source],
         spill: Callable[[Node], Source] | None,
-        into: Slot | None = None,
+        into: Mapping[Node, Slot] | None = None,
     ) -> None:
-        self.slots, self.known, self.spill, self.into = list(slots), known, spill, into
+        self.slots, self.known, self.spill, self.into = list(slots), known, spill, into or {}
         self.unpacked = dict.fromkeys(targets)
         nodes = [node for node in walk(targets, known) if node.kind != "same"]
         known.update({node: node.detail for node in nodes if node.kind == "tile"})
@@ -142,7 +160,7 @@ class _Allocator:
         self.held: dict[Node, Slot] = {node: node.detail for node in nodes if node.kind == "slot"}
         self.borrowed = list(self.held.values())
         self.order = self.ordered(nodes, targets)
-        self.done = [Section()]
+        self.done = [Section(results={node: slot for node, slot in self.held.items() if node in self.unpacked})]
 
     def operands(self, node: Node) -> list[Node]:
         return self.forms[node][1] if node in self.forms and node not in self.known else []
@@ -252,7 +270,8 @@ class _Allocator:
         spare = [operand for operand in operands if not self.survives(operand, node)]
         self.uses.subtract(operands)
         if spare:
-            result = self.held.pop(min(spare, key=lambda x: (self.uses[x] > 0, self.held[x] != self.into)))
+            wanted = [self.into[node]] if node in self.into else self.into.values()
+            result = self.held.pop(min(spare, key=lambda x: (self.uses[x] > 0, self.held[x] not in wanted)))
         else:
             result = self.free_slot(operands)
             if len(operands) == 1:

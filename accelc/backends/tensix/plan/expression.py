@@ -7,6 +7,7 @@ Besides the IR's elementwise kinds, a node is one of:
     load       elements in memory, as the `Access` in `detail` says
     lanes      each element's share of its position in the tile, from its "row" or its "column"
     reduce     the operand combined over the phase's reduced axes; `detail` is the op, and whether it meets no NaN
+    carried    its operand at first, and then what store number `detail` gave in the pass before
     tile       a `Source`: a tile that is waiting in a circular buffer
     slot       a tile that is already in this DST slot
     call       a `Call` of the compute API

@@ -1,19 +1,23 @@
 """Deciding how the tiles of a load reach L1: as whole pages if they lie so, else block by block."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
+from math import prod
 
 from accelc.backends.tensix.chips import FORMATS
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Choice, Read, Within
 from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.index import Index, Lookup, Quotient, Remainder, Variable
-from accelc.backends.tensix.plan.layout import FACE, PAGE, TILE, Layout, Tensor
+from accelc.backends.tensix.plan.layout import FACE, PAGE, TILE, Layout, Tensor, ceil_div
 from accelc.backends.tensix.plan.tiling import COLUMN, ITEM, LANES, ROW, STEP, Tiling
 
 # Cycles of the reading RISC-V.
-PAGE_CYCLES, BLOCK_CYCLES, ELEMENT_CYCLES = 60, 110, 8
+PAGE_CYCLES, BLOCK_CYCLES, ELEMENT_CYCLES = 60, 130, 10
+TRANSPOSE_CYCLES = 400
+WORTH_TURNING = 7000
 
 MAX_STEP = {ROW: 64, COLUMN: 16}  # elements further apart are read one by one, not with all that lies between
 
@@ -114,10 +118,11 @@ class Fetch:
     per_item: bool  # whether it changes from item to item
     spread: Spread | None
     pages: Pages | None
+    flipped: bool = False  # gathered with rows and columns exchanged
 
     @property
     def transposed(self) -> bool:
-        return isinstance(self.pages, WholePage) and self.pages.transposed
+        return self.flipped or (isinstance(self.pages, WholePage) and self.pages.transposed)
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -144,23 +149,39 @@ class Fetch:
             return 0
         return FORMATS[self.format].tile_bytes * self.extent[0] * self.extent[1] // PAGE
 
-    @property
+    @cached_property
+    def direct(self) -> bool:
+        """Whether the NoC can put every block in its place, with no element passing through the RISC-V."""
+        offsets = [self.layouts[read.tensor].locate(read.element)[1] for read in accesses.reads(self.access)]
+        column = self.tiling.lanes[1] % FACE
+        return self.extent[1] > 1 and {self.tiling.in_lanes(offset) % FACE for offset in offsets} == {column}
+
+    @cached_property
     def cycles(self) -> int:
         """A guess at the reader's time for one tile."""
         if self.pages is not None:
             return PAGE_CYCLES
-        rows, columns = self.extent
-        across, stride, direct = runs_of(self.access, COLUMN, self.layouts), 1, True
-        for read in accesses.reads(self.access):
-            offset = self.layouts[read.tensor].locate(read.element)[1]
-            stride = max(stride, abs(Runs(COLUMN).stride(offset)))
-            direct &= self.tiling.in_lanes(offset) % FACE == self.tiling.lanes[1] % FACE and columns > 1
-        direct &= bool(accesses.reads(self.access))
-        run = min(
-            [self.tiling.layout.tile[1] if self.tiling.layout.linear else FACE, *(n.high for n in across.limits())]
-        )
-        blocks = -(-columns // (1 if across.single else run)) * (rows if self.row_by_row else -(-rows // FACE))
-        return blocks * BLOCK_CYCLES * (1 if direct else 2) + (0 if direct else rows * columns * ELEMENT_CYCLES)
+        (rows, columns), across = self.extent, runs_of(self.access, COLUMN, self.layouts)
+        run = min([PAGE if self.tiling.layout.linear else FACE, *(limit.high for limit in across.limits())])
+        blocks = ceil_div(columns, 1 if across.single else run) * (rows if self.row_by_row else ceil_div(rows, FACE))
+        return blocks * BLOCK_CYCLES if self.direct else 2 * blocks * BLOCK_CYCLES + rows * columns * ELEMENT_CYCLES
+
+    @cached_property
+    def turns(self) -> bool:
+        """Whether it pays to read from transposed copies, in which its moves along a row become moves of whole rows.
+
+        Each copy takes its rows as this load does, so the rows must follow the tile's rows alone.
+        """
+        reads = accesses.reads(self.access)
+        if self.cycles < WORTH_TURNING or self.direct or self.flipped or self.tiling.layout.linear or not reads:
+            return False
+        for read in reads:
+            layout = self.layouts[read.tensor]
+            slab, row, column = layout.coordinates(read.element)
+            mixed = row.variables & {COLUMN, ITEM, STEP} or ROW in column.variables or slab.variables & {ROW, COLUMN}
+            if layout.linear or mixed or ROW not in row.variables or read.tensor.size > 4 * prod(self.tiling.space):
+                return False
+        return True
 
 
 def plan_fetch(access: Access, tiling: Tiling, layouts: Mapping[Tensor, Layout], wide_format: str) -> Fetch:
@@ -175,7 +196,14 @@ def plan_fetch(access: Access, tiling: Tiling, layouts: Mapping[Tensor, Layout],
     # Only a 32-bit tile can be broadcast exactly.
     format = formats.pop() if len(formats) == 1 and not spread else wide_format
     pages = None if spread else _whole_pages(access, tiling, layouts, format)
-    return Fetch(access, tiling, layouts, format, level, ITEM in names, spread, pages)
+    fetch = Fetch(access, tiling, layouts, format, level, ITEM in names, spread, pages)
+    if pages or spread or tiling.layout.linear or fetch.cycles < 2 * TRANSPOSE_CYCLES:
+        return fetch
+    turned, renamed = tiling.flipped()
+    other = replace(
+        fetch, access=accesses.rebuild(access, lambda x: x.substitute(renamed)), tiling=turned, flipped=True
+    )
+    return other if other.cycles + TRANSPOSE_CYCLES < fetch.cycles else fetch
 
 
 def _whole_pages(access: Access, tiling: Tiling, layouts: Mapping[Tensor, Layout], format: str) -> Pages | None:

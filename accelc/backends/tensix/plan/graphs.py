@@ -49,6 +49,9 @@ class Graph:
         self.position = every_position(space)
         self.nodes: dict[tuple[Value, Position], Node] = {}
 
+    def define(self, value: Value, node: Node) -> None:
+        self.nodes[value, broadcast_position(self.position, value.shape)] = node
+
     def of(self, value: Value, user: Op | None = None) -> Node:
         return self.at(value, self.position, user)
 

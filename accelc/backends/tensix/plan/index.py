@@ -65,6 +65,20 @@ class Remainder(Atom):
         return operands[0] % self.divisor
 
 
+class Guarded(Atom):
+    """An index that is only used where a condition has put it in 0..high."""
+
+    def __init__(self, inner: "Index", high: int) -> None:
+        self.inner, self.text, self.high = inner, f"({inner})", high
+
+    @property
+    def operands(self) -> tuple["Index", ...]:
+        return (self.inner,)
+
+    def rebuilt(self, operands: Sequence["Index"]) -> "Index":
+        return guarded(operands[0], self.high + 1)
+
+
 class Lookup(Atom):
     """Element `position` of an int32 array in memory, clamped to 0..high. `label` tells arrays apart."""
 
@@ -144,6 +158,15 @@ class Index:
                 parts.append((atom.rebuilt([operand.substitute(values) for operand in atom.operands]), weight))
         return total(parts)
 
+    @cached_property
+    def unguarded(self) -> "Index":
+        """The same number, with the bounds that hold everywhere."""
+        parts = [(Index((), self.constant), 1)]
+        for atom, weight in self.terms:
+            operands = [operand.unguarded for operand in atom.operands]
+            parts.append((operands[0] if isinstance(atom, Guarded) else atom.rebuilt(operands), weight))
+        return total(parts) if any(isinstance(atom, Guarded) for atom in self.atoms()) else self
+
     def __str__(self) -> str:
         """C++, in unsigned arithmetic."""
         parts = [
@@ -166,6 +189,11 @@ def variable(text: str | int, count: int = UNBOUNDED) -> Index:
     if isinstance(text, int):
         return Index.of(text)
     return Index.of(Variable(text if text.isidentifier() else f"({text})", count - 1))
+
+
+def guarded(index: Index, count: int) -> Index:
+    """An index that matters only where it lies below `count`, which keeps it from carrying into another axis."""
+    return index if not index.terms or (index.low >= 0 and index.high < count) else Index.of(Guarded(index, count - 1))
 
 
 def flatten(position: Sequence[Index], shape: Sequence[int]) -> Index:

@@ -19,7 +19,7 @@ from accelc.errors import CompileError, Location
 BARRIER_SEMAPHORES = 2
 TABLE_BYTES = 2 * 1024  # of arguments and buffers
 START_BYTES = 600  # of each kernel's start-up and barrier code
-L1_SHARE = 0.9  # of what the circular buffers leave, for intermediate arrays
+READER_SHARE = 0.8  # of NCRISC's code space: the vendor's compiler has made readers a fifth larger than estimated
 
 Step = Phase | Loop
 
@@ -61,7 +61,10 @@ class Team:
 
     def code_fits(self, chip: Chip, sharing: bool) -> bool:
         sizes = {thread: self.code_bytes(thread, sharing) for thread in THREADS}
-        return sum(sizes.values()) + TABLE_BYTES <= KERNEL_CONFIG_BYTES and sizes["reader"] <= chip.ncrisc_code_bytes
+        return (
+            sum(sizes.values()) + TABLE_BYTES <= KERNEL_CONFIG_BYTES
+            and sizes["reader"] <= READER_SHARE * chip.ncrisc_code_bytes
+        )
 
     def problem(self, chip: Chip) -> str:
         """Why one core cannot hold all of these phases, or nothing if it can."""
@@ -154,33 +157,3 @@ def merge(steps: Sequence[Step], chip: Chip) -> list[Launch | HostLoop]:
 
 def each_launch(launches: Sequence[Launch | HostLoop]) -> list[Launch]:
     return [x for item in launches for x in (each_launch(item.launches) if isinstance(item, HostLoop) else [item])]
-
-
-def keep_in_l1(launches: Sequence[Launch | HostLoop], chip: Chip) -> None:
-    """Moves intermediate arrays, the smallest first, into the L1 that circular buffers leave over."""
-    room, spans = [], dict[Tensor, list[int]]()
-    partners: dict[Tensor, set[Tensor]] = {}  # arrays that take turns behind one accessor
-    for number, item in enumerate(launches):
-        inner = each_launch([item])
-        room.append(L1_SHARE * (chip.l1_free_bytes - max(team.l1_bytes for launch in inner for team in launch.teams)))
-        for tensor in (tensor for launch in inner for phase in launch.phases for tensor in tensors(phase)):
-            together = set(tensor.storage).union(*(partners.get(real, ()) for real in tensor.storage))
-            for real in together:
-                partners[real] = together
-            for real in tensor.storage:
-                spans.setdefault(real, []).append(number)
-
-    def bytes_per_core(tensor: Tensor) -> int:
-        return ceil_div(tensor.layout.page_count, len(chip.cores)) * ceil_div(tensor.tile_bytes, 64) * 64
-
-    for tensor in sorted(spans, key=bytes_per_core):
-        group = partners[tensor]
-        if tensor.memory == "l1" or any(real.role != "scratch" for real in group):
-            continue
-        alive = range(min(spans[real][0] for real in group), max(spans[real][-1] for real in group) + 1)
-        size = sum(map(bytes_per_core, group))
-        if all(room[number] >= size for number in alive):
-            for number in alive:
-                room[number] -= size
-            for real in group:
-                real.memory = "l1"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from accelc.backends.interface import Role
-from accelc.backends.tensix.chips import FORMATS
+from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.plan.index import Index, flatten, total, unflatten, variable
 
 TILE = 32
@@ -96,7 +96,7 @@ class Layout:
             assert self.split, "call `over` first"
             position = unflatten(element, self.split)
             element = flatten([position[axis] for axis in self.axes], [self.split[axis] for axis in self.axes])
-        return unflatten(element, self.fold)
+        return tuple(index.unguarded for index in unflatten(element, self.fold))
 
     def element(self, slab: Index, row: Index, column: Index) -> Index:
         """The inverse of `coordinates`."""
@@ -168,6 +168,8 @@ class Tensor:
     chosen: Layout | None = None
     zero_padded: bool = False
     memory: str = "dram"
+    is_result: bool = False
+    kept_back: bool = False  # much better off in L1: if it holds a result, that is copied out
     alternates: "tuple[Tensor, Tensor, str] | None" = None  # stands for these two in turn, by a loop index's parity
 
     @property
@@ -186,6 +188,13 @@ class Tensor:
     @property
     def tile_bytes(self) -> int:
         return FORMATS[self.format].tile_bytes
+
+    def suits_l1(self, chip: Chip) -> bool:
+        """Whether it can be expected to stay out of DRAM. Only the finished plan decides."""
+        if self.alternates:
+            return self.alternates[0].suits_l1(chip)
+        small = self.size * self.tile_bytes // PAGE <= len(chip.cores) * chip.l1_free_bytes // 5
+        return self.role == "scratch" and not self.is_result and small
 
     @property
     def block_float(self) -> bool:

@@ -6,10 +6,12 @@ from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Position, Read, axis_name, behind_view, broadcast_position
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Need, Operand
 from accelc.backends.tensix.plan.index import flatten, variable
-from accelc.backends.tensix.plan.layout import Layout, Tensor, default_format
+from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Tensor, default_format
 from accelc.backends.tensix.plan.tiling import Tiling, suited_layout
-from accelc.ir import Block, Value, ops
+from accelc.ir import Block, Op, Value, ops
 from accelc.ir.types import FLOATS
+
+LARGE = 1 << 14  # elements
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,17 @@ def wish_for(need: Need, value: Value, through_views: bool = True) -> tuple[Valu
 
 def gather_wishes(block: Block, wishes: dict[Value, Wish]) -> None:
     """Passes claims' wishes back to where each array is first stored. The earliest claim on an array wins."""
+    shifted: set[Value] = set()
     for op in reversed(block.ops):
         if op.kind == "custom":
             for need, operand in zip(op.attrs["meaning"].needs, op.operands, strict=True):
                 if operand.size:
                     value, wish = wish_for(need, operand)
                     wishes[value] = wish
+        elif op.kind in ("slice", "concat") and (op.result in shifted or _shifts_along_rows(op)):
+            for operand in op.operands if op.kind == "concat" else op.operands[:1]:
+                shifted.add(operand)
+                wishes.setdefault(operand, Wish(Layout.tiled(operand.shape)))
         elif op.kind == "update" and op.result in wishes:
             wishes[op.operands[0]] = wishes[op.result]
         elif op.kind == "loop":
@@ -61,6 +68,16 @@ def gather_wishes(block: Block, wishes: dict[Value, Wish]) -> None:
             for initial, carried in zip(op.operands, body.parameters[1:], strict=True):
                 if carried in wishes:
                     wishes[initial] = wishes[carried]
+
+
+def _shifts_along_rows(op: Op) -> bool:
+    """Whether a large array's elements move sideways by less than the NoC can, which only tiles make quick."""
+    shape = op.operands[0].shape
+    if len(shape) < 2 or min(op.result.shape[-2:]) < TILE or op.result.size < LARGE:
+        return False
+    if op.kind == "concat":
+        return op.attrs["axis"] == len(shape) - 1 and any(part.shape[-1] % FACE for part in op.operands)
+    return op.attrs["starts"][-1] % FACE != 0 or op.attrs["steps"][-1] != 1
 
 
 def as_operand(need: Need, access: accesses.Access, tiling: Tiling) -> Operand | None:

@@ -19,12 +19,12 @@ from accelc.backends.tensix.plan.launches import (
     Launch,
     does_not_fit,
     each_launch,
-    keep_in_l1,
     merge,
     overflow,
     tensors,
 )
 from accelc.backends.tensix.plan.layout import Layout, Tensor, default_format
+from accelc.backends.tensix.plan.memory import keep_in_l1, reuse_arrays
 from accelc.backends.tensix.plan.operands import Wish, gather_wishes
 from accelc.backends.tensix.plan.phase import Phase, each_phase
 from accelc.backends.tensix.plan.prepare import with_claims
@@ -110,7 +110,7 @@ def plan(function: Function, program: Program, claimers: Mapping[frozenset[str],
     for tensor, value in zip(parameters, body.parameters, strict=True):
         program.suit(tensor, value)
 
-    results = []
+    results, program.results = [], set(map(_unshaped, body.results))
     for number, value in enumerate(body.results):
         if number in function.updates:
             target = parameters[function.updates[number]]
@@ -210,6 +210,7 @@ def _deliver(program: Program, values: Sequence[Value], targets: Sequence[Tensor
         elif (
             found
             and found.role == "scratch"
+            and not found.kept_back
             and found.format == target.format
             and target.chosen in (None, found.chosen)
         ):
@@ -244,6 +245,7 @@ def _finish(program: Program, parameters: list[Tensor], results: list[Tensor]) -
     for phase in phases:
         if problem := overflow(phase, program.chip):
             raise does_not_fit(phase.name, problem, next(filter(None, phase.locations), None))
+    reuse_arrays(program.steps)
     launches = merge(program.steps, program.chip)
     keep_in_l1(launches, program.chip)
     used = {*parameters, *results, *(real for phase in phases for tensor in tensors(phase) for real in tensor.storage)}

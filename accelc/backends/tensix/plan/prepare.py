@@ -1,6 +1,7 @@
 """Rewrites of legalised IR that leave only forms which the planner has phases for."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from accelc.passes.dead_code import remove_dead_code
 from accelc.passes.simplify import Simplifier
 
 MAX_PIECES = 6  # of one concatenation; each is a branch in the reader
-MAX_SCAN = 48  # tiles that are summed one after another
+MAX_STENCIL = 40  # ops
+MAX_MASK = 1 << 16  # elements of a constant that says where, along one axis, a stencil applies
+MAX_SCAN = 64  # tiles that are summed one after another
 
 
 def shorten(function: Function) -> Function:
@@ -60,6 +63,8 @@ def gather_fusible(function: Function) -> Function:
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         if op.kind == "concat":
             return _concat_then_negate(rewriter.b, operands, op.attrs["axis"])
+        if op.kind == "update":
+            return _update_by_selecting(rewriter.b, op, *operands[:2])
         if op.kind == "reduce":
             return _reduce_before_reshaping(rewriter.b, op, operands[0])
         return _before_reshaping(rewriter.b, op, operands) if op.kind in ops.ELEMENTWISE else None
@@ -117,6 +122,47 @@ def _concat_then_negate(b: Builder, parts: list[Value], axis: int) -> Value | No
     joined = b.concat([part.operands[0] if flip else part for part, flip in zip(parts, negated, strict=True)], axis)
     signs = np.repeat(np.where(negated, -1, 1), sizes).reshape(-1, *(1,) * (len(joined.shape) - axis - 1))
     return b.mul(joined, b.constant(signs, joined.dtype))
+
+
+def _update_by_selecting(b: Builder, op: Op, base: Value, part: Value) -> Value | None:
+    """A stencil, or a constant, over most of an array: computed everywhere, its tiles line up with the array's."""
+    starts, steps, shape = op.attrs["starts"], op.attrs["steps"], base.shape
+    if op.attrs["axes"] or 3 * part.size < base.size or max(shape) > MAX_MASK or base.size < PAGE:
+        return None
+    graph = {part: None}
+    for value in (order := list(graph)):
+        if value.kind in ops.ELEMENTWISE and len(order) < MAX_STENCIL:
+            order += [x for x in value.operands if x not in graph]
+            graph |= dict.fromkeys(value.operands)
+        elif value.splat is None and not _is_shift(value, part, base, steps):
+            return None
+
+    @cache
+    def everywhere(value: Value) -> Value:
+        if value.splat is not None:
+            return b.constant(value.splat)
+        if value.kind in ops.ELEMENTWISE:
+            return b.op(value.kind, *map(everywhere, value.operands), **value.attrs)
+        moved = value.operands[0]
+        for axis, shift in enumerate(np.subtract(value.attrs["starts"], starts).tolist()):
+            if shift:
+                kept = b.narrow(moved, axis, max(shift, 0), shape[axis] - abs(shift))
+                gap = b.full(ops.with_size(shape, axis, abs(shift)), 0, value.dtype)
+                moved = b.concat([kept, gap] if shift > 0 else [gap, kept], axis)
+        return moved
+
+    result = everywhere(part)
+    for axis in (axis for axis, size in enumerate(shape) if part.shape[axis] < size):
+        inside = np.zeros(shape[axis], bool)
+        inside[starts[axis] + steps[axis] * np.arange(part.shape[axis])] = True
+        result = b.select(b.constant(inside.reshape(-1, *(1,) * (len(shape) - axis - 1))), result, base)
+    return b.broadcast(result, shape)
+
+
+def _is_shift(value: Value, part: Value, base: Value, steps: tuple[int, ...]) -> bool:
+    if value.kind != "slice" or value.attrs["axes"] or {*value.attrs["steps"], *steps} != {1}:
+        return False
+    return value.shape == part.shape and value.operands[0].shape == base.shape
 
 
 def with_claims(function: Function, kinds: frozenset[str], offers: Callable[[Block], Sequence[Claim]]) -> Function:

@@ -41,6 +41,7 @@ class Program:
         self.loop_indices: dict[Value, Index] = {}
         self.wishes: dict[Value, Wish] = {}
         self.destined: dict[Value, Tensor] = {}  # values that must end up in these arrays, or in their likeness
+        self.results: set[Value] = set()
         self.repeatable: set[Op] = set()
         self.may_be_nan: set[Value] = set()
         self.readers: dict[Value, list[Op | None]] = {}
@@ -95,7 +96,7 @@ class Program:
         formats = {read.tensor.format for read in accesses.reads(node.detail)} if node.kind == "load" else set()
         format = wish.format or ("bfloat16" if formats == {"bfloat16"} else None)
         tensor = self.temporary(value.kind, value.shape, value.dtype, format)
-        tensor.zero_padded = wish.zero_padded
+        tensor.zero_padded, tensor.is_result = wish.zero_padded, value in self.results
         if tensor.block_float:
             tensor.chosen = wish.layout
         return Store(node, tensor, per_item, wish.layout)
@@ -127,7 +128,7 @@ class Program:
     def reserve(self, cores: Iterable[Core]) -> None:
         self._reserved.update(cores)
 
-    def pick_cores(self, jobs: int, banked: bool) -> list[Core]:
+    def pick_cores(self, jobs: int, banked: bool = False, local: bool = False) -> list[Core]:
         """Job j goes to the j-th, modulo their number. Small phases take turns, so that they can run side by side."""
         spare = [core for core in self.cores if core not in self._reserved]
         if not spare or jobs > SMALL_PHASE * len(spare):
@@ -136,6 +137,8 @@ class Program:
             first = self._next_core if self._next_core + jobs <= len(spare) else 0
             self._next_core = first + jobs
             return spare[first : first + jobs]
+        if local:  # in the order in which an array in L1 is dealt out
+            return spare[:jobs]
         count = len(spare) - len(spare) % self.chip.dram_banks * banked or len(spare)
         return list(cores_by_bank(self.chip, tuple(spare))[: min(jobs, count)])
 

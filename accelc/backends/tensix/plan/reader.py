@@ -5,7 +5,8 @@ one face of the tile, one face of the source and one piece of a concatenation, s
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from math import prod
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from accelc.backends.tensix.plan.render import Lines, render
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, Tiling
 
 STAGING_PAGES = 4
+MAX_TABLE_PAGES = 32
 TRANSFER_UNIT = 64  # bytes; suits every alignment rule of both chips
 
 Scope = dict[str, Index]  # the run-time indices that have been read, by their atoms' text
@@ -49,6 +51,7 @@ class Reader:
         self.out = Lines()
         self.helpers: dict[str, None] = {}
         self.caches: dict[str, str] = {}  # a lookup's text -> its cache
+        self.tables: dict[Tensor, str] = {}  # small arrays that are read whole, for picking single elements from
         self.scope: Scope = {}
 
     def code(self) -> Code:
@@ -66,13 +69,28 @@ class Reader:
         helpers = [render(f"{name}.h.j2", **values) for name in self.helpers]
         return Code("\n".join([*head.lines, *self.out.lines]), helpers=helpers)
 
-    def wait_for_inputs(self, fetches: Iterable[Fetch], tiling: Tiling) -> None:
+    def wait_for_inputs(self, fetches: Sequence[Fetch], tiling: Tiling) -> None:
         """Ends the part that may run ahead of a barrier, and reads the run-time indices that never change."""
         self.out.add(WAIT_FOR_INPUTS)
         wanted = [*tiling.tile, *(index for fetch in fetches for index in accesses.indices(fetch.access))]
         for atom in (atom for index in wanted for atom in index.atoms()):
             if isinstance(atom, Lookup) and not atom.position.variables:
                 self.resolve(Index.of(atom), self.scope)
+        for fetch in fetches:
+            for read in accesses.reads(fetch.access) if fetch.pages is None else ():
+                if read.tensor not in self.tables and _picks_from_table(fetch, read):
+                    self.read_table(read.tensor)
+
+    def read_table(self, tensor: Tensor) -> None:
+        name = self.tables[tensor] = f"table{len(self.tables)}"
+        pages = tensor.layout.page_count
+        self.phase.buffer(f"cb_{name}", tensor.format, pages, 0, self.thread, None)
+        pointer = f"reinterpret_cast<volatile tt_l1_ptr uint{8 * tensor.element_bytes}_t*>"
+        self.out.add(f"auto* const {name} = {pointer}(get_write_ptr(cb_{name}));")
+        with self.out.block(f"for (uint32_t page = 0; page < {pages}; ++page)"):
+            place = f"get_write_ptr(cb_{name}) + page * {tensor.tile_bytes}"
+            self.out.add(f"noc_async_read_page(page, {self.array(tensor)}, {place});")
+        self.out.add("noc_async_read_barrier();")
 
     @property
     def finish(self) -> str:
@@ -192,6 +210,11 @@ class Reader:
             for test in (test for tests, _ in access.pieces for test in tests):
                 across.condition(test)
             statement = ""
+        elif isinstance(access, Read) and _picks_from_table(fetch, access):
+            page, offset = fetch.layouts[access.tensor].locate(access.element)
+            across.read(page, offset)
+            element = f"{self.tables[access.tensor]}[{self.resolve(page * PAGE + offset, scope)}]"
+            statement = f"*reinterpret_cast<volatile tt_l1_ptr uint{8 * size}_t*>(to) = {element};"
         elif isinstance(access, Read):
             page, offset = fetch.layouts[access.tensor].locate(access.element)
             steps = [runs.read(page, offset) * (not runs.single) for runs in (down, across)]
@@ -221,6 +244,16 @@ class Reader:
         for half in range(2):
             steps = f"{half * face}, {FACE}, 1" if linear else f"{half * FACE}, 1, 1"
             self.out.add(f"fill<uint32_t>(get_write_ptr({buffer}) + {half * face * 4}, {rows}, {columns}, {steps});")
+
+
+def _picks_from_table(fetch: Fetch, read: Read) -> bool:
+    """Whether the read goes element by element, and many times over, through a small array."""
+    pages, tiles = fetch.layouts[read.tensor].page_count, fetch.tiling.items * fetch.tiling.steps
+    if pages > MAX_TABLE_PAGES or read.tensor.format != fetch.format or prod(fetch.extent) * tiles < PAGE * pages:
+        return False
+    return all(
+        runs_of(read, name, fetch.layouts).single or n == 1 for name, n in zip((ROW, COLUMN), fetch.extent, strict=True)
+    )
 
 
 def _word(value: object, format: str) -> int:

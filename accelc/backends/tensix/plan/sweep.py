@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Count
 from accelc.backends.tensix.plan.expression import Node, apply, transform, walk
 from accelc.backends.tensix.plan.fetch import Fetch, Runs, plan_fetch
 from accelc.backends.tensix.plan.index import Index
-from accelc.backends.tensix.plan.layout import Layout, Shape, Tensor
+from accelc.backends.tensix.plan.layout import Layout, Shape, Tensor, default_format
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, Tiling, suited_layout
 from accelc.errors import Location
-from accelc.ir.types import FLOATS, INT32, UINT32
+from accelc.ir.types import FLOATS, INT32
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Sweep:
     reduced: Shape = ()
     scans: bool = False  # its one store is the running sum along the reduced axis
     location: Location | None = None
+    repeats: int = 0  # above 0, the stores are fed back to the "carried" nodes, so many times
 
     @property
     def nodes(self) -> list[Node]:
@@ -58,7 +61,7 @@ class Fitted:
 
     def _fit(self, _: Node, node: Node) -> Node | None:
         if node.kind == "index":
-            return self.index(node.detail.substitute(self.tiling.axes))
+            return self.index(node.detail.substitute(self.tiling.axes).unguarded)
         if node.kind == "load":
             return self.load(accesses.rebuild(node.detail, lambda index: index.substitute(self.tiling.axes)), node)
         return None
@@ -70,9 +73,11 @@ class Fitted:
                     tensor = read.tensor
                     self.layouts[tensor] = tensor.chosen or suited_layout(tensor.shape, read.element, self.tiling)
             node = self._loads[access, like.dtype] = Node("load", like.dtype, detail=access, location=like.location)
-            wide = "float32" if like.dtype in FLOATS else "uint32" if like.dtype == UINT32 else "int32"
-            self.fetches[node] = plan_fetch(access, self.tiling, self.layouts, wide)
+            self.fetches[node] = self.fetch(access, like.dtype)
         return self._loads[access, like.dtype]
+
+    def fetch(self, access: Access, dtype: np.dtype) -> Fetch:
+        return plan_fetch(access, self.tiling, self.layouts, "float32" if dtype in FLOATS else default_format(dtype))
 
     def count(self, index: Index) -> Node:
         return self.load(Count(index), Node("index", INT32))

@@ -9,20 +9,21 @@ import numpy as np
 
 from accelc.backends.tensix.chips import Chip, Core
 from accelc.backends.tensix.plan import access as accesses
-from accelc.backends.tensix.plan.access import Access, Read, axis_name, every_position
+from accelc.backends.tensix.plan.access import Access, Fill, Read, Within, axis_name, every_position
 from accelc.backends.tensix.plan.buffering import build_phase
 from accelc.backends.tensix.plan.compute import NeedsMemory
 from accelc.backends.tensix.plan.costs import Choice, Sharing, choose
 from accelc.backends.tensix.plan.expression import Node, transform, walk
-from accelc.backends.tensix.plan.index import Index, flatten, variable
+from accelc.backends.tensix.plan.index import Index, flatten, guarded, variable
 from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape, Tensor
 from accelc.backends.tensix.plan.phase import Phase
 from accelc.backends.tensix.plan.settings import Settings
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
-from accelc.backends.tensix.plan.tiling import Tiling
+from accelc.backends.tensix.plan.tiling import ROW, Tiling
 from accelc.errors import Location
 from accelc.ir.types import BFLOAT16
 
+MANY_ELEMENTS = 400
 LARGE = 8  # tiles for each core
 
 
@@ -33,7 +34,7 @@ class Program(Protocol):
 
     def temporary(self, name: str, shape: Shape, dtype: np.dtype, format: str | None = None) -> Tensor: ...
 
-    def pick_cores(self, jobs: int, banked: bool) -> list[Core]: ...
+    def pick_cores(self, jobs: int, banked: bool = False, local: bool = False) -> list[Core]: ...
 
     def add(self, phase: Phase) -> None: ...
 
@@ -67,7 +68,7 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
     """Adds the phases that carry out a sweep, and gives its results their layouts. Raises TooLarge."""
     tilings = tilings and list(tilings)
     choice = choose(sweep, program.chip, len(program.cores), tilings)
-    if tilings is None and not sweep.reduced:
+    if tilings is None and not sweep.reduced and not sweep.repeats and not choice.sharing.local:
         for by_rows in _as_rows(sweep, len(program.cores)):
             other = choose(by_rows, program.chip, len(program.cores))
             if other.sharing.cycles < choice.sharing.cycles:
@@ -103,13 +104,16 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
             converted.append((tensor, store.tensor))
         elif tensor.chosen is None:
             tensor.zero_padded &= layout == store.wish and not cannot_mask
+        # Single elements are slow to write to DRAM, so many are first collected in L1.
+        tensor.kept_back |= store.per_item and tiling.gives_scalars and tiling.items > MANY_ELEMENTS
         stores.append(replace(store, tensor=tensor, wish=layout))
+    for tensor, layout in fitted.layouts.items():
+        tensor.chosen = layout
+    _turn(program, fitted, sweep.location)
     free = [store.tensor for store in stores if store.tensor.chosen is None]
     for store in stores:
         store.tensor.chosen = store.wish
-    for tensor, layout in fitted.layouts.items():
-        tensor.chosen = layout
-    cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps, sharing.banked)
+    cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps, sharing.banked, sharing.local)
     try:
         phase = build_phase(replace(sweep, stores=stores), fitted, sharing, cores, program.chip, program.settings)
     except NeedsMemory as shortage:
@@ -122,6 +126,36 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
     program.add(phase)
     for source, target in converted:
         copy(program, source, target, sweep.location)
+
+
+def _turn(program: Program, fitted: Fitted, location: Location | None) -> None:
+    """The NoC moves nothing by less than 16 bytes, and a RISC-V copies slowly. But the compute engine transposes
+    exactly, so a shift along rows is quickest as a shift of rows in a transposed copy."""
+    copies: dict[tuple[Tensor, Index], Tensor] = {}
+
+    def turned(read: Read) -> Read:
+        source = read.tensor
+        (slabs, rows, columns), (slab, row, column) = source.layout.fold, source.layout.coordinates(read.element)
+        shape = slabs, columns, fitted.tiling.layout.fold[1]
+        if (source, row) not in copies:
+            tensor = copies[source, row] = program.temporary("turned", shape, source.dtype, source.format)
+            tensor.chosen = fitted.layouts[tensor] = Layout.tiled(shape)
+            own_slab, own_column, own_row = every_position(shape)
+            taken = row.substitute({ROW: own_row})
+            inside = Read(source, source.layout.element(own_slab, guarded(taken, rows), own_column))
+            access = accesses.choice([([Within(taken, 0, rows)], inside), ((), Fill(0))])
+            stores = [Store(load(access, source.dtype, location), tensor)]
+            plan_sweep(
+                program, Sweep("turn", shape, stores, location=location), [Tiling.whole(shape, tensor.layout).skewed()]
+            )
+        return Read(
+            copies[source, row],
+            flatten((guarded(slab, slabs), guarded(column, columns), variable(ROW, shape[2])), shape),
+        )
+
+    for node, fetch in fitted.fetches.items():
+        if fetch.turns:
+            fitted.fetches[node] = fitted.fetch(accesses.with_reads(fetch.access, turned), node.dtype)
 
 
 def _replacing(sweep: Sweep, old: Node, new: Node) -> Sweep:
@@ -179,8 +213,11 @@ def _unpack_block_floats(program: Program, fitted: Fitted, location: Location | 
 
 
 def _reading(sweep: Sweep, tensors: Mapping[Tensor, Tensor]) -> Sweep:
+    def moved(read: Read) -> Read:
+        return Read(tensors.get(read.tensor, read.tensor), read.element)
+
     def rule(_: Node, node: Node) -> Node | None:
-        return replace(node, detail=accesses.rebuild(node.detail, Index.of, tensors)) if node.kind == "load" else None
+        return replace(node, detail=accesses.with_reads(node.detail, moved)) if node.kind == "load" else None
 
     nodes = transform((store.node for store in sweep.stores), rule)
     return replace(sweep, stores=[replace(store, node=nodes[store.node]) for store in sweep.stores])

@@ -95,6 +95,19 @@ class Tiling:
         """Whether some tiles are all padding."""
         return self.layout.extent[1:] != replace(self.layout, padded=None).extent[1:]
 
+    def flipped(self) -> "tuple[Tiling, dict[str, Index]]":
+        """The same tiles with rows and columns exchanged, for gathering them so, and how the variables change."""
+        (slabs, rows, columns), (slab, tile_row, tile_column) = self.layout.fold, self.tile
+        _, height, width = self.layout.extent
+        layout = Layout((slabs, columns, rows), padded=(slabs, width, height)).over(())
+        tiling = replace(self, layout=layout, tile=(slab, tile_column, tile_row))
+        return tiling, {ROW: variable(COLUMN, rows), COLUMN: variable(ROW, columns)}
+
+    def skewed(self) -> "Tiling":
+        """Visits the tiles along diagonals, so that cores which read them transposed do not all ask one bank."""
+        slab, tile_row, tile_column = self.tile
+        return replace(self, tile=(slab, (tile_row + tile_column) % self.layout.grid[1], tile_column))
+
     def banked(self, banks: int) -> "Tiling":
         """For items that are whole slabs: the same, with each one's pages all in one DRAM bank."""
         rounds, (_, rows, columns) = ceil_div(self.items, banks), self.layout.extent
@@ -189,6 +202,7 @@ def candidates(
         whole = [read.tensor.layout for read in sources if read.tensor.chosen and read.tensor.size == prod(space)]
         for layout in dict.fromkeys([*wished, *whole, Layout.flat(space)]):
             yield Tiling.whole(space, layout)
+    orders.append((*axes[:-2], *axes[:-3:-1]))  # whatever is done along the last axis then moves whole rows
     for order in dict.fromkeys(orders):
         cuts = [cut for cut in range(len(order) + 1) if cut == 0 or cut > len(order) - MAX_ORDERED_AXES]
         for first in cuts:

@@ -1,0 +1,64 @@
+"""Where intermediate arrays live: in each other's places once those are free, and in L1 while there is room."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.plan.launches import HostLoop, Launch, each_launch, tensors
+from accelc.backends.tensix.plan.layout import Tensor, ceil_div
+from accelc.backends.tensix.plan.phase import Loop, Phase, each_phase
+
+L1_SHARE = 0.95  # of what the circular buffers leave
+WORTH_REUSING = 256  # pages; reusing a smaller array would save little, and might cost a barrier
+
+
+def reuse_arrays(steps: Sequence[Phase | Loop]) -> None:
+    """Makes a new array stand for a dead one with as many pages of its format."""
+    used = [
+        list(
+            dict.fromkeys(real for phase in each_phase([step]) for tensor in tensors(phase) for real in tensor.storage)
+        )
+        for step in steps
+    ]
+    last = {tensor: number for number, arrays in enumerate(used) for tensor in arrays}
+    free: dict[tuple[int, str], list[Tensor]] = defaultdict(list)
+    places: dict[Tensor, Tensor] = {}
+    for number, arrays in enumerate(used):
+        large = [x for x in arrays if x.role == "scratch" and x.layout.page_count >= WORTH_REUSING]
+        for tensor in (tensor for tensor in large if tensor not in places):
+            spare = free[tensor.layout.page_count, tensor.format]
+            place = places[tensor] = spare.pop(0) if spare else tensor
+            if place is not tensor:
+                tensor.alternates = (place, place, "")
+        for tensor in (tensor for tensor in large if last[tensor] == number):
+            free[tensor.layout.page_count, tensor.format].append(places[tensor])
+
+
+def keep_in_l1(launches: Sequence[Launch | HostLoop], chip: Chip) -> None:
+    """Moves intermediate arrays, the smallest first, into the L1 that circular buffers leave over."""
+    room, spans = [], dict[Tensor, list[int]]()
+    partners: dict[Tensor, set[Tensor]] = {}  # arrays that take turns behind one accessor
+    for number, item in enumerate(launches):
+        inner = each_launch([item])
+        room.append(L1_SHARE * (chip.l1_free_bytes - max(team.l1_bytes for launch in inner for team in launch.teams)))
+        for tensor in (tensor for launch in inner for phase in launch.phases for tensor in tensors(phase)):
+            together = set(tensor.storage).union(*(partners.get(real, ()) for real in tensor.storage))
+            for real in together:
+                partners[real] = together
+            for real in tensor.storage:
+                spans.setdefault(real, []).append(number)
+
+    def bytes_per_core(tensor: Tensor) -> int:
+        return ceil_div(tensor.layout.page_count, len(chip.cores)) * ceil_div(tensor.tile_bytes, 64) * 64
+
+    for tensor in sorted(spans, key=bytes_per_core):
+        group = partners[tensor]
+        if tensor.memory == "l1" or any(real.role != "scratch" for real in group):
+            continue
+        alive = range(min(spans[real][0] for real in group), max(spans[real][-1] for real in group) + 1)
+        size = sum(map(bytes_per_core, group))
+        if all(room[number] >= size for number in alive):
+            for number in alive:
+                room[number] -= size
+            for real in group:
+                real.memory = "l1"
