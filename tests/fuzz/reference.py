@@ -127,6 +127,9 @@ class Reference:
     def _step(self, step):
         ensembles = [self.members(name) for name in step.reads]
         count = max(map(len, ensembles), default=1)
+        if step.accuracy == Accuracy.ROUNDED:
+            # One use of a value may see it rounded while another sees it fused or wide, so their errors need not agree.
+            ensembles[1:] = [[*members[:1], *members[3:], *members[1:3]] for members in ensembles[1:]]
         operands = [[members[i % len(members)] for members in ensembles] for i in range(count)]
         results = [_evaluate(step, member) for member in operands]
         self._require_defined(step, operands[0], results[0], is_exact=count == 1)

@@ -193,8 +193,8 @@ def _small_division(x: Term, y: Term) -> tuple[Term, Term] | None:
     bits = x.b.fused_bits(dtype)
     if y.range.constant is not None and y.range.lo > 0 and x.range.within(0, 2.0 ** (bits - 3)):
         # A reciprocal that is rounded up errs towards the next integer, and never gets there.
-        inverse = leading_bits((1 + 2.0 ** (1 - bits)) / y.range.lo, bits)
-        estimate = fma(biased, inverse, -shift * inverse).assuming(0, x.range.hi)
+        factor = leading_bits((1 + 2.0 ** (1 - bits)) / y.range.lo, bits)
+        estimate = fma(biased, factor, -shift * factor).assuming(0, x.range.hi)
     else:
         with x.b.strictly():
             inverse = 1 / divisor
