@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from accelc.backends.tensix.chips import Core
 from accelc.backends.tensix.plan.layout import Tensor
-from accelc.backends.tensix.plan.phase import Loop, Phase
+from accelc.backends.tensix.plan.phase import Loop, Phase, each_phase
 
 MAX_ANNOUNCERS = 3  # so few cores each tell the whole grid themselves, which saves a hop through the coordinator
 
@@ -15,10 +15,17 @@ class Barrier:
     """No later phase starts before these have ended on all their cores."""
 
     phases: list[Phase]
+    following: Phase
 
     @property
     def cores(self) -> set[Core]:
         return {core for phase in self.phases for core in phase.cores}
+
+    @property
+    def coordinator(self) -> Core:
+        """It hears first that all have arrived, so it had best be one that is waiting to go on."""
+        x, y = self.following.cores[0]
+        return int(x), int(y)
 
     @property
     def direct(self) -> bool:
@@ -42,14 +49,14 @@ def with_barriers(steps: Sequence[Phase | Loop], repeats: bool = False) -> list[
     running: list[Phase] = []
     for step in steps:
         if running and (isinstance(step, Loop) or any(_conflict(earlier, step) for earlier in running)):
-            placed.append(Barrier(running))
+            placed.append(Barrier(running, each_phase([step])[0]))
             running = []
         if isinstance(step, Loop):
             placed.append(Repeated(step, with_barriers(step.steps, repeats=True)))
         else:
             placed.append(step)
             running.append(step)
-    return [*placed, Barrier(running)] if repeats and running else placed
+    return [*placed, Barrier(running, each_phase(steps)[0])] if repeats and running else placed
 
 
 def _conflict(earlier: Phase, later: Phase) -> bool:

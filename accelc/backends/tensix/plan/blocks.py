@@ -208,7 +208,12 @@ class BlockPlanner:
 
         outer, program.steps = program.steps, []
         before = set(program.tensors.values())
+        invariant = [x for x in before if not x.settled and x not in firsts]
+        for tensor in invariant:
+            tensor.settled = True
         BlockPlanner(program, body).plan()
+        for tensor in invariant:
+            tensor.settled = False
         nexts: list[Tensor] = []
         for value, current in zip(body.results, currents, strict=True):
             nexts.append(self.next_array(value, current, {*before, *currents, *nexts}))

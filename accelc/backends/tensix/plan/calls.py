@@ -84,7 +84,6 @@ ARITHMETIC = Chip(
     | pairs("eq ne lt le reduce_max reduce_min", _TYPES)
     | pairs("reduce_sum cumsum matmul", f"int32 uint32 {_FLOAT_TYPES}"),
     casts=pairs(_TYPES, _TYPES),
-    drops_nan=frozenset({"acosh"}),
     reach=dict.fromkeys(("sin", "cos", "tan"), 2.0**22),
 )
 """What `select` has calls for. Legalisation builds everything else out of it."""

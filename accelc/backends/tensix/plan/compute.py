@@ -15,7 +15,8 @@ from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.dst import Section, origin
 from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, transform, walk
 from accelc.backends.tensix.plan.fetch import Level
-from accelc.backends.tensix.plan.peephole import drop_unused_scalars, hoist_setup
+from accelc.backends.tensix.plan.layout import PAGE
+from accelc.backends.tensix.plan.peephole import drop_unused_scalars, hoist_setup, on_upper_faces
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
 from accelc.backends.tensix.plan.render import Lines, render
 from accelc.backends.tensix.plan.streams import Input, Loops, Output
@@ -90,9 +91,13 @@ class Compute:
 
     def code(self) -> Code:
         loops, out = self.loops, self.out
+        # Masks need nothing from other phases, so they are made while the reader is still waiting for those.
+        numbers = [source for source in self.inputs if source.fetch is None]
+        out.add(*(f"cb_wait_front({source.buffer}, 1);" for source in numbers))
+        self.hoist([edge.inside for edge in self.edges], Level.FIXED)
         self.wait_for(Level.FIXED)
         repeats = loops.items_per_core * loops.steps_per_job > 1 or self.repeats
-        self.hoist(self.roots if repeats else [edge.inside for edge in self.edges], Level.FIXED)
+        self.hoist(self.roots if repeats else [], Level.FIXED)
         with loops.items(out):
             self.wait_for(Level.ITEM)
             reductions = [node for node in walk(self.roots) if node.kind == "reduce"]
@@ -116,15 +121,18 @@ class Compute:
                 self.phase.buffer(stash.name, self.stash_format, stash.pages, stash.pages, "compute", "compute", True)
                 head.append(f"constexpr uint32_t {stash.name}_pages = {stash.pages};")
         formats = {name: buffer.format for name, buffer in self.phase.buffers.items()}
-        return "\n".join([*head, *hoist_setup(drop_unused_scalars(self.out.lines), formats)])
+        lines = hoist_setup(drop_unused_scalars(self.out.lines), formats)
+        return "\n".join(
+            [*head, *(on_upper_faces(lines) if self.loops.tiling.layout.used_elements <= PAGE // 2 else lines)]
+        )
 
     def each_input(self, call: str, lasts: Level) -> None:
         self.out.add(*(f"{call}({source.buffer}, {source.block});" for source in self.inputs if source.lasts == lasts))
 
     def wait_for(self, lasts: Level) -> None:
-        self.each_input("cb_wait_front", lasts)
-        for source in self.inputs:
-            if source.lasts == lasts and not source.all_steps:
+        for source in (source for source in self.inputs if source.lasts == lasts and source.fetch):
+            self.out.add(f"cb_wait_front({source.buffer}, {source.block});")
+            if not source.all_steps:
                 self.learn(source.node, self.sources[source.node])
 
     def learn(self, node: Node, source: Source) -> None:

@@ -69,7 +69,6 @@ class _Stage:
         return host.Stage(self.name, kernels, buffers, [host.Semaphore(n, 0, box) for n in range(len(self.semaphores))])
 
     def barrier_helper(self, thread: Thread) -> str:
-        core = next((min(barrier.cores) for barrier in self.barriers if not barrier.direct), None)
         return render(
             "barrier.h.j2",
             thread=thread,
@@ -78,7 +77,7 @@ class _Stage:
             near=self.chip.translated(self.corners[0]),
             far=self.chip.translated(self.corners[1]),
             others=len(rectangle(*self.corners[0], *self.corners[1])) - 1,
-            coordinator=core and {"core": core, "noc": self.chip.translated(core)},
+            meets=not all(barrier.direct for barrier in self.barriers),
         )
 
 
@@ -164,7 +163,9 @@ class _Kernel:
         for step in steps:
             if isinstance(step, Repeated):
                 index = step.loop.index
-                out.add(source_comment(step.loop.location), "#pragma GCC unroll 1")
+                out.add(source_comment(step.loop.location))
+                if self.thread == "reader" and self.synchronises:
+                    out.add(WAIT_FOR_INPUTS)  # what the loop does not write can then be read ahead of its barriers
                 with out.block(
                     f"for (uint32_t {index} = 0; {index} < {self.common_argument(step.loop.count)}; ++{index})"
                 ):
@@ -187,7 +188,8 @@ class _Kernel:
         if self.thread == "writer":
             worked = self.runs(barrier.phases)
             if not barrier.direct:
-                out.add(f"meet({worked}, {len(barrier.cores)});")
+                x, y = self.stage.chip.translated(barrier.coordinator)
+                out.add(f"meet({worked}, is_core{barrier.coordinator}, {len(barrier.cores)}, {x}, {y});")
             elif worked != "false":
                 with out.block(None if worked == "true" else f"if ({worked})"):
                     out.add("release();")

@@ -168,6 +168,7 @@ class Tensor:
     chosen: Layout | None = None
     zero_padded: bool = False
     memory: str = "dram"
+    settled: bool = False  # written before the loop that is being planned, and not in it
     is_result: bool = False
     kept_back: bool = False  # much better off in L1: if it holds a result, that is copied out
     alternates: "tuple[Tensor, Tensor, str] | None" = None  # stands for these two in turn, by a loop index's parity

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 _SCALAR = re.compile(r" *const uint32_t (scalar\d+) = ")
+_HALVED = re.compile(r"^( *(?:exp|recip|binary_max|binary_min)_tile\(.*)\);$")
 _CALL = re.compile(r" *(\w+)(?:<.*>)?\((\w*)")
 
 # Calls that configure one unit, in the order in which they must run, and calls that undo their work.
@@ -22,6 +23,11 @@ def drop_unused_scalars(lines: Sequence[str]) -> list[str]:
             kept.append(line)
             used.update(re.findall(r"scalar\d+", line))
     return kept[::-1]
+
+
+def on_upper_faces(lines: Sequence[str]) -> list[str]:
+    """For tiles whose lower half is all padding: the routines that can skip it do."""
+    return [_HALVED.sub(r"\1, VectorMode::R);", line) for line in lines]
 
 
 def hoist_setup(lines: Sequence[str], formats: Mapping[str, str]) -> list[str]:
@@ -46,7 +52,8 @@ def _split(lines: Sequence[str], formats: Mapping[str, str]) -> tuple[list[str],
             indent = line[: line.index("for ")]
             end = rest.index(indent + "}", number)
             moved, inner = _split(rest[number + 1 : end], formats)
-            body += [*(indent + text for text in moved), line, *inner]
+            pragma = body.pop()
+            body += [*(indent + text for text in moved), pragma, line, *inner]
         body.append(rest[end])
         number = end + 1
     return list(head.values()), body

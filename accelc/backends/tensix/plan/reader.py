@@ -34,6 +34,11 @@ def used_bytes(tensor: Tensor, layout: Layout) -> int:
     return ceil_div(layout.used_elements * tensor.element_bytes, TRANSFER_UNIT) * TRANSFER_UNIT
 
 
+def is_steady(tensor: Tensor) -> bool:
+    """Whether it can be read before the phases that come first have ended."""
+    return tensor.read_only or tensor.settled
+
+
 def identifier(text: str, taken: Iterable[str]) -> str:
     """A C++ name like `text` that is not yet taken."""
     base = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:32]
@@ -70,16 +75,21 @@ class Reader:
         return Code("\n".join([*head.lines, *self.out.lines]), helpers=helpers)
 
     def wait_for_inputs(self, fetches: Sequence[Fetch], tiling: Tiling) -> None:
-        """Ends the part that may run ahead of a barrier, and reads the run-time indices that never change."""
+        """Ends the part that may run ahead of a barrier, and reads what never changes during the phase."""
+        self.read_offsets(fetches, tiling, early=True)
         self.out.add(WAIT_FOR_INPUTS)
+        self.read_offsets(fetches, tiling, early=False)
+        for fetch in fetches:
+            for read in accesses.reads(fetch.access) if fetch.pages is None else ():
+                if read.tensor not in self.tables and picks_from_table(fetch, read):
+                    self.read_table(read.tensor)
+
+    def read_offsets(self, fetches: Sequence[Fetch], tiling: Tiling, early: bool) -> None:
         wanted = [*tiling.tile, *(index for fetch in fetches for index in accesses.indices(fetch.access))]
         for atom in (atom for index in wanted for atom in index.atoms()):
             if isinstance(atom, Lookup) and not atom.position.variables:
-                self.resolve(Index.of(atom), self.scope)
-        for fetch in fetches:
-            for read in accesses.reads(fetch.access) if fetch.pages is None else ():
-                if read.tensor not in self.tables and _picks_from_table(fetch, read):
-                    self.read_table(read.tensor)
+                if not early or (is_steady(atom.source) and not atom.position.terms):
+                    self.resolve(Index.of(atom), self.scope)
 
     def read_table(self, tensor: Tensor) -> None:
         name = self.tables[tensor] = f"table{len(self.tables)}"
@@ -210,7 +220,7 @@ class Reader:
             for test in (test for tests, _ in access.pieces for test in tests):
                 across.condition(test)
             statement = ""
-        elif isinstance(access, Read) and _picks_from_table(fetch, access):
+        elif isinstance(access, Read) and picks_from_table(fetch, access):
             page, offset = fetch.layouts[access.tensor].locate(access.element)
             across.read(page, offset)
             element = f"{self.tables[access.tensor]}[{self.resolve(page * PAGE + offset, scope)}]"
@@ -246,7 +256,7 @@ class Reader:
             self.out.add(f"fill<uint32_t>(get_write_ptr({buffer}) + {half * face * 4}, {rows}, {columns}, {steps});")
 
 
-def _picks_from_table(fetch: Fetch, read: Read) -> bool:
+def picks_from_table(fetch: Fetch, read: Read) -> bool:
     """Whether the read goes element by element, and many times over, through a small array."""
     pages, tiles = fetch.layouts[read.tensor].page_count, fetch.tiling.items * fetch.tiling.steps
     if pages > MAX_TABLE_PAGES or read.tensor.format != fetch.format or prod(fetch.extent) * tiles < PAGE * pages:

@@ -42,6 +42,8 @@ class Lines:
         if head is None:
             yield
             return
+        if head.startswith("for "):
+            self.add("#pragma GCC unroll 1")  # code space is scarce
         if head.startswith("else"):
             self.lines[-1] += f" {head} {{"
         else:

@@ -11,7 +11,7 @@ from accelc.backends.tensix.plan.fetch import Fetch, Level, Runs, WholePage
 from accelc.backends.tensix.plan.index import Index, variable
 from accelc.backends.tensix.plan.layout import Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase, source_comment
-from accelc.backends.tensix.plan.reader import TRANSFER_UNIT, Reader, used_bytes
+from accelc.backends.tensix.plan.reader import TRANSFER_UNIT, Reader, is_steady, picks_from_table, used_bytes
 from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.tiling import ITEM, STEP, Tiling
 
@@ -66,6 +66,10 @@ class Loops:
         phase.argument("stride", self.cores)
         phase.argument("jobs", self.jobs)
         phase.argument("steps", self.tiling.steps)
+
+    def only_tile(self) -> list[str]:
+        """Declarations that stand in for the loops, on a core that has one tile."""
+        return [f"[[maybe_unused]] const uint32_t {ITEM if self.has_items else STEP} = first;"]
 
     def bursts(self, page: Index) -> bool:
         """Whether the pages of a block's steps follow one another in a DRAM bank."""
@@ -132,8 +136,9 @@ class Input:
         """Whether it can be read before the phases that come first have ended."""
         if self.fetch is None:
             return True
-        constant = all(read.tensor.read_only for read in accesses.reads(self.fetch.access))
-        return self.lasts == Level.FIXED and constant and not accesses.lookups(self.fetch.access)
+        reads = accesses.reads(self.fetch.access)
+        simple = not accesses.lookups(self.fetch.access) and not any(picks_from_table(self.fetch, x) for x in reads)
+        return simple and all(is_steady(read.tensor) for read in reads)
 
 
 @dataclass(frozen=True)
@@ -188,8 +193,12 @@ def reader_code(
                     read(source, STEP)
         out.add(reader.finish, *_each("cb_push_back", sources))
 
-    fixed = [source for source in inputs if source.lasts == Level.FIXED]
     in_window = any(isinstance(atom, accesses.Lookup) for index in loops.tiling.tile for atom in index.atoms())
+    # A core with a single tile to do reads everything just once.
+    single = loops.items_per_core * loops.steps_per_job == 1 and loops.block == 1 and loops.parts == 1
+    fixed = [source for source in inputs if single or source.lasts == Level.FIXED]
+    if single:
+        out.add(*loops.only_tile())
     early = [source for source in fixed if source.early and not in_window]
     read_held(early)
     reader.wait_for_inputs([source.fetch for source in inputs if source.fetch], loops.tiling)
