@@ -151,7 +151,7 @@ def modulo_three(x):
 def contains(a, b):
     """Under one exponent whole numbers subtract as floats, and as bits a zero difference is the least of all."""
     a, b = ((x.astype(np.uint32) | np.float32(2**23).view(np.uint32)).view(np.float32) for x in (a, b))
-    nearest = (a[:, None, None] - b.reshape(16, -1)).view(np.uint32).min(axis=2)
+    nearest = (a[:, None, None] - b.reshape(64, -1)).view(np.uint32).min(axis=2)
     return (nearest == 0).any(axis=1).astype(np.uint64)
 
 
@@ -165,9 +165,10 @@ def inversions_by_definition(a):
 
 
 def inversions(a):
-    order = np.arange(a.shape[1])
-    is_inverted = (a[:, :, None] > a[:, None, :]) & (order[:, None] < order)
-    return is_inverted.sum(axis=(1, 2), dtype=a.dtype)
+    """A pair is inverted if the value falls while the index rises."""
+    a, order = a.view(np.int64), np.arange(a.shape[1])
+    is_inverted = np.minimum(a[:, :, None] - a[:, None, :], order - order[:, None]) >= 1
+    return np.where(is_inverted, 1.0, 0.0).sum(axis=(1, 2)).astype(np.uint64)
 
 
 def inversions_by_blocks(a):
@@ -257,9 +258,10 @@ def hello_world():
     reference=lambda x: np.packbits(np.unpackbits(x.astype(">u8").view(np.uint8))[::-1]).view(">u8"),
 )
 def reverse_bits(x):
-    for bits in (1, 2, 4, 8, 16, 32):
-        x = swap_neighbours(x, bits)
-    return x[::-1]
+    """Each bit of a 16-bit field moves on its own, and the sixteen parts add up."""
+    bit = np.arange(16, dtype=np.uint64)
+    x = ((x[:, None] >> bit & 0x0001_0001_0001_0001) << (15 - bit)).sum(axis=1)
+    return swap_neighbours(swap_neighbours(x, 16), 32)[::-1]
 
 
 WHOLE_CHIP = "(8_L2B:1, 8_L1B:1, 16_MAB:1, 4_PE:1, 4:1, 2_W:1)"

@@ -25,6 +25,8 @@ DEFAULT_SCRATCH = {"r": range(512), "s": range(512), "m": range(3584, 4096), "n"
 
 _MATRIX_ROWS = 16
 _MATRIX_ORDER = {"d": 4, "f": 8, "g": 8, "h": 16}
+_FROM_THE_TOP_BIT = {0x80000000_80000000: "ipassa", 0x7FFFFFFF_7FFFFFFF: "idec", 0x7FFFFFFF_FFFFFFFF: "ldec"}
+_FROM_ZERO = {1: "linc", 0x00000001_00000001: "iinc", 0x00010001_00010001: "sinc", (1 << 64) - 1: "ldec"}
 _SINGLE_CYCLES = ("1000", "0100", "0010", "0001")
 
 
@@ -131,6 +133,11 @@ class Block:
             return pooled
         if long == 0 and self.rules == "contest":
             return self.zeros(CYCLES * width).vector(width=width)
+        # Unlike an immediate, these leave LM0 free in their step.
+        if width == 2 and long in _FROM_THE_TOP_BIT:
+            return self.alu(_FROM_THE_TOP_BIT[long], "$msb1")
+        if width == 2 and long in _FROM_ZERO and self.rules == "contest":
+            return self.alu(_FROM_ZERO[long], self.constant(0))
         high, low = divmod(long, 1 << 32)
         if high == low:
             return self.immediate(high, width=width)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from accelc.backends.mncore.pe.claims import Claim, claims_of
@@ -95,6 +96,18 @@ class Task:
         self.claims: list[Claim] = claims_of(expression)
         self.delay = int(expression.unit == "turnaround")
         self.time = 0
+
+    def by_turnaround(self) -> "Task | None":
+        """The same copy through the L1BM's turnaround register, which takes a step longer and leaves the ALU free."""
+        copy = self.expression
+        if copy.opcode != "lpassa" or not isinstance(source := copy.sources[0], Ref) or source.conversion:
+            return None
+        if any(write.ref.width == 4 or isinstance(write.ref.buffer, Mask) for write in self.writes):
+            return None
+        if any(read.forward is not None and read.forward.unit == "mread" for read in self.reads):
+            return None
+        turned = replace(copy, unit="turnaround", opcode="l1bmd", sources=[source, "$lbi"], returning="l1bmd")
+        return Task(turned, self.reads, self.writes, [])
 
     def predecessors(self) -> Iterator[tuple[Access, int]]:
         """The accesses that must come first, and the least distance that can ever do."""

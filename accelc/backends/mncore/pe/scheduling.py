@@ -6,14 +6,15 @@ from collections import Counter
 from dataclasses import dataclass
 
 from accelc.backends.mncore.pe.block import Block
-from accelc.backends.mncore.pe.claims import SLOT
+from accelc.backends.mncore.pe.claims import ALU, L1BM, SLOT
 from accelc.backends.mncore.pe.cleanup import clean_up
-from accelc.backends.mncore.pe.dependences import Graph
+from accelc.backends.mncore.pe.dependences import Graph, Task
 from accelc.backends.mncore.pe.packing import OutOfStorage, Packer
 from accelc.backends.mncore.pe.template import Printer, Template
 from accelc.errors import CompileError
 
 _PLACEMENTS_PER_EFFORT = 5000
+_BY_TURNAROUND = 8  # a bit of a preference; the packer reads the lower ones
 _FAILED = (1 << 60, 0)
 
 
@@ -62,6 +63,9 @@ class Search:
             tasks = self._graph.tasks
             steps = max((head + tail for head, tail in zip(self._heads, self._tails, strict=True)), default=0)
             slots = [SLOT.get(task.expression.unit) for task in tasks]
+            either = sum(slot in (ALU, L1BM) for slot in slots)
+            steps = max(steps, -(-either // 2))
+            slots = [None if index in self._turned else slot for index, slot in enumerate(slots)]
             for slot in set(slots) - {None}:
                 members = [index for index, each in enumerate(slots) if each == slot]
                 for early, late in ((self._heads, self._tails), (self._tails, self._heads)):
@@ -75,6 +79,7 @@ class Search:
     def _link(self) -> None:
         tasks = self._graph.tasks
         self._successors = [{} for _ in tasks]
+        self._turned = {index: other for index, task in enumerate(tasks) if (other := task.by_turnaround())}
         self._heads = [0] * self.size
         for index, task in enumerate(tasks):
             for access, distance in task.predecessors():
@@ -110,7 +115,11 @@ class Search:
             [index / self.size - self._tails[index] for index in indices],
             [self._heads[index] - self._tails[index] + index / 4 for index in indices],
         ]
-        return [_Plan(ranks, nothing, nothing) for ranks in orders]
+        plans = [_Plan(ranks, nothing, nothing) for ranks in orders]
+        if self._turned:
+            turned = [_BY_TURNAROUND * (index in self._turned) for index in indices]
+            plans.insert(2, _Plan(list(orders[1]), nothing, turned))
+        return plans
 
     def _consider(self, plan: _Plan) -> None:
         order = self._order(plan.ranks)
@@ -118,7 +127,7 @@ class Search:
             packer = self._pack(plan, order)
         except OutOfStorage:
             return
-        tasks = self._graph.tasks
+        tasks = [self._task(plan, index) for index in range(self.size)]
         # Among plans of one length, the better is the one with fewer tasks that hold up the end.
         late = sum(tasks[index].time + self._tails[index] >= packer.steps for index in order)
         cost = (packer.steps, late if self._random.random() < 0.7 else self._best_cost[1])
@@ -141,8 +150,10 @@ class Search:
                 waits[index] = 0 if waits[index] else chance.choice((1, 1, 2, 3))
             elif kind < 0.8:
                 waits = [wait if chance.random() < 0.5 else 0 for wait in waits]
+            elif kind < 0.9 and self._turned:
+                preferences[chance.choice(list(self._turned))] ^= _BY_TURNAROUND
             else:
-                preferences[index] = chance.randrange(8)
+                preferences[index] ^= chance.randrange(1, _BY_TURNAROUND)
         return _Plan(ranks, waits, preferences)
 
     def _advance(self, ranks: list[float], task: int, rank: float) -> None:
@@ -168,10 +179,13 @@ class Search:
                     heapq.heappush(ready, (ranks[later], later))
         return order
 
+    def _task(self, plan: _Plan, index: int) -> Task:
+        return self._turned[index] if plan.preferences[index] & _BY_TURNAROUND else self._graph.tasks[index]
+
     def _pack(self, plan: _Plan, order: list[int]) -> Packer:
         packer = Packer(self._graph, self._block.scratch)
         for index in order:
-            packer.place(self._graph.tasks[index], plan.waits[index], plan.preferences[index])
+            packer.place(self._task(plan, index), plan.waits[index], plan.preferences[index])
         return packer
 
     def template(self) -> Template:

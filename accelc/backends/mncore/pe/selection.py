@@ -57,6 +57,7 @@ class Vector:
     factors: "tuple[Vector, Vector] | None" = None
     bounds: Bounds | None = None
     bits: Bits | None = None
+    narrowed_from: "Vector | None" = None
     masked: "tuple[Vector, Vector] | None" = None  # the operands, if it is an AND
     threshold: "tuple[Vector, Vector] | None" = None  # x and a constant c, if the test is x >= c
 
@@ -410,7 +411,7 @@ class Selector:
                 return self._cast(self._cast(vector, FLOAT64), dtype)
             whole = np.dtype(f"{dtype.kind}{source.itemsize}")
             opcode = ("u" if dtype.kind == "u" else "") + _letter(source) + "ftoi"
-            return self._cast(self._alu(opcode, whole, vector), dtype)
+            return self._cast(replace(self._alu(opcode, whole, vector), bounds=vector.bounds), dtype)
         if dtype.kind == "f" and source.kind != "f":
             raise InternalError(f"a cast from {source} to {dtype} must be expanded before selection")
         refs = self.refs(vector)
@@ -419,7 +420,10 @@ class Selector:
         if dtype == FLOAT32:
             return self._narrow(dtype, lambda part, to: block.mau("dvpassar", refs[part], to=to))
         if dtype.itemsize == 4:
-            return self._narrow(dtype, lambda part, to: block.copy(refs[part].part(1, 1), to))
+            low_words = self._narrow(dtype, lambda part, to: block.copy(refs[part].part(1, 1), to))
+            return replace(low_words, narrowed_from=vector)
+        if (wide := vector.narrowed_from) and wide.bounds and 0 <= wide.bounds[0] and wide.bounds[1] < 2**31:
+            return self.wrap(dtype, *self.refs(wide))
         halves = [_half_of(self._whole(refs[0]), half) for half in range(2)]
         if dtype == FLOAT64:
             return self.wrap(dtype, *(block.mau("dvpassa", half.widened) for half in halves))

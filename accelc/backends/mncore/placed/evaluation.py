@@ -41,6 +41,7 @@ MAX_TERMS = 1 << 24  # elements in the operand of a reduction
 _CROWDED = 256  # longs in a PE, above which work is spread unasked
 _NARROW_SLICE, _WIDE_SLICE, _MUCH_WORK = 32, 256, 24  # columns, columns and operations
 _LM_LONGS = 2048
+_LINEAR: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "neg": np.negative}
 _MOST_PULLED_TERMS = 1024
 
 
@@ -69,17 +70,25 @@ def _runs(numbers: np.ndarray, run: int) -> np.ndarray:
     return mapped(numbers[:, None], run * numbers[:, None] + np.arange(run)).ravel()
 
 
-def _counted(value: Value, table: Table) -> np.ndarray | None:
-    """The elements of an integer iota, through views and casts."""
-    source = value
-    while source.dtype.kind in "iu" and (source.kind in ("cast", "bitcast") or views.is_view(source)):
-        source = source.operands[0]
-    if source.kind != "iota":
-        return None
+def _is_counted(value: Value) -> bool:
+    if value.dtype.kind not in "iu":
+        return False
+    if value.kind in ("cast", "bitcast") or views.is_view(value):
+        return _is_counted(value.operands[0])
+    if value.kind in _LINEAR:
+        varying = [operand for operand in value.operands if operand.splat is None]
+        return len(varying) == 1 and varying[0].shape == value.shape and _is_counted(varying[0])
+    return value.kind == "iota"
+
+
+def _counted(value: Value, table: Table) -> np.ndarray:
+    """The elements of an integer iota, through views, casts and constant offsets. They are built in one go."""
     if value.kind == "iota":
         return table.astype(value.dtype)
-    found = _counted(value.operands[0], views.source_elements(value, table) if views.is_view(value) else table)
-    return None if found is None else found.astype(value.dtype)
+    if value.kind in _LINEAR:
+        return _LINEAR[value.kind](*(_counted(x, table) if x.splat is None else x.splat for x in value.operands))
+    elements = views.source_elements(value, table) if views.is_view(value) else table
+    return _counted(value.operands[0], elements).astype(value.dtype)
 
 
 def _terms_and_outputs(reduction: Value, terms: Table, lanes: int, is_ranked: bool) -> tuple[Table, Table]:
@@ -107,7 +116,7 @@ class Evaluator:
         key = (value, fingerprint(table))
         if key not in self._computed:
             result = self._compute(value, table)
-            if value.kind == "parameter" and result.vectors:
+            if value.kind in ("parameter", "reduce") and result.vectors:
                 result.vectors = [replace(each, bounds=self.program.ranges[value][:2]) for each in result.vectors]
             self._computed[key] = result if result.table is table else replace(result, table=table)
         return self._computed[key]
@@ -127,14 +136,8 @@ class Evaluator:
             return Tensor(value.dtype, table, [vector] * (table.shape[-1] // 8))
         if kind == "constant":
             return constant_tensor(planner, value.attrs["value"].ravel()[table], table)
-        if (counted := _counted(value, table)) is not None:
-            return constant_tensor(planner, counted, table)
-        if (
-            kind == "add"
-            and value.operands[1].splat is not None
-            and (counted := _counted(value.operands[0], table)) is not None
-        ):
-            return constant_tensor(planner, counted + value.operands[1].splat, table)
+        if _is_counted(value):
+            return constant_tensor(planner, _counted(value, table), table)
         if kind == "reduce" and self._reduces_where_wanted(value, table):
             return self._reduced_in_place(value, table)
         if views.is_view(value):

@@ -18,6 +18,8 @@ def constant_tensor(planner: Planner, values: np.ndarray, table: Table) -> Tenso
     dtype, selector = values.dtype, planner.selector
     is_used = table >= 0
     bits = values.astype(np.uint32) if dtype == np.bool_ else values.view(f"u{dtype.itemsize}")
+    if dtype.kind in "iu" and lanes_in(dtype) == 1 and (refs := _longs(planner, values.view(np.int64), is_used)):
+        return planner.wrap(dtype, table, refs)
     if lanes_in(dtype) == 1:
         bits = np.stack([bits >> np.uint64(32), bits], -1).astype(np.uint32).reshape(*table.shape[:-1], -1)
         is_used = is_used.repeat(2, -1)
@@ -32,9 +34,30 @@ def constant_tensor(planner: Planner, values: np.ndarray, table: Table) -> Tenso
             vectors[index] = selector.constant(present[0] if len(present) else 0, dtype)
     if is_varied.any():
         words, is_used = (each[:, is_varied].reshape(*table.shape[:-1], -1) for each in (runs, used_runs))
-        made = planner.wrap(dtype, table, _words(planner, words.astype(np.int64), is_used)).vectors or []
+        made = (
+            planner.wrap(dtype, table, _words(planner, words.astype(np.int32).astype(np.int64), is_used)).vectors or []
+        )
         vectors.update(zip(np.flatnonzero(is_varied).tolist(), made, strict=True))
     return Tensor(dtype, table, [vectors[index] for index in range(runs.shape[1])])
+
+
+def _longs(planner: Planner, longs: np.ndarray, is_used: np.ndarray) -> list[Ref] | None:
+    """Small 64-bit integers that are a sum of terms for the bits of the PE's number and one for the column."""
+    count, units = longs.shape[-1], longs.shape[:-1]
+    if np.abs(longs[is_used] >> 1).max(initial=0) >= _WORD // 4:
+        return None
+    classes = split_by_unit(longs.reshape(-1, count), is_used.reshape(-1, count))
+    if len(classes) != 1 or not classes[0][0].any():
+        return None
+    terms, used, members = classes[0]
+    if not used[0] or (weights := _bit_weights(terms.reshape(units), used.reshape(units))) is None:
+        return None
+    common = set(members.values())
+    by_unit = _sum(planner, int(terms[0]) + (common.pop() if len(common) == 1 else 0), weights, "l")
+    if not common:
+        return [by_unit] * (count // 4)
+    words = {2 * column + half: term >> 32 * (1 - half) for column, term in members.items() for half in range(2)}
+    return [planner.block.alu("ladd", by_unit, ref) for ref in column_constants(planner, words, 2 * count)]
 
 
 def _words(planner: Planner, words: np.ndarray, is_used: np.ndarray) -> list[Ref]:
@@ -189,35 +212,44 @@ def _bit_weights(values: np.ndarray, is_used: np.ndarray) -> dict[str, list[int]
             if not (is_used & (_unit_numbers(values.shape, level) >> bit & 1 == 1)).any():
                 if weights[name][bit + 1] % 2 == 0:
                     weights[name][bit] = weights[name][bit + 1] // 2
-    if weights["$mabid"][0] == 2 * weights["$subpeid"][1]:
+    if weights["$mabid"][0] == 2 * weights["$subpeid"][1] != 0:
         weights["$peid"] = weights.pop("$subpeid") + weights.pop("$mabid")
     return weights if (predicted == values)[is_used].all() else None
 
 
-def _sum(planner: Planner, start: int, weights: dict[str, list[int]]) -> Ref:
-    block = planner.block
-    terms: list[tuple[Ref | str, bool]] = []
+def _sum(planner: Planner, start: int, weights: dict[str, list[int]], letter: str = "i") -> Ref:
+    """Each run of bits with doubling weights is a field; fields that move equally far are shifted together."""
+    block, bits = planner.block, 64 if letter == "l" else 32
+    fields: dict[tuple[int, bool], list[Ref | str]] = defaultdict(list)
     for name, by_bit in weights.items():
         low = 0
         while low < len(by_bit):
             high = low + 1
             while high < len(by_bit) and by_bit[high] == 2 * by_bit[high - 1]:
                 high += 1
-            if weight := by_bit[low]:
-                field: Ref | str = name
-                if high - low < len(by_bit):
-                    field = block.alu("iand", name, block.constant((1 << high) - (1 << low)))
-                terms += [(_shifted(planner, field, shift - low), minus) for shift, minus in signed_digits(weight)]
+            digits = signed_digits(by_bit[low])
+            field: Ref | str = name
+            if high == len(by_bit) and low and digits in ([(0, False)], [(0, True)]):
+                field, low = _shifted(planner, name, -low, letter), 0
+            elif digits and high - low < len(by_bit):
+                field = block.alu(letter + "and", name, block.constant((1 << high) - (1 << low)))
+            for shift, minus in digits:
+                fields[shift - low, minus].append(field)
             low = high
-    if start % _WORD or not terms or all(minus for _, minus in terms):
-        terms.insert(0, (block.constant(start), False))
-    terms.sort(key=lambda term: term[1])
-    total = terms[0][0]
-    for term, minus in terms[1:]:
-        if isinstance(term, str) and not minus and isinstance(total, Ref):
-            total, term = term, total
-        total = block.alu("isub" if minus else "iadd", total, _as_ref(planner, term))
-    return _as_ref(planner, total)
+    terms: tuple[list[Ref | str], list[Ref | str]] = [block.constant(start, bits)] if start % (1 << bits) else [], []
+    for (shift, minus), group in fields.items():
+        terms[minus].append(_shifted(planner, _total(planner, group, letter), shift, letter))
+    total = _total(planner, terms[False], letter)
+    if terms[True]:
+        total = block.alu(letter + "sub", total, _as_ref(planner, _total(planner, terms[True], letter), letter))
+    return _as_ref(planner, total, letter)
+
+
+def _total(planner: Planner, terms: list[Ref | str], letter: str) -> Ref | str:
+    total, *others = sorted(terms, key=lambda term: isinstance(term, str)) or [planner.block.constant(0)]
+    for term in others:  # only the first input can be a PE's number
+        total = planner.block.alu(letter + "add", term, _as_ref(planner, total, letter))
+    return total
 
 
 def signed_digits(number: int) -> list[tuple[int, bool]]:
@@ -232,20 +264,23 @@ def signed_digits(number: int) -> list[tuple[int, bool]]:
     return digits
 
 
-def _as_ref(planner: Planner, operand: Ref | str) -> Ref:
-    return planner.block.alu("ipassa", operand) if isinstance(operand, str) else operand
+def _as_ref(planner: Planner, operand: Ref | str, letter: str) -> Ref:
+    if isinstance(operand, Ref):
+        return operand
+    if (operand, letter) not in planner.shared:
+        planner.shared[operand, letter] = planner.block.alu(letter + "passa", operand)
+    return planner.shared[operand, letter]
 
 
-def _shifted(planner: Planner, operand: Ref | str, shift: int) -> Ref | str:
+def _shifted(planner: Planner, operand: Ref | str, shift: int, letter: str) -> Ref | str:
+    block = planner.block
     if shift == 0:
         return operand
     if shift == 1 and isinstance(operand, Ref):
-        return planner.block.alu("iadd", operand, operand)
+        return block.alu(letter + "add", operand, operand)
     if shift == 1 or (shift == 2 and planner.choices.policy("shift by doubling twice", (False, True))):
-        return _shifted(planner, planner.block.alu("ipackbit", operand, planner.block.constant(0)), shift - 1)
-    if shift >= 32:
-        return planner.block.constant(0)
-    return planner.block.alu("ilsl" if shift > 0 else "uilsr", operand, planner.block.constant(abs(shift)))
+        return _shifted(planner, block.alu(letter + "packbit", operand, block.constant(0)), shift - 1, letter)
+    return block.alu(f"{letter}lsl" if shift > 0 else f"u{letter}lsr", operand, block.constant(abs(shift)))
 
 
 def _by_cases(planner: Planner, values: np.ndarray, is_used: np.ndarray, result: Ref) -> Ref:
