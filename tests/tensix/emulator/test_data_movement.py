@@ -124,10 +124,10 @@ def test_multicast_handshake_through_the_object_wrappers(target):
     noc.async_full_barrier();"""
     writer = """
     Noc noc;
-    CircularBuffer cb(0);
+    DataflowBuffer cb(0);
     for (uint32_t page = 0; page < 8; ++page) {
         cb.wait_front(1);
-        noc.async_write(cb, y, 64, {}, {.page_id = me * 8 + page});
+        noc.async_write(cb, y, cb.get_entry_size(), {}, {.page_id = me * 8 + page});
         noc.async_write_barrier();
         cb.pop_front(1);
     }"""
@@ -136,7 +136,7 @@ def test_multicast_handshake_through_the_object_wrappers(target):
         writer,
         rectangle(0, 0, 7, 0),
         semaphores=[Semaphore(0), Semaphore(1)],
-        headers=["api/dataflow/circular_buffer.h", "api/dataflow/noc_semaphore.h"],
+        headers=["api/dataflow/dataflow_buffer.h", "api/dataflow/noc_semaphore.h"],
         extra=[NocXY((0, 0)), NocXY((7, 0))],
         arrays={"x": rows("input", 8), "y": rows("output", 64)},
         target=target,

@@ -111,7 +111,7 @@ def test_a_packet_turns_a_corner_and_scatters():
     [
         ([OPEN, SEND, SIGNAL, AWAIT, CLOSE], "without knowing that it has started"),
         ([OPEN, BARRIER.replace("pass * (chips - 1)", "1"), SEND, SIGNAL, AWAIT, CLOSE], "before it has started"),
-        ([OPEN, BARRIER, SEND, CLOSE], "still on its way"),
+        ([OPEN, BARRIER, SEND, CLOSE], "may still be on its way"),
         ([OPEN, BARRIER, SEND, AWAIT, CLOSE], r"deadlock(.|\n)*core \(0, 0\) of chip 0, .* of chip 3 waits"),
         ([OPEN, BARRIER, SEND, SIGNAL, AWAIT, "noc_async_write_barrier();"], "connection open"),
         ([OPEN, BARRIER, SEND.replace("header + 1", "header")], "may still be sending"),

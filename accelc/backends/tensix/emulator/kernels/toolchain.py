@@ -53,6 +53,8 @@ FORWARDED = {
         tt_metal/fabric/hw/inc/edm_fabric/edm_fabric_worker_adapters.hpp hostdev/fabric_edm_packet_header.hpp""",
 }
 
+IMPLIED_HEADERS = ("algorithm", "array", "tuple", "type_traits", "utility")  # the vendor's include them; they are slow
+_USES_STD = re.compile(r"^(?:(?!//).)*std::(?!u?int\w+_t|size_t)", re.MULTILINE)
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
 
 
@@ -89,6 +91,8 @@ def unit_for(
     prelude += (
         '#include "accelc/common.h"\n' if kernel.kind == "compute" else '#include "api/dataflow/dataflow_api.h"\n'
     )
+    if any(_USES_STD.search(text) for text in sources.values()):
+        prelude += "".join(f"#include <{name}>\n" for name in IMPLIED_HEADERS)
     return Unit(tuple(sources.items()), prelude, chip.private_bytes[kernel.kind == "compute"])
 
 

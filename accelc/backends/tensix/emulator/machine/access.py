@@ -85,6 +85,8 @@ def open_window(thread: Thread, window: Window, pc: int, address: int, size: int
     if writing:
         check_write(thread, core, address, size, verb)
         thread.stored = True
+    elif region.buffer < 0:
+        thread.chip.unawaited = 0
     window.start, window.size = region.start, region.end
     if region.buffer >= 0:
         buffer = core.buffers[region.buffer]

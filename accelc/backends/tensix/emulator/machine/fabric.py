@@ -271,6 +271,7 @@ def deliver(chip: Chip, router: Router, frame: Frame, time: float) -> None:
             deliver_signal(chip, router, frame, piece, time)
             continue
         check_same_launch(chip, frame)
+        chip.unawaited = frame.sender + 1
         bank, start = bank_of(chip, piece.high), max(time, port.free)
         if bank >= 0:
             write_dram(chip, origin, bank, piece.address, payload, piece.amount)
@@ -312,8 +313,12 @@ def check_same_launch(chip: Chip, frame: Frame) -> None:
             "Chips start at unrelated times. Begin with a barrier of increments on a global semaphore.",
         )
     if frame.launch < chip.launch or not chip.running:
-        raise Fault(
-            None,
-            f"has ended a stage while data from chip {frame.sender} was still on its way",
-            "A stage must end by waiting for its own incoming data.",
-        )
+        ends_early(frame.sender)
+
+
+def ends_early(sender: int) -> None:
+    raise Fault(
+        None,
+        f"has ended a stage while data from chip {sender} may still be on its way",
+        "A stage must end by waiting for a signal that follows its incoming data.",
+    )

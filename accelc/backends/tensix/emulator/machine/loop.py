@@ -169,6 +169,8 @@ def finish_thread(thread: Thread) -> None:
             slot = chip.stage.number * 64 + buffer.index
             chip.machine.occupancy[slot] = max(chip.machine.occupancy[slot], buffer.peak)
     if not chip.running:
+        if chip.unawaited:
+            fabric.ends_early(chip.unawaited - 1)
         if chip.profiled:
             record(chip, chip.launched_at, chip.ended, -1, chip.stage.number, -1)
             chip.machine.stage_cycles[2 * chip.stage.number] += 1

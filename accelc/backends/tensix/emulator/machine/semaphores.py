@@ -72,7 +72,7 @@ def wait(thread: Thread, address: int, value: int, at_least: int) -> bool:
     current = load_word(core, address)
     if current < value or (current > value and not at_least):
         return block(thread, Wait.AT_LEAST if at_least else Wait.EQUAL, address, value)
-    thread.matched = 0 if at_least else address
+    thread.matched, chip.unawaited = 0 if at_least else address, 0
     if semaphore_id(address) >= 0:
         core.unseen[semaphore_id(address)] = 0
     for noc in range(2):

@@ -357,6 +357,7 @@ class Chip(Struct):
     profiled: bool
     idle_cycles: int  # that kernels have run since one of them last moved or waited for anything
     heard: int  # the latest launch that another chip is known to have started
+    unawaited: int  # 1 more than the chip whose data has come since a kernel last looked at a semaphore
     dram_bytes: int
     noc_bytes: int
     ethernet_bytes: int

@@ -2,6 +2,7 @@
 #pragma once
 #include "accelc/addresses.h"
 #include "api/tensor/tensor_accessor.h"
+#include "hostdevcommon/common_values.hpp"
 
 extern "C" {
 void tt_read(uint64_t source, uint32_t target, uint32_t size, uint32_t flags);
@@ -39,6 +40,15 @@ FORCE_INLINE uint32_t get_write_ptr(uint32_t cb) { return tt_buffer_property(cb,
 FORCE_INLINE uint32_t get_read_ptr(uint32_t cb) { return tt_buffer_property(cb, ACCELC_READ_POINTER); }
 FORCE_INLINE bool cb_pages_reservable_at_back(uint32_t cb, uint32_t pages) { return tt_buffer_has(cb, pages, true); }
 FORCE_INLINE bool cb_pages_available_at_front(uint32_t cb, uint32_t pages) { return tt_buffer_has(cb, pages, false); }
+
+// A copy, so a kernel cannot move its pointers through it.
+struct LocalCBInterface {
+    uint32_t fifo_page_size, fifo_num_pages, fifo_size, fifo_rd_ptr, fifo_wr_ptr;
+};
+FORCE_INLINE const LocalCBInterface get_local_cb_interface(uint32_t cb) {
+    uint32_t size = tt_buffer_property(cb, ACCELC_PAGE_BYTES), pages = tt_buffer_property(cb, ACCELC_PAGES);
+    return {size, pages, size * pages, get_read_ptr(cb), get_write_ptr(cb)};
+}
 
 // Reads
 
