@@ -209,6 +209,13 @@ def _deliver_from_l2bms(dram: np.ndarray, op: str) -> Iterator[Hop]:
         scatter = moves("mvrlbor", len(mixed), ("lc", 0, ""), ("d", 0, ""), 1 / 4)
         yield Hop(scatter, np.broadcast_to(mixed, (8, len(mixed))))
     elif size > 2 * MV_UNIT:
+        parts = padded(dram[0], 8 * MV_UNIT).reshape(8, -1)
+        share, used = parts.shape[1], -(-size // parts.shape[1])
+        singles = [
+            moves("mvp", min(share, size - at * share), ("lc", 0, l2bm_name(at)), ("d", at * share, "@0"))
+            for at in range(used)
+        ]
+        yield Hop([each for transfers in singles for each in transfers], parts[:used])
         dealt = padded(dram[0], 8 * MV_UNIT).reshape(-1, 8, CHUNK).transpose(1, 0, 2).reshape(8, -1)
         if dealt.shape[1] <= LONGEST_MV:
             staging = ("p", 0, f"@{STAGING_GROUP}")

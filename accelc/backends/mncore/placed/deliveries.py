@@ -8,11 +8,11 @@ import numpy as np
 from accelc.backends.mncore.placed import views
 from accelc.backends.mncore.placed.ascent import Ascent, plan_deliveries
 from accelc.backends.mncore.placed.choices import Infeasible
-from accelc.backends.mncore.placed.evaluation import Evaluator
+from accelc.backends.mncore.placed.evaluation import Evaluator, work_in
 from accelc.backends.mncore.placed.moves import Found, bring, located
 from accelc.backends.mncore.placed.planner import MV_UNIT, Tensor, lanes_in
-from accelc.backends.mncore.placed.tables import NOTHING, Table, fingerprint, mapped
-from accelc.ir import Value, ops
+from accelc.backends.mncore.placed.tables import NOTHING, PE, Table, fingerprint, mapped, spread
+from accelc.ir import Value
 
 Delivery = tuple[Ascent, Table]  # and the elements that each PE must send
 
@@ -28,7 +28,8 @@ def deliver(
     origin = value
     while views.is_view(origin):
         origin = origin.operands[0]
-    chosen = _from_partial_results(evaluator, value, origin, table) if origin.kind in ("reduce", "matmul") else None
+    is_sum = origin.kind == "matmul" or (origin.kind == "reduce" and not evaluator.is_short_reduction(origin))
+    chosen = _from_partial_results(evaluator, value, origin, table) if is_sum else None
     if chosen is None:
         options = planner.plan(("deliveries", value, start), lambda: _ranked(evaluator, value, table))
         if not options:
@@ -66,18 +67,8 @@ def _deliveries(table: np.ndarray, lanes: int, pending: tuple[int, ...], op: str
     return [(ascent, _wanted(ascent, table, lanes)) for ascent in worthwhile]
 
 
-def _work_in(value: Value) -> float:
-    """Roughly the operations that each element takes."""
-    seen, pending = {value}, [value]
-    while pending:
-        fresh = set(pending.pop().operands) - seen
-        seen |= fresh
-        pending += fresh
-    return sum(max(1, each.size // value.size) for each in seen if each.kind in ops.ELEMENTWISE)
-
-
 def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[Delivery]:
-    lanes, homes, work = lanes_in(value.dtype), evaluator.program.homes, _work_in(value)
+    lanes, homes, work = lanes_in(value.dtype), evaluator.program.homes, work_in(value)
 
     def cost(option: Delivery) -> float:
         ascent, wanted = option
@@ -92,13 +83,15 @@ def _from_partial_results(
     evaluator: Evaluator, value: Value, origin: Value, table: np.ndarray
 ) -> tuple[Ascent, Found] | None:
     """A delivery that takes sums from where they were made, and finishes them on the way."""
-    planner, source = evaluator.planner, evaluator.source(origin)
+    planner, lanes = evaluator.planner, lanes_in(value.dtype)
+    elements = planner.plan(("in origin", value, fingerprint(table)), lambda: _in_origin(value, table))
+    # Every way up takes consecutive longs from the four PEs in turn.
+    source = evaluator.source(origin, planner.derive(spread, elements.reshape(1, 1, 1, 1, -1), PE, lanes))
     if not isinstance(source, Tensor) or not (source.pending or origin.kind == "matmul"):
         return None
     pending, op = source.pending, source.op
 
     def plan() -> list[tuple[Ascent, Table, np.ndarray]]:
-        elements = _in_origin(value, table)
         key = ("reducing deliveries", fingerprint(elements), source.lanes, pending, op)
         fitting = []
         for ascent, wanted in planner.plan(key, lambda: _deliveries(elements, source.lanes, pending, op)):

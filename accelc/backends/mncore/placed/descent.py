@@ -11,6 +11,7 @@ import numpy as np
 
 from accelc.backends.mncore.isa.chip import MEMORIES
 from accelc.backends.mncore.isa.moves import CHUNK
+from accelc.backends.mncore.isa.transfers import WIDE_OFFSET
 from accelc.backends.mncore.pe import Buffer, Place
 from accelc.backends.mncore.placed.planner import MV_UNIT, Planner
 from accelc.backends.mncore.placed.routes import (
@@ -26,7 +27,7 @@ from accelc.backends.mncore.placed.routes import (
     moves,
     stacked,
 )
-from accelc.backends.mncore.placed.tables import NOTHING, Table, find, find_in_rows, mapped, resized, round_up
+from accelc.backends.mncore.placed.tables import NOTHING, Table, find, find_in_rows, mapped, padded, resized, round_up
 
 _TO_PE = [("l1bmd", False), *((name, wide) for name in ("l1bmm", "l1bmm4", "l1bmp") for wide in (True, False))]
 _MOST_STAGED = 1024  # longs in a PE
@@ -100,7 +101,10 @@ def _to_pes(l1bm: np.ndarray, needs: Table) -> Iterator[tuple[Family, list[int],
         own = mapped(addresses, addresses - family.offsets[children, :1]).reshape(-1, needs.shape[-1])
         is_uniform = bool(((own == own.max(0)) | (own < 0)).all())
         if is_uniform or len(windows) * family.offsets.shape[1] <= _MOST_STAGED:
-            yield family, windows, len(windows) + wide / 8 + (0 if is_uniform else 4 + needs.shape[-1] / 4)
+            cost = len(windows) + wide / 8
+            if wide and (np.diff(padded(own[0], 2))[::2] != WIDE_OFFSET).any():
+                cost = max(cost, needs.shape[-1] / 4 - 1 / 2)  # longs that come apart are likely to be copied singly
+            yield family, windows, cost + (0 if is_uniform else 4 + needs.shape[-1] / 4)
 
 
 def _to_l1bms(l2bm: np.ndarray, needs: Table) -> Iterator[Hop]:

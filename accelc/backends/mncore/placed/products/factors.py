@@ -79,7 +79,7 @@ class Factor:
         places = {at: self._lines[slab, line] for at, line in enumerate(lines.tolist()) if line >= 0}
         first, (buffer, offset) = next(iter(places.items()))
         offsets = offset + 2 * (np.arange(len(lines)) - first)
-        if offsets[0] < 0 or offsets[-1] >= buffer.size:
+        if offsets[0] < 0 or offsets[-1] >= buffer.size or any(offsets[at] != x.offset for at, x in places.items()):
             offsets = offset - 2 * (first % together) + 2 * (np.arange(len(lines)) % together)
         offsets[list(places)] = [place.offset for place in places.values()]
         starts = offsets[::together]

@@ -18,7 +18,7 @@ from accelc.backends.mncore.placed.products.precision import HALF, LONGEST_CHAIN
 from accelc.backends.mncore.placed.products.sites import COLUMNS, ROWS, TERMS, Lie, Sites, wanted_homes
 from accelc.backends.mncore.placed.products.tiles import Supply, Tiler, Tiling
 from accelc.backends.mncore.placed.reductions import reduce
-from accelc.backends.mncore.placed.tables import L1B, L2B, MAB, Table, fingerprint, is_repeated
+from accelc.backends.mncore.placed.tables import L1B, L2B, MAB, Table, compact, fingerprint, is_repeated
 from accelc.ir import Value
 from accelc.ir.types import FLOAT32
 
@@ -52,7 +52,11 @@ def product(evaluator: "Evaluator", value: Value, wanted: Table | None) -> Tenso
     )
     assert value.op is not None
     planner.block.location = value.op.location
-    multiplier = _Multiplier(planner, registers, tiling, matrix, vectors)
+    drains_slowly = (
+        compact(tiling.outputs).shape[L1B : MAB + 1] == (8, 16)
+        and compact(tiling.outputs).shape[L2B] < tiling.outputs.shape[L2B]
+    )
+    multiplier = _Multiplier(planner, registers, tiling, matrix, vectors, drains_slowly)
     chains = [range(at, min(at + LONGEST_CHAIN, tiling.depth)) for at in range(0, tiling.depth, LONGEST_CHAIN)]
     return _summed(planner, value, joined(planner, [multiplier.partial_sums(chain) for chain in chains]))
 
@@ -87,12 +91,14 @@ def _tiling(evaluator: "Evaluator", value: Value, survey: _Survey) -> Tiling:
         "block floats", program.accuracy.formats(value.op, [program.ranges[x] for x in value.operands])
     )
     axes = sorted((COLUMNS, ROWS), key=lambda axis: (survey.result.pes(axis) is None, len(sites.share(axis)) == 1))
-    axis = choices.pick("the matrix's axis", axes)
+    # The matrix's axis ends up across the PEs. If the result does not, all of it must move.
+    is_settled = survey.result.pes(axes[0]) is not None and survey.result.pes(axes[1]) is None
+    axis = axes[0] if is_settled and value.size > 64 else choices.pick("the matrix's axis", axes)
     is_compact = format is HALF and choices.pick("two rows of halves a cycle", (False, True))
 
     def plan() -> Tiling:
         tiling = Tiler(value, sites, survey.operands, survey.result, format).tiling(axis, is_compact)
-        planner.charge(4 * (tiling.matrix.table.size + tiling.vectors.table.size))
+        planner.charge(4 * sum(compact(supply.table).size for supply in (tiling.matrix, tiling.vectors)))
         return tiling
 
     return planner.plan(("tiling", sites, format, axis, is_compact), plan)
@@ -105,13 +111,23 @@ def _fetched(evaluator: "Evaluator", supply: Supply) -> Found:
 
 
 class _Multiplier:
-    def __init__(self, planner: Planner, registers: Registers, tiling: Tiling, matrix: Factor, vectors: Factor) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        registers: Registers,
+        tiling: Tiling,
+        matrix: Factor,
+        vectors: Factor,
+        drains_slowly: bool,
+    ) -> None:
         self._planner, self._registers, self._tiling = planner, registers, tiling
         self._matrix, self._vectors = matrix, vectors
         tiles, steps = len(tiling.matrix_tiles), len(tiling.cycles)
         pick = planner.choices.pick
         # Fewer steps in a pass load the matrices more often, but let the first results leave sooner.
         lengths = [min(steps, _MOST_STEPS), *(each for each in (2, 1) if each < steps and tiling.depth > 1)]
+        if len(lengths) > 1 and drains_slowly:
+            lengths[:2] = lengths[1::-1]
         length, together = pick("steps in a pass", lengths), pick("matrices at a time", (2, 1)[tiles < 2 :])
         self._passes = [range(at, min(at + length, steps)) for at in range(0, steps, length)]
         self._groups = [range(at, min(at + together, tiles)) for at in range(0, tiles, together)]

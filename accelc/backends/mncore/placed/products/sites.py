@@ -123,11 +123,12 @@ class Sites:
         return members[members[:, -1].argmax()]
 
     def indices(self, axis: int) -> np.ndarray:
-        """[L2B, L1B, MAB, position]"""
+        """[L2B, L1B, MAB, position], repeated over the levels along which nothing changes."""
         (chosen, units), members = self._units, self._groups[axis][1]
         table = np.full((*(units.max(0) + 1), members.shape[1]), NOTHING)
         table[tuple(units.T)] = members[chosen[axis]]
-        return table
+        first = tuple(slice(0, 1) if (table == table.take([0], level)).all() else slice(None) for level in _ABOVE_PE)
+        return np.broadcast_to(table[first], table.shape)
 
     @property
     def work(self) -> int:

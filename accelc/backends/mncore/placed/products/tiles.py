@@ -14,7 +14,7 @@ from accelc.backends.mncore.placed import views
 from accelc.backends.mncore.placed.products.precision import Format
 from accelc.backends.mncore.placed.products.sites import BATCH, COLUMNS, ROWS, TERMS, Lie, Sites
 from accelc.backends.mncore.placed.routes import stacked
-from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, padded
+from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, compact, padded
 from accelc.ir import Value
 
 
@@ -100,16 +100,19 @@ class Tiler:
             vector_axis: self._indices(vector_axis, cycles[None, None, None, :, :, None]),
         }
         outputs = _numbered([indices[axis] for axis in (BATCH, ROWS, COLUMNS)], self._value.shape)
-        outputs = outputs.reshape(*outputs.shape[:4], -1)
+        outputs = self._in_all_units(outputs.reshape(*outputs.shape[:4], -1))
         counts = len(sites.share(BATCH)), len(self._terms)
         return Tiling(self._format, is_compact, *counts, matrix, vectors, tiles, cycles, outputs)
+
+    def _in_all_units(self, table: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(table, (*self._sites.indices(BATCH).shape[:-1], *table.shape[-2:]))
 
     def _by_pe(self, tiles: np.ndarray) -> np.ndarray:
         """[PE, tile, lane]"""
         return tiles.reshape(len(tiles), 4, -1).transpose(1, 0, 2)
 
     def _indices(self, axis: int, positions: np.ndarray) -> np.ndarray:
-        table = columns_of(self._sites.indices(axis), positions.ravel())
+        table = columns_of(compact(self._sites.indices(axis)), positions.ravel())
         return table.reshape(*table.shape[:-1], *positions.shape)
 
     def _supply(self, axis: int, panels: np.ndarray) -> Supply:
@@ -126,10 +129,10 @@ class Tiler:
         batches = views.broadcast_elements(batches, self._value.shape[:-2], operand.shape[:-2])
         table = _numbered([batches, lines, terms] if axis == ROWS else [batches, terms, lines], operand.shape)
         is_padding = (terms < 0) & (lines >= 0) & (batches >= 0)
-        table, is_padding = (each.reshape(*table.shape[:4], -1) for each in (table, is_padding))
+        table, is_padding = (each.reshape(*each.shape[:4], -1) for each in np.broadcast_arrays(table, is_padding))
         while views.is_view(operand):
             operand, table = operand.operands[0], views.source_elements(operand, table)
-        return Supply(operand, is_transposed, panels, table, is_padding)
+        return Supply(operand, is_transposed, panels, self._in_all_units(table), self._in_all_units(is_padding))
 
 
 def _numbered(indices: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
