@@ -151,8 +151,9 @@ class _Multiplication:
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
         offset = Side("offset", offsets, offsets.page(out_slab, "row", "column")) if offsets else None
         for read in [*sides, *filter(None, [offset])]:
+            # The next item's offsets must be able to arrive before this one has finished.
             phase.reads(read.name, read.tensor)
-            phase.buffer(f"cb_{read.name}", read.tensor.format, read.pages(plan), read.pages(plan), to_dest=True)
+            phase.buffer(f"cb_{read.name}", read.tensor.format, (2 if read is offset else 1) * read.pages(plan), read.pages(plan), to_dest=True)
         sections = [_without_offsets(offset, plan, steps)] if offset else []
         sections.append(finish(plan, last_pages))
 

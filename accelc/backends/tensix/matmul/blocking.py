@@ -112,7 +112,7 @@ class Blocking:
             "right operand": self.ring * right,
             "multicast staging": STAGES * (max(left * (self.group[0] > 1), right * (self.group[1] > 1)) + WIDE_BYTES),
             "partial sums": m * n * (WIDE_BYTES if self.wide else NARROW_BYTES) * self.has_partial_sums(job),
-            "epilogue inputs": sides + m * n * NARROW_BYTES * job.offset,
+            "epilogue inputs": sides + 2 * m * n * NARROW_BYTES * job.offset,
         }
 
     def schedule(self) -> dict[str, Any]:
@@ -191,7 +191,7 @@ def _steppings(job: Job, outline: Blocking, schedule: Mapping[str, Any]) -> Iter
     """Ways to go along K. No step may be empty."""
     depth, least_depth = ceil_div(job.k, outline.splits), job.k // outline.splits
     depths = [schedule["block_k"] // TILE] if "block_k" in schedule else BLOCK_DEPTHS
-    for most, ring in combinations(depths, [schedule["depth"]] if "depth" in schedule else RINGS):
+    for most, ring in combinations(depths, [max(schedule["depth"], 2)] if "depth" in schedule else RINGS):
         steps = min(ceil_div(depth, most * ring), least_depth // ring) * ring if most < depth else 0
         steps = steps or 1
         narrow = job.may_be_narrow and outline.splits == 1 and steps <= MAX_NARROW_STEPS

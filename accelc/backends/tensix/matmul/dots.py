@@ -152,12 +152,16 @@ class _Work:
 
         wide_format, tile_bytes, sums = vectors.tensor.format, matrix.tensor.tile_bytes, plan.rows * plan.width
         chunk, row_block = chunk_of(plan.depth(job), job.integer), BLOCK if plan.rows > 1 else FIRST_BLOCK
+        stages_rows = plan.rows > 2 and FACE % plan.rows == 0 and not vectors.layout.linear
+        if stages_rows:
+            row_block = plan.rows
+            phase.buffer("cb_near", wide_format, 1, 0, "writer", None)
         is_constant = all(operand.tensor.read_only for operand in matrices)
         blocks, pool = (
             (PREFETCH_BYTES // (BLOCK * tile_bytes), "ahead") if is_constant and plan.streams(job) else (3, "")
         )
         phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)
-        phase.buffer("cb_rows", wide_format, 3 * BLOCK, row_block, "writer", to_dest=True)
+        phase.buffer("cb_rows", wide_format, max(3 * BLOCK // row_block, 2) * row_block, row_block, "writer", to_dest=True)
         phase.buffer("cb_dots", out.format, max(sums, BLOCK), 1, "compute", "writer")
         if not job.integer:
             phase.buffer("cb_sums", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="sums")
@@ -172,6 +176,7 @@ class _Work:
             "chunk": chunk,
             "block": BLOCK,
             "row_block": row_block,
+            "stages_rows": stages_rows,
             "steps_in_flight": ceil_div(queued if plan.streams(job) else BLOCK, plan.width),
             "load": "transpose" if matrix.transposed else "copy",
             "mixed": matrix.transposed or matrix.tensor.format != wide_format,

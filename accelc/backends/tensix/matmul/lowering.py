@@ -13,9 +13,10 @@ from accelc.backends.tensix.matmul.vectors import MAX_PART_TERMS, Dots, twin_of
 from accelc.backends.tensix.plan.layout import TILE, default_format
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BFLOAT16, FLOAT16, FLOAT32, Shape
+from accelc.ir.types import BFLOAT16, FLOAT16, FLOAT32, INT32, Shape
 from accelc.passes.ranges import analyze
 
+INFINITY_BITS = 0x7F800000
 FEW = 4  # rows, columns or terms that would leave most of a tile's work wasted
 
 
@@ -89,6 +90,8 @@ def _with_infinities(b: Builder, left: Value, right: Value, guard_left: bool, gu
     result, rank = b.op("matmul", left, right), len(left.shape)
     for operand, axis, guarded in ((left, rank - 1, guard_left), (right, rank - 2, guard_right)):
         if guarded:
-            is_finite = b.lt(b.reduce("max", b.abs(operand), [axis]), inf)
+            # As integers, magnitudes are in order, NaN included.
+            largest = b.reduce("max", b.bitcast(b.abs(b.cast(operand, FLOAT32)), INT32), [axis])
+            is_finite = b.lt(largest, INFINITY_BITS)
             result = b.mul(result, b.select(is_finite, b.constant(1, result.dtype), inf))
     return result

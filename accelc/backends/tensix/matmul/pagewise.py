@@ -60,7 +60,8 @@ def add_pagewise(
         phase.reads(side.name, side.tensor)
         phase.buffer(f"cb_{side.name}", side.tensor.format, 2, 1, to_dest=True)
     phase.writes("out", out)
-    phase.buffer("cb_out", out.format, 2, 1, "compute", "writer")
+    phase.buffer("cb_out", out.format, BATCH, 1, "compute", "writer")
+    is_copy = parts == 1 and not sides
     values: dict[str, object] = {
         "grid": out.layout.grid,
         "pages": out.layout.page_count,
@@ -68,6 +69,8 @@ def add_pagewise(
         "source": source,
         "parts": parts,
         "batch": BATCH,
+        # A batch of a plain copy runs on over several pages.
+        "ends_batch": f"page + {len(cores)} >= {out.layout.page_count}" if is_copy else f"part == {parts - 1}",
         "sides": sides,
         "finish": finish.lines,
         "integer_format": SUM_FORMATS.get(source.tensor.format),
