@@ -17,6 +17,7 @@ from tests.tensix.matmul.helpers import BFLOAT16, CHIPS, assert_within_contract,
         ("wormhole", (200,), (200, 1100)),
         ("blackhole", (3, 70, 130), (130,)),
         ("wormhole", (50, 3), (3, 40)),
+        ("blackhole", (200, 130), (130, 100)),
     ],
 )
 def test_float32_shapes(target, left, right):
@@ -113,3 +114,16 @@ def test_parts_of_k_are_added_by_their_reader():
     accelc.check(residual, x, first, second, target="wormhole")
     plan = residual.compile(x, first, second, target="wormhole").files["plan.txt"]
     assert "split_k: 1," not in plan and "dots_sum" not in plan
+
+
+@pytest.mark.parametrize(("target", "terms", "columns"), [("wormhole", 9, 150), ("blackhole", 50, 33)])
+def test_few_terms_are_outer_products(target, terms, columns):
+    @accelc.kernel(schedule={"cores": 3})
+    def turned(a, b):
+        return a.mT @ b, a + 1
+
+    a, b = accelc.to_device(normal((2, terms, 140)), target), normal((2, terms, columns))
+    b[0, 3, :2] = np.inf, 0
+    accelc.kernel(lambda a: a.sum(axis=1)).on(target)(a)  # fixes its layout
+    accelc.check(turned, a, b, target=target)
+    assert "outer_products" in turned.compile(a, b, target=target).files["plan.txt"]

@@ -153,7 +153,13 @@ class _Multiplication:
         for read in [*sides, *filter(None, [offset])]:
             # The next item's offsets must be able to arrive before this one has finished.
             phase.reads(read.name, read.tensor)
-            phase.buffer(f"cb_{read.name}", read.tensor.format, (2 if read is offset else 1) * read.pages(plan), read.pages(plan), to_dest=True)
+            phase.buffer(
+                f"cb_{read.name}",
+                read.tensor.format,
+                (2 if read is offset else 1) * read.pages(plan),
+                read.pages(plan),
+                to_dest=True,
+            )
         sections = [_without_offsets(offset, plan, steps)] if offset else []
         sections.append(finish(plan, last_pages))
 

@@ -161,7 +161,9 @@ class _Work:
             (PREFETCH_BYTES // (BLOCK * tile_bytes), "ahead") if is_constant and plan.streams(job) else (3, "")
         )
         phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)
-        phase.buffer("cb_rows", wide_format, max(3 * BLOCK // row_block, 2) * row_block, row_block, "writer", to_dest=True)
+        phase.buffer(
+            "cb_rows", wide_format, max(3 * BLOCK // row_block, 2) * row_block, row_block, "writer", to_dest=True
+        )
         phase.buffer("cb_dots", out.format, max(sums, BLOCK), 1, "compute", "writer")
         if not job.integer:
             phase.buffer("cb_sums", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="sums")

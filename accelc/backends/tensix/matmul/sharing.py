@@ -91,7 +91,7 @@ def best_sharing(job: Job, chip: Chip, cores: int) -> Sharing:
     if job.slabs * job.n * job.k >= STREAMED_TILES:
         streaming = [plan for plan in candidates if plan.streams(job) and plan.cores <= STREAMING_SHARE * cores]
         candidates = streaming or candidates
-    return min(candidates, key=lambda plan: _cycles(job, plan, chip))
+    return min(candidates, key=lambda plan: estimated_cycles(job, plan, chip))
 
 
 def is_summed_by_reader(job: Job, plan: Sharing) -> bool:
@@ -125,7 +125,7 @@ def _is_accurate(job: Job, plan: Sharing) -> bool:
     return job.integer or accuracy.sfpu_error(chunk, ceil_div(depth, chunk), plan.splits) <= accuracy.FLOAT32_BOUND
 
 
-def _cycles(job: Job, plan: Sharing, chip: Chip) -> float:
+def estimated_cycles(job: Job, plan: Sharing, chip: Chip) -> float:
     rates, depth = RATES[chip.name], plan.depth(job)
     visits = ceil_div(plan.bands(job), plan.row_lanes) * plan.turns(job) * plan.rows
     loading = LOAD_CYCLES + SWITCH_CYCLES * (job.matrix_bytes != WIDE_BYTES)
