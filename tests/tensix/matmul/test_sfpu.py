@@ -116,13 +116,13 @@ def test_parts_of_k_are_added_by_their_reader():
     assert "split_k: 1," not in plan and "dots_sum" not in plan
 
 
-@pytest.mark.parametrize(("target", "terms", "columns"), [("wormhole", 9, 150), ("blackhole", 50, 33)])
+@pytest.mark.parametrize(("target", "terms", "columns"), [("wormhole", 9, 150), ("blackhole", 40, 60)])
 def test_few_terms_are_outer_products(target, terms, columns):
     @accelc.kernel(schedule={"cores": 3})
     def turned(a, b):
         return a.mT @ b, a + 1
 
-    a, b = accelc.to_device(normal((2, terms, 140)), target), normal((2, terms, columns))
+    a, b = accelc.to_device(normal((2, terms, 155)), target), normal((2, terms, columns))
     b[0, 3, :2] = np.inf, 0
     accelc.kernel(lambda a: a.sum(axis=1)).on(target)(a)  # fixes its layout
     accelc.check(turned, a, b, target=target)
