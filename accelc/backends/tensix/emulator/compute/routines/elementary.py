@@ -16,7 +16,6 @@ from accelc.backends.tensix.emulator.compute.routines.floats import (
     ONE,
     SIGN,
     flushed,
-    is_nan,
     larger,
     nan_to_infinity,
     smaller,
@@ -231,10 +230,9 @@ def _approximate_exp(unit: Sfpu, x: Lanes, clamps: bool) -> Lanes:
     return (magnitude if clamps else magnitude | (linear.bits & SIGN)).floats
 
 
-def _reciprocal(unit: Sfpu, x: Lanes) -> Lanes:
+def _reciprocal(x: Lanes) -> Lanes:
     result = flushed((1 / flushed(x.bits).floats).bits)
-    result = where(is_nan(x.bits), x.bits if unit.blackhole else x.bits & SIGN, result)
-    return where((x.bits & MAGNITUDE).between(253 << 23, INFINITY), x.bits & SIGN, result).floats
+    return where((x.bits & MAGNITUDE) >= 253 << 23, x.bits & SIGN, result).floats
 
 
 def _coarse(unit: Sfpu, value: Lanes, bits: int) -> Lanes:
@@ -244,13 +242,13 @@ def _coarse(unit: Sfpu, value: Lanes, bits: int) -> Lanes:
 
 def _divide(unit: Sfpu, a: Lanes, b: Lanes) -> Lanes:
     a, b = flushed(a.bits).floats, flushed(b.bits).floats
-    quotient = a / b if unit.wide else a * _reciprocal(unit, b)
+    quotient = a / b if unit.wide else a * _reciprocal(b)
     return unit.rounded_to_even(where(quotient == quotient, quotient, a.bits.like(NAN).floats))
 
 
 def _sigmoid(unit: Sfpu, x: Lanes) -> Lanes:
     denominator = 1 + _exp_for(unit, -x, EXP2_FIT[0])
-    exact = _reciprocal(unit, denominator)
+    exact = _reciprocal(denominator)
     if unit.wide or unit.blackhole:
         return exact
     # One Newton step from a quadratic fit leaves the square of the fit's relative error.
@@ -301,7 +299,7 @@ def _atan2_of_moderate(y: Lanes, x: Lanes) -> Lanes:
 
 ON_FLOATS: dict[str, Callable[..., Lanes]] = {
     "div_binary_tile": _divide,
-    "recip_tile": lambda unit, x: unit.rounded(_coarse(unit, _reciprocal(unit, x), 7 if unit.blackhole else 13)),
+    "recip_tile": lambda unit, x: unit.rounded(_coarse(unit, _reciprocal(x), 7 if unit.blackhole else 13)),
     "sqrt_tile": lambda unit, x: _finished(unit, _coarse(unit, _sqrt(flushed(x.bits).floats), 10)),
     "rsqrt_tile": lambda unit, x: _coarse(unit, _in_float64(lambda x: 1 / _sqrt(x))(unit, x), 10),
     "cbrt_tile": _in_float64(_cbrt),

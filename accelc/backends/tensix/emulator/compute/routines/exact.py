@@ -170,7 +170,7 @@ ON_INTEGERS: dict[str, Meaning] = {
     **dict.fromkeys(("rsub_int_tile", "rsub_unary_int32_tile"), lambda unit, a, b: b - a),
     "mul_int_tile": lambda unit, a, b: a * b,
     "abs_tile_int32": lambda unit, x: abs(x),
-    "negative_tile_int32": lambda unit, x: where(x == 0, 0, x ^ SIGN) if unit.blackhole else -x,
+    "negative_tile_int32": lambda unit, x: -x,
     **{f"{name}_int_tile": lambda unit, a, b, test=test: test(a, b).to(I32) for name, test in TESTS.items()},
     **{
         f"{name}z_tile_int32": lambda unit, x, test=test: test(_as_loaded(unit, x), 0).to(I32)
