@@ -7,7 +7,7 @@ NumPy than accelc does, so the script then starts itself again with the Python t
 """
 
 import argparse
-import importlib
+import importlib.util
 import json
 import subprocess
 import sys
@@ -235,6 +235,8 @@ class Launcher:
 
 def launch_pages(folder: Path, exchange: Path) -> None:
     """The half that needs ttnn. `exchange` has pages.json, and the pages of array i on chip c as i-c.npy."""
+    if not importlib.util.find_spec("ttnn"):
+        sys.exit(f"{sys.executable} has no ttnn; name a Python that has ttnn 0.81.1 with --ttnn-python")
     page_shapes = json.loads((exchange / "pages.json").read_text())
     launcher = Launcher(folder, page_shapes)
     try:
