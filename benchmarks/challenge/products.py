@@ -4,7 +4,7 @@ from benchmarks.challenge.layers import BY_L1B, LONG_ROW, ROW, SIGNED
 from benchmarks.challenge.problem import Collection, given, in_doubles, wanted
 from benchmarks.challenge.transfers import in_dram
 
-PROBLEMS = Collection()
+PROBLEMS, VARIANTS = Collection(), Collection()
 
 EVERY_MAB = "MAB,L1B,L2B"
 POSITIVE = (0, 512)
@@ -33,15 +33,16 @@ def whole(shape, memory, factors, repeated, bounds):
 def in_a_mab(shape, start=0):
     """The memory range and factors of a matrix whose rows lie across the four PEs."""
     rows, longs = shape[0], shape[1] // 8
-    factors = f"({rows}:1), (4_PE:1, 2_W:1)" if longs == 1 else f"({rows}:2), {ROW}"
+    factors = f"({rows}:{longs}), ({longs}:1, 4_PE:1, 2_W:1)"
     return f"[{start}:{start + 2 * rows * longs}]", factors
 
 
-def add(id, function, *inputs, out, record, peer):
-    PROBLEMS.add(id, *inputs, out=out, record=record, peer=peer, atol=1e-5, reference=in_doubles(function))(function)
+def add(id, function, *inputs, out, record=0, peer=0):
+    collection = PROBLEMS if record else VARIANTS
+    collection.add(id, *inputs, out=out, record=record, peer=peer, atol=1e-5, reference=in_doubles(function))(function)
 
 
-def small(id, function, a_shape, a_bounds, b_shape, b_bounds, shape, record, peer):
+def small(id, function, a_shape, a_bounds, b_shape, b_bounds, shape, record=0, peer=0):
     (a_range, a_factors), (b_range, b_factors) = in_a_mab(a_shape), in_a_mab(b_shape, a_shape[0] * a_shape[1] // 4)
     a = whole(a_shape, "$lm" + a_range, a_factors, EVERY_MAB, a_bounds)
     b = whole(b_shape, "$lm" + b_range, b_factors, EVERY_MAB, b_bounds)
@@ -114,4 +115,26 @@ add(
     out=wanted("float32", (16, 1024), *in_dram((16, 1024))),
     record=61,
     peer=94,
+)
+
+# The same products with other sizes, ranges and layouts.
+small("35-matmul-trb-mab-lm-4-16-16+wide-range", times_transposed, (4, 16), (-900, 900), (16, 16), (-900, 900), (4, 16))
+small("35-matmul-trb-mab-lm-4-16-16+twice-as-deep", times_transposed, (4, 32), (0, 64), (16, 32), (100, 356), (4, 16))
+small("41-matmul-notr-mab-lm-4-16-16+twice-as-wide", times, (4, 16), (20, 84), (16, 32), (0, 1616), (4, 32))
+small("44-matmul-tra-mab-lm-16-8-16+12-terms", transposed_times, (12, 16), (0, 128), (12, 16), (-328, 328), (16, 16))
+small("47-matmul-tra-mab-lm-16-32-8+twice-as-deep", transposed_times, (64, 16), (0, 512), (64, 8), (-256, 0), (16, 8))
+BY_MAB = f"(8_L2B:1, 16_MAB:1, 4:2), {ROW}"
+add(
+    "mnist/36-matmul-trb-pkg-lm-256-16-16+rows-by-mab",
+    times_transposed,
+    whole((512, 16), "$lm[0:16]", BY_MAB, "L1B", POSITIVE),
+    WEIGHTS,
+    out=wanted("float32", (512, 16), "$ln[0:16]", BY_MAB),
+)
+add(
+    "mnist/39-matmul-trb-pkg-lmdram-256-1024-16+half-the-rows",
+    times_transposed,
+    whole((128, 1024), "$lm[0:32]", f"(8_L2B:1, 16:1), {LONG_ROW}", "", SIGNED),
+    whole((16, 1024), "$lm[64:96]", f"(16:1), {LONG_ROW}", "L2B", SIGNED),
+    out=wanted("float32", (128, 16), *in_dram((128, 16))),
 )

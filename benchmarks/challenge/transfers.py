@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.challenge.layers import BY_GROUP, BY_L1B, LONG_ROW, ONE_A_ROW, ROW
 from benchmarks.challenge.problem import Collection, given, wanted
 
-PROBLEMS = Collection()
+PROBLEMS, VARIANTS = Collection(), Collection()
 
 
 def copy(x):
@@ -31,16 +31,16 @@ def in_dram(shape):
 IN_GROUP_0 = "$d[0:8]@0", "(8:1, 2_W:1)"
 
 
-def download(id, shape, memory, factors, record, peer, function=copy, dram=None):
+def download(id, shape, memory, factors, record=0, peer=0, function=copy, dram=None):
     source = given("float32", shape, *(dram or in_dram(shape)), "", (0, int(np.prod(shape))))
     result = wanted("float32", function(np.zeros(shape)).shape, memory, factors)
-    PROBLEMS.add(f"mnist/{id}", source, out=result, record=record, peer=peer)(function)
+    (PROBLEMS if record else VARIANTS).add(f"mnist/{id}", source, out=result, record=record, peer=peer)(function)
 
 
-def upload(id, shape, memory, factors, repeated, record, peer, dram=None):
+def upload(id, shape, memory, factors, repeated, record=0, peer=0, dram=None):
     source = given("float32", shape, memory, factors, repeated, (0, int(np.prod(shape))))
     result = wanted("float32", shape, *(dram or in_dram(shape)))
-    PROBLEMS.add(f"mnist/{id}", source, out=result, record=record, peer=peer)(copy)
+    (PROBLEMS if record else VARIANTS).add(f"mnist/{id}", source, out=result, record=record, peer=peer)(copy)
 
 
 PROBLEMS.add(
@@ -73,3 +73,19 @@ download("28-dram-dl-16-16", (16, 16), "$lm[0:64]", f"(16:2), {ROW}", 11, 12)
 upload("29-dram-ul-16-16", (16, 16), "$lm[0:64]", f"(16:2), {ROW}", "MAB,L1B,L2B", 9, 13)
 download("30-dram-dl-256", (256,), "$lm[0:64]", ONE_A_ROW, 10, 11)
 upload("31-dram-ul-256", (256,), "$lm[0:64]", ONE_A_ROW, "PE,MAB,L1B", 7, 9)
+
+# The same transfers with other sizes and layouts.
+download("17-dram-dl-256-16+rows-of-32", (256, 32), "$lm[0:32]", "(8_L2B:1, 4:4, 8_L1B:1), (4:1, 4_PE:1, 2_W:1)")
+upload("20-dram-ul-256-16p+twice-as-long", (512, 16), "$lm[0:512]", f"(4_L2B:2, 128:2), {ROW}", "MAB,L1B")
+upload("27-dram-ul-16-1024+twice-as-long", (32, 1024), "$lm[0:64]", f"(32:1), {LONG_ROW}", "L2B")
+upload("31-dram-ul-256+twice-as-long", (512,), "$lm[0:128]", "(4_L2B:2, 64:1, 2_W:1)", "PE,MAB,L1B")
+VARIANTS.add(
+    "challenge/09-transpose-addr+8-by-16",
+    given("float64", (8, 16), "$lm[0:256]", "(8:16), (16:1)", "PE,MAB,L1B,L2B", (0, 128)),
+    out=wanted("float64", (8, 16), "$ln[0:256]", "(8:1), (16:8)"),
+)(copy)
+VARIANTS.add(
+    "challenge/17-transpose-mab+twice-as-long",
+    given("float64", (2, 256), "$lm[0:64]", "(2:16), (16_MAB:1, 16:1)", "PE,L1B,L2B", (-1, 1)),
+    out=wanted("float64", (2, 256), "$ln[0:64]", "(2:16), (16:1, 16_MAB:1)"),
+)(copy)

@@ -17,7 +17,7 @@ from accelc.ir import Value
 Delivery = tuple[Ascent, Table]  # and the elements that each PE must send
 
 _DELIVERIES_TRIED = 8
-_MOVE_COST = 12
+_MOVE_COST, _NUMBER_COST = 12, 2
 
 
 def deliver(
@@ -74,7 +74,10 @@ def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[Deliv
         ascent, wanted = option
         evaluator.planner.charge(wanted.size)
         vectors = np.count_nonzero((wanted >= 0).any((0, 1, 2, 3))) / (4 * lanes)
-        return ascent.cost + work * vectors + (0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors)
+        # Units that have the same must tell their shares apart by their own numbers.
+        told_apart = sum(home is None and count > 1 for home, count in zip(homes.of(value).levels, wanted.shape, strict=False))
+        moving = 0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors
+        return ascent.cost + work * vectors + _NUMBER_COST * told_apart + moving
 
     return sorted(_deliveries(table, lanes, (), ""), key=cost)[:_DELIVERIES_TRIED]
 

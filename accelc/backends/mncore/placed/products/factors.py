@@ -12,7 +12,7 @@ from accelc.backends.mncore.placed.planner import Planner
 from accelc.backends.mncore.placed.products.precision import HALF, Format
 from accelc.backends.mncore.placed.products.tiles import Supply
 from accelc.backends.mncore.placed.synthesis import constant_tensor
-from accelc.backends.mncore.placed.tables import NOTHING, round_up
+from accelc.backends.mncore.placed.tables import NOTHING
 
 _CHOSEN_USES = 8  # of a register, which the search may give to the other one
 _ZEROS, _BLOCKS, _OTHER = "zeros", "blocks", "other"
@@ -66,6 +66,7 @@ class Factor:
         self._supply, self._found = supply, found
         self._panel_of = {line: panel for panel, lines in enumerate(supply.panels.tolist()) for line in lines}
         self._lines: dict[tuple[int, int], Line] = {}
+        self._shares: dict[int, Buffer] = {}
 
     def prepare(self, slab: int, lines: np.ndarray) -> None:
         for line in lines[lines >= 0].tolist():
@@ -97,12 +98,27 @@ class Factor:
         return assembled.vector(width=2 * together)
 
     def _convert(self, slab: int, panel: int) -> None:
+        if self._supply.is_shared:
+            if panel not in self._shares:
+                self._shares[panel] = self._converted(0, panel)
+            buffer = self._broadcast(self._shares[panel], slab)
+        else:
+            buffer = self._converted(slab, panel)
+        lines = self._supply.panels[panel].tolist()
+        self._lines |= {(slab, line): Line(buffer, 2 * at) for at, line in enumerate(lines)}
+
+    def _broadcast(self, own: Buffer, mab: int) -> Buffer:
+        buffer = self._planner.block.buffer(own.size)
+        for at in range(0, own.size, 16):
+            self._planner.block.turnaround(f"l1bmm@{mab}", own.vector(at, width=4), True, buffer.vector(at, width=4))
+        return buffer
+
+    def _converted(self, slab: int, panel: int) -> Buffer:
         supply, format, block = self._supply, self._format, self._planner.block
-        lines = supply.panels[panel]
-        step = 4 * format.lanes
-        first = (slab * len(supply.panels) + panel) * len(lines) * format.lanes
-        columns = [slice(at, at + step) for at in range(first, first + len(lines) * format.lanes, step)]
-        buffer = block.buffer(round_up(2 * len(lines), 8))
+        lines, step = supply.panels.shape[1], 4 * format.lanes
+        first = (slab * len(supply.panels) + panel) * lines * format.lanes
+        columns = [slice(at, at + step) for at in range(first, first + lines * format.lanes, step)]
+        buffer = block.buffer(2 * lines)
         if supply.is_transposed:
             name = self._transposer(columns)
             for line in range(0, format.order, 2 * format.lanes):
@@ -111,7 +127,7 @@ class Factor:
         else:
             for at, each in enumerate(columns):
                 block.alu(format.conversion, self._read(each), to=buffer.vector(8 * at))
-        self._lines |= {(slab, line): Line(buffer, 2 * at) for at, line in enumerate(lines.tolist())}
+        return buffer
 
     def _transposer(self, columns: list[slice]) -> str:
         """A register whose rows are the panel's terms."""

@@ -14,8 +14,8 @@ from accelc.backends.mncore.placed.local import joined
 from accelc.backends.mncore.placed.moves import Found, bring
 from accelc.backends.mncore.placed.planner import Planner, Tensor
 from accelc.backends.mncore.placed.products.factors import Factor, Registers
-from accelc.backends.mncore.placed.products.precision import HALF, LONGEST_CHAIN
-from accelc.backends.mncore.placed.products.sites import COLUMNS, ROWS, TERMS, Lie, Sites, wanted_homes
+from accelc.backends.mncore.placed.products.precision import HALF, LONGEST_CHAIN, Format
+from accelc.backends.mncore.placed.products.sites import BATCH, COLUMNS, ROWS, TERMS, Lie, Sites, wanted_homes
 from accelc.backends.mncore.placed.products.tiles import Supply, Tiler, Tiling
 from accelc.backends.mncore.placed.reductions import reduce
 from accelc.backends.mncore.placed.tables import L1B, L2B, MAB, Table, compact, fingerprint, is_repeated
@@ -25,8 +25,9 @@ from accelc.ir.types import FLOAT32
 if TYPE_CHECKING:
     from accelc.backends.mncore.placed.evaluation import Evaluator
 
-_CROWDED = 32  # tiles in a MAB, above which idle units get work unasked
-_MOST_TILES = 4096
+_MOST_TILES = 4096  # in a MAB
+_SPREADING_STEPS = {MAB: 2, L1B: 16, L2B: 24}  # to tell a level's units apart, and to hear back from them
+_WORTH_TRYING = 4  # steps by which an estimate may exceed the best
 _MOST_STEPS = 16  # of vectors in a pass, which bounds the partial sums that are live
 _SUM = "ffadd"
 
@@ -48,7 +49,7 @@ def product(evaluator: "Evaluator", value: Value, wanted: Table | None) -> Tenso
     registers = planner.shared["matrix registers"]
     matrix, vectors = (
         Factor(planner, registers, tiling.format, supply, _fetched(evaluator, supply))
-        for supply in (tiling.matrix, tiling.vectors)
+        for supply in (_maybe_shared(planner, tiling, each) for each in (tiling.matrix, tiling.vectors))
     )
     assert value.op is not None
     planner.block.location = value.op.location
@@ -76,25 +77,17 @@ def _survey(evaluator: "Evaluator", value: Value, wanted: Table | None) -> _Surv
 def _tiling(evaluator: "Evaluator", value: Value, survey: _Survey) -> Tiling:
     planner, program, choices = evaluator.planner, evaluator.program, evaluator.planner.choices
     assert value.op is not None
+    formats = program.accuracy.formats(value.op, [program.ranges[operand] for operand in value.operands])
+    format, axis = choices.pick("block floats", formats), _matrix_axis(planner, value, survey)
     sites = survey.sites
     for level in (MAB, L1B, L2B):
-        is_crowded = sites.work > _CROWDED
-        is_everywhere = all(lie.levels[level] is None for lie in survey.operands.values())
-        if sites.is_idle(level) and (is_everywhere or sites.work > _MOST_TILES) and (level == MAB or is_crowded):
-            spreads = list(sites.spreads(level))
-            options = [*spreads, None] if is_crowded else [None, *spreads]
-            if spread := choices.pick(f"spread a product over {UNIT_LEVELS[level]}", options):
-                sites = planner.plan(("spread", sites, spread), lambda: sites.spread(spread))  # noqa: B023
+        options = planner.derive(_spreads, survey, sites, level, format, axis)
+        sites = choices.pick(f"spread a product over {UNIT_LEVELS[level]}", options)
     if sites.work > _MOST_TILES:
         raise Infeasible
-    format = choices.pick(
-        "block floats", program.accuracy.formats(value.op, [program.ranges[x] for x in value.operands])
-    )
-    axes = sorted((COLUMNS, ROWS), key=lambda axis: (survey.result.pes(axis) is None, len(sites.share(axis)) == 1))
-    # The matrix's axis ends up across the PEs. If the result does not, all of it must move.
-    is_settled = survey.result.pes(axes[0]) is not None and survey.result.pes(axes[1]) is None
-    axis = axes[0] if is_settled and value.size > 64 else choices.pick("the matrix's axis", axes)
-    is_compact = format is HALF and choices.pick("two rows of halves a cycle", (False, True))
+    # Wide writes cost a step of latency. They pay when writes are what is scarce, or when half the rows are idle.
+    pays = survey.operands[ROWS + COLUMNS - axis].is_transposed(ROWS + COLUMNS - axis) or len(sites.share(axis)) <= 8
+    is_compact = format is HALF and choices.pick("two rows of halves a cycle", (pays, not pays))
 
     def plan() -> Tiling:
         tiling = Tiler(value, sites, survey.operands, survey.result, format).tiling(axis, is_compact)
@@ -102,6 +95,49 @@ def _tiling(evaluator: "Evaluator", value: Value, survey: _Survey) -> Tiling:
         return tiling
 
     return planner.plan(("tiling", sites, format, axis, is_compact), plan)
+
+
+def _matrix_axis(planner: Planner, value: Value, survey: _Survey) -> int:
+    """It ends up across the PEs. If the result is wanted otherwise, all of that must move."""
+    pes, share = survey.result.pes, survey.sites.share
+    axes = sorted((COLUMNS, ROWS), key=lambda axis: (pes(axis) is None, len(share(axis)) == 1))
+    if pes(axes[0]) is not None and pes(axes[1]) is None and min(value.shape[-2:]) > 1:
+        return axes[0]
+    return planner.choices.pick("the matrix's axis", axes)
+
+
+def _spreads(survey: _Survey, sites: Sites, level: int, format: Format, axis: int) -> list[Sites]:
+    """The ways to use a level that are worth trying, the likeliest first."""
+    is_everywhere = all(lie.levels[level] is None for lie in survey.operands.values())
+    if not sites.is_idle(level) or not (is_everywhere or sites.work > _MOST_TILES):
+        return [sites]
+    outputs = math.prod(len(survey.sites.share(each)) for each in (BATCH, ROWS, COLUMNS))
+    gathering = outputs / 16 if sites is survey.sites else 0
+    costs = {sites: float(_steps(survey, sites, format, axis))}
+    for spread in sites.spreads(level):
+        option = sites.spread(spread)
+        costs[option] = _steps(survey, option, format, axis) + _SPREADING_STEPS[level] + gathering
+    ranked = sorted(costs, key=costs.__getitem__)
+    return [option for option in ranked[:4] if costs[option] <= costs[ranked[0]] + _WORTH_TRYING]
+
+
+def _steps(survey: _Survey, sites: Sites, format: Format, axis: int) -> int:
+    """The load on the busiest unit."""
+    other, quarters = ROWS + COLUMNS - axis, format.order // 4
+    tiles = {each: -(-len(sites.share(each)) // format.order) for each in (axis, other, TERMS)}
+    steps = -(-len(sites.share(other)) // 4)
+    writes = tiles[axis] + sum(tiles[each] for each in (axis, other) if survey.operands[each].is_transposed(each))
+    busiest = max(quarters * writes, quarters * tiles[axis] + steps, tiles[axis] * steps)
+    return len(sites.share(BATCH)) * tiles[TERMS] * busiest
+
+
+def _maybe_shared(planner: Planner, tiling: Tiling, supply: Supply) -> Supply:
+    """Transposing is slow, so MABs that would all transpose the same slabs may take one each."""
+    slabs, table = tiling.batches * tiling.depth, supply.table
+    if supply.is_transposed and 1 < slabs <= table.shape[MAB] and compact(table).shape[MAB] == 1:
+        if planner.choices.pick("share a transposition", (slabs > 2, slabs <= 2)):
+            return planner.derive(Supply.shared, supply, slabs)
+    return supply
 
 
 def _fetched(evaluator: "Evaluator", supply: Supply) -> Found:

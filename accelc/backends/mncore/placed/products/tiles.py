@@ -6,7 +6,7 @@ Axes are counted here in positions within a MAB's share.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,17 @@ class Supply:
     panels: np.ndarray  # [panel, line]
     table: Table
     is_padding: np.ndarray  # like the table: terms past the end, which would disturb a block unless they are zeros
+    is_shared: bool = False  # MAB n prepares slab n for all, and the table has that one slab
+
+    def shared(self, slabs: int) -> "Supply":
+        """For a supply that is the same in every MAB."""
+
+        def dealt(table: np.ndarray) -> np.ndarray:
+            own = compact(table)[:, :, 0]
+            own = own.reshape(*own.shape[:-1], slabs, -1).swapaxes(2, 3)
+            return np.broadcast_to(own, (*table.shape[:2], *own.shape[2:]))
+
+        return replace(self, table=dealt(self.table), is_padding=dealt(self.is_padding), is_shared=True)
 
 
 @dataclass(eq=False)
@@ -61,10 +72,6 @@ def _by_address(share: np.ndarray, lie: Lie, axis: int) -> np.ndarray:
     return np.argsort(lie.orders[axis][share], kind="stable")
 
 
-def _is_transposed(lie: Lie, axis: int) -> bool:
-    return lie.pes(TERMS) is None and lie.pes(axis) is not None
-
-
 def _without_idle_pairs(tiles: np.ndarray) -> np.ndarray:
     pairs = [tile[(tile >= 0).any(1)].ravel() for tile in tiles.reshape(len(tiles), -1, 2)]
     return padded(stacked(pairs), 4)
@@ -77,7 +84,7 @@ class Tiler:
         self._value, self._sites, self._lies, self._result, self._format = value, sites, lies, result, format
         terms = sites.share(TERMS)
         across = sorted((lie for lie in lies.values() if lie.pes(TERMS) is not None), key=lambda lie: -lie.weight)
-        if not across and all(_is_transposed(lie, axis) for axis, lie in lies.items()):
+        if not across and all(lie.is_transposed(axis) for axis, lie in lies.items()):
             self._terms = padded(np.arange(len(terms)), format.order).reshape(-1, format.order)
         else:
             self._terms = _across_pes(terms, format.lanes, across[0] if across else None, TERMS)
@@ -117,7 +124,7 @@ class Tiler:
 
     def _supply(self, axis: int, panels: np.ndarray) -> Supply:
         lie, operand = self._lies[axis], self._value.operands[axis == COLUMNS]
-        is_transposed = _is_transposed(lie, axis)
+        is_transposed = lie.is_transposed(axis)
         if is_transposed:
             panels = _across_pes(self._sites.share(axis), self._format.lanes, lie, axis)
             lines = self._indices(axis, self._by_pe(panels)[:, None, None, :, None])
