@@ -35,8 +35,8 @@ class Bank:
         if end < count:
             return None
         if count == 1:
-            page = self.free.pop(end - 1)
-            return Home(-page[1] * self._page_words, [page], page[0])
+            entry = self.free.pop(end - 1)
+            return Home(-entry[1] * self._page_words, [entry], entry[0])
         since = {-page: free for free, page in self.free[:end]}
         run = 0
         for page in sorted(since, reverse=True):

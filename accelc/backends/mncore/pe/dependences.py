@@ -136,6 +136,7 @@ class Graph:
         self._reads: dict[tuple[Buffer, int], list[tuple[Access, int]]] = {}
         self.tasks = [self._task(position, expression) for position, expression in enumerate(expressions)]
         self.banks = {buffer: _possible_banks(buffer, accesses) for buffer, accesses in self.accesses.items()}
+        self.words = 2 * sum(buffer.size + 8 for buffer in self.accesses if buffer.base is None)  # ample for them all
         self.needs_t = ("t",) in self.banks.values()  # for an address, so no provisional home may block it
 
     def _task(self, position: int, expression: Expression) -> Task:

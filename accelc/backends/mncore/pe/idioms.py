@@ -30,7 +30,10 @@ def apply_idioms(function: Function, atol: float | None = None) -> Function:
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Sequence[Value] | Value | None:
         b = rewriter.b
         if op.kind == "mul":
-            return _distributed(b, op, operands, ranges, atol if op.result in results and not users[op.result] else 0)
+            # Only where nothing else draws on the tolerance: straight from a parameter to a result.
+            is_alone = op.result in results and not users[op.result]
+            is_alone = is_alone and all(not each.operands for each in op.operands[0].operands)
+            return _distributed(b, op, operands, ranges, atol if is_alone else 0)
         is_zero_test = op.kind in ("eq", "ne") and op.operands[1].splat == 0
         remainder = op.operands[0] if is_zero_test else op.result if op.kind == "mod" else None
         if remainder is None or not (divisor := _small_divisor(remainder, ranges)):
@@ -74,7 +77,7 @@ def _small_divisor(value: Value | None, ranges: Ranges) -> int:
 def _fraction_code(divisor: int, divisors: list[int], largest: int, exact: bool) -> tuple[int, float, int] | None:
     """A bias, factor and mask such that the low bits of (x + bias) * factor tell x % divisor, for every x in range.
 
-    The factor is about a multiple of 1 / divisor, so the last bits of the product hold the quotient's fraction. They
+    The factor is about 1 / divisor, so the last bits of the product hold the quotient's fraction. They
     are the remainder itself if `exact`, and otherwise zero just when that is.
     """
     period = math.lcm(*divisors)
@@ -84,16 +87,11 @@ def _fraction_code(divisor: int, divisors: list[int], largest: int, exact: bool)
     biases = (period * math.ceil(_WHOLE * (1 + step / _BIASES_TRIED) / period) for step in range(_BIASES_TRIED))
     least_bits = divisor.bit_length()
     for bias, bits in itertools.product(biases, range(least_bits, least_bits + 1 + (not exact))):
-        # A product of 24 bits whose last `bits` are the fraction of a multiple of x / divisor
-        for multiple in range(1, 4 * divisor):
-            scale = 2.0 ** (23 - math.floor(math.log2(bias * multiple / divisor)))
-            if scale < 1 << bits and multiple > 1:
-                break
-            nearest = np.float32(multiple / divisor).view(INT32)
-            for step in sorted(range(-_NEIGHBOURS_TRIED, _NEIGHBOURS_TRIED + 1), key=abs):
-                factor = float(np.int32(nearest + step).view(FLOAT32))
-                if all(_tells(each, bias, factor, bits, divisor, exact) for each in (ends, numbers)):
-                    return bias, factor, (1 << bits) - 1
+        nearest = np.float32(1 / divisor).view(INT32)
+        for step in sorted(range(-_NEIGHBOURS_TRIED, _NEIGHBOURS_TRIED + 1), key=abs):
+            factor = float(np.int32(nearest + step).view(FLOAT32))
+            if all(_tells(each, bias, factor, bits, divisor, exact) for each in (ends, numbers)):
+                return bias, factor, (1 << bits) - 1
     return None
 
 

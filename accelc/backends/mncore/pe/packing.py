@@ -20,6 +20,7 @@ FORWARD = {"alu": "$aluf", "mau": "$mauf", "mread": "$mreadf", "down": "$lbf", "
 _LONGEST_FORWARD = 12  # steps, all but the last of them without forwarding
 _RESERVED_PAGES = 4  # of each GRF, for the copies that resolve a port conflict
 _SCARCE_PAGES = 20
+_LEAST_WORDS = 512
 _DISTANT = 48  # expressions; a value that waits longer for its reader yields scarce registers
 _PATIENCE = 5  # steps to try before a port conflict is resolved by a copy
 
@@ -36,7 +37,8 @@ class Packer:
         self.steps = 0
         self.homes: dict[Buffer, dict[str, Home]] = defaultdict(dict)
         self.taken: dict[int, object] = {}
-        self._banks = {bank: Bank.of_words(words) for bank, words in scratch.items()}
+        most = max(graph.words, _LEAST_WORDS)  # a small block need not sort through all of a memory's pages
+        self._banks = {bank: Bank.of_words(words[:most]) for bank, words in scratch.items()}
         self._banks["t"] = Bank(range(1), margin=0)
         self._banks["k"] = Bank(range(1, 16), page_words=1, margin=0)
         self._graph = graph

@@ -118,7 +118,7 @@ class Selector:
         return Vector(np.dtype(dtype), refs, bounds=bounds)
 
     def constant(self, value: object, dtype: DTypeLike) -> Vector:
-        scalar = np.asarray(value).astype(dtype).reshape(())[()]
+        scalar = np.asarray(value).astype(dtype).flat[0]
         return Vector(np.dtype(dtype), (), value=scalar, bounds=(scalar.item(), scalar.item()))
 
     def load(self, dtype: DTypeLike, region: Buffer, offset: int = 0) -> Vector:
@@ -227,6 +227,9 @@ class Selector:
             magnitude = self.constant((1 << 8 * dtype.itemsize - 1) - 1, f"int{8 * dtype.itemsize}")
             return self._alu(_integer_letter(dtype) + "and", dtype, first, magnitude)
         columns = [self._signed_refs(operand) for operand in operands]
+        if kind == "mul" and operands[1].value == 2:
+            doubled = (self.block.mau(_letter(dtype) + "vadd", ref, ref) for ref in columns[0])
+            return replace(self.wrap(dtype, *doubled), factors=(first, operands[1]))
         if kind == "mul":
             return replace(self._multiply(dtype, *columns), factors=(first, operands[1]))
         if kind == "fma":

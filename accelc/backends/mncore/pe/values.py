@@ -1,9 +1,9 @@
 """The machine-level IR: storage, the operands that name it, and expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt
 
 from accelc.backends.mncore.isa.chip import CYCLES
 from accelc.errors import Location
@@ -30,7 +30,7 @@ class Buffer:
         step = width if stride is None else stride
         return Ref(self, (offset, offset + step, offset + 2 * step, offset + 3 * step), width)
 
-    def gather(self, offsets: Sequence[int], width: int = 2) -> "Ref":
+    def gather(self, offsets: Iterable[SupportsInt], width: int = 2) -> "Ref":
         return Ref(self, tuple(int(offset) for offset in offsets), width)
 
 

@@ -18,6 +18,8 @@ _WORK_PER_BUILD, _WORK_PER_EXPRESSION = 60, 2
 _EXPLORING_SHARE = 0.7
 _FIRST_LOOK = 6  # schedules tried for each promising candidate
 _FINALISTS = 4
+_PATIENT_LINES = 40  # a shorter program has less to gain, and gives up after that share of the work without a gain
+_NO_CODE = 1 << 59
 
 
 class Infeasible(Exception):
@@ -27,15 +29,19 @@ class Infeasible(Exception):
 class Choices:
     """Answers a generator's questions from a set of decisions; the first option is the default."""
 
-    def __init__(self, decisions: Decisions) -> None:
+    def __init__(self, decisions: Decisions, to_beat: int) -> None:
         self.decisions = decisions
+        self.to_beat = to_beat  # the fewest lines so far; an option that takes more need not be offered
+        self.weighty: set[tuple[str, int]] = set()
         self.asked: dict[tuple[str, int], int] = {}  # how many options each question had
         self.work = 0
         self._counts: Counter[str] = Counter()
 
-    def pick(self, question: str, options: Sequence[Option]) -> Option:
-        """A new decision each time that the question is asked."""
+    def pick(self, question: str, options: Sequence[Option], weighty: bool = False) -> Option:
+        """A new decision each time that the question is asked. Weighty ones are varied first."""
         self._counts[question] += 1
+        if weighty:
+            self.weighty.add((question, self._counts[question]))
         return self._answer((question, self._counts[question]), options)
 
     def policy(self, question: str, options: Sequence[Option]) -> Option:
@@ -59,12 +65,12 @@ class _Candidate:
 
 
 def _neighbours(choices: Choices) -> Iterator[Decisions]:
-    """Each other answer to one question: every question's second option before any third."""
+    """Each other answer to one question. After the weighty ones, every second option comes before any third."""
     current = {key: option for key, option in choices.decisions.items() if key in choices.asked and option}
-    for option in range(max(choices.asked.values(), default=0)):
-        for key, count in choices.asked.items():
-            if option < count and option != current.get(key, 0):
-                yield {other: chosen for other, chosen in {**current, key: option}.items() if chosen}
+    changes = [(key, option) for key, count in choices.asked.items() for option in range(count)]
+    for key, option in sorted(changes, key=lambda change: (change[0] not in choices.weighty, change[1])):
+        if option != current.get(key, 0):
+            yield {other: chosen for other, chosen in {**current, key: option}.items() if chosen}
 
 
 class _Explorer:
@@ -74,11 +80,12 @@ class _Explorer:
         self._build, self.work = build, work
         self.candidates: list[_Candidate] = []
         self._tried: set[Hashable] = set()
-        self._shortest = 1 << 62
+        self._shortest = _NO_CODE
+        self._work_at_last_gain, self._patience = work, work / _PATIENT_LINES
 
     def explore(self, until: float) -> None:
         open_candidates = [self._try({})]
-        while open_candidates and (self.work > until or (self._shortest >> 59 and self.work > 0)):
+        while open_candidates and self._should_go_on(until):
             best = min(open_candidates, key=lambda candidate: candidate.rank)
             decisions = next(best.neighbours, None)
             if decisions is None:
@@ -86,9 +93,14 @@ class _Explorer:
             elif frozenset(decisions.items()) not in self._tried:
                 open_candidates.append(self._try(decisions))
 
+    def _should_go_on(self, until: float) -> bool:
+        if self._shortest >= _NO_CODE:
+            return self.work > 0
+        return self.work > until and self._work_at_last_gain - self.work < self._patience * self._shortest
+
     def _try(self, decisions: Decisions) -> _Candidate:
         self._tried.add(frozenset(decisions.items()))
-        choices, search = Choices(decisions), None
+        choices, search = Choices(decisions, self._shortest), None
         try:
             block = self._build(choices)
         except Infeasible:
@@ -98,7 +110,8 @@ class _Explorer:
             self.work -= _WORK_PER_EXPRESSION * len(block.expressions)
             tries = _FIRST_LOOK if search.bound < self._shortest else 0
             self.work -= search.improve(min(tries * search.size, max(self.work, 0) // 8))
-            self._shortest = min(self._shortest, search.length)
+            if search.length < self._shortest:
+                self._shortest, self._work_at_last_gain = search.length, self.work
         self.work -= _WORK_PER_BUILD + choices.work
         self.candidates.append(_Candidate(choices, search, _neighbours(choices)))
         return self.candidates[-1]
@@ -117,9 +130,10 @@ def shortest(build: Callable[[Choices], Block], effort: int) -> Template:
         )
     best = searches[0]
     finalists = [search for search in searches if search.bound < best.length][: _FINALISTS * (1 + effort)]
-    share = max(explorer.work, 0) // max(1, len(finalists))
+    share = min(max(explorer.work, 0), work * best.length // _PATIENT_LINES) // max(1, len(finalists))
     for search in finalists:
         if search.bound < best.length:
-            search.improve(share)
+            search.improve(share // 2)
             best = min(best, search, key=lambda each: each.length)
+    best.improve(share * len(finalists) // 2)
     return best.template()

@@ -139,7 +139,8 @@ def _generate(
             hint="Leave the arrays unplaced, so that its loops are scheduled once and repeated.",
         )
     placements = dict(zip(function.body.parameters, inputs, strict=True))
-    program = Program(placements, analyze(function), HomeFinder(placements), accuracy)
+    has_products = any(op.kind == "matmul" for op in function.body.ops)
+    program = Program(placements, analyze(function), HomeFinder(placements), accuracy, has_products)
     plans: dict[Hashable, Any] = {}
 
     def build(choices: Choices) -> Block:

@@ -34,7 +34,7 @@ from accelc.backends.mncore.placed.tables import (
 )
 from accelc.errors import CompileError, InternalError
 from accelc.ir import Value, ops
-from accelc.ir.types import INT64
+from accelc.ir.types import FLOAT32, INT64
 from accelc.passes.ranges import Ranges
 
 MAX_TERMS = 1 << 24  # elements in the operand of a reduction
@@ -53,6 +53,7 @@ class Program:
     ranges: Ranges
     homes: HomeFinder
     accuracy: Accuracy
+    has_products: bool
 
 
 def work_in(value: Value) -> int:
@@ -309,9 +310,8 @@ class Evaluator:
             if all(UNIT_LEVELS[level] in each.repeated for each in local):
                 share = -(-longs // count)
                 runs = [*(1 << power for power in range(4) if 1 << power < share), share]
-                run = self.planner.choices.pick(
-                    f"{question} over {UNIT_LEVELS[level]}", [*runs, 0] if longs > _CROWDED else [0, *runs]
-                )
+                options = [*runs, 0] if longs > _CROWDED else [0, *runs]
+                run = self.planner.choices.pick(f"{question} over {UNIT_LEVELS[level]}", options, weighty=True)
                 table = self.planner.derive(spread, table, level, run * lanes) if run else table
         return table
 
@@ -364,4 +364,8 @@ class Evaluator:
             value.attrs["op"],
             self.program.ranges[operand].within(0, 2 ** (8 * value.dtype.itemsize - 1) - 1),
         )
-        return reduce(planner, op, replace(terms, table=outputs), network_op(op, value.dtype, is_natural))
+        # The matrix unit turns a block with one infinite element infinite, and products keep their own matrices there.
+        is_moderate = self.program.ranges[value].magnitude < 2.0**120 and value.dtype == FLOAT32
+        may_use_matrix = op == "sum" and is_moderate and not self.program.has_products
+        in_network = network_op(op, value.dtype, is_natural)
+        return reduce(planner, op, replace(terms, table=outputs), in_network, may_use_matrix)

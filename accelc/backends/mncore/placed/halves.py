@@ -41,8 +41,11 @@ def computed_directly(
     """One operation on halves rounds only once, so it needs no singles."""
     if value.kind not in ("mul", "add", "sub", "fma"):
         return None
+    kind, operands = value.kind, value.operands
+    if kind == "mul" and operands[1].splat == 2:
+        kind, operands = "add", operands[:1] * 2
     columns = []
-    for operand in value.operands:
+    for operand in operands:
         if (splat := operand.splat) is not None:
             bits = to_halves(np.array([splat]))
             if from_halves(bits)[0] != splat:
@@ -59,9 +62,9 @@ def computed_directly(
         if ((found != (LANES * slots[:, None] + np.arange(LANES)).ravel()) & (found >= 0)).any():
             return None
         columns.append(_longs(planner, placement, slots))
-    opcode = {"mul": "hvmulr", "fma": "hvfmar"}.get(value.kind, "hvaddr")
+    opcode = {"mul": "hvmulr", "fma": "hvfmar"}.get(kind, "hvaddr")
     refs = []
     for *factors, last in zip(*columns, strict=True):
-        addend = -last.widened if value.kind == "sub" else last.widened
-        refs.append(planner.block.mau(opcode, *factors, last if value.kind == "mul" else addend))
+        addend = -last.widened if kind == "sub" else last.widened
+        refs.append(planner.block.mau(opcode, *factors, last if kind == "mul" else addend))
     return refs

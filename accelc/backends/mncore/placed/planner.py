@@ -112,7 +112,7 @@ class Planner:
 
     def wrap(self, dtype: np.dtype, table: Table, refs: Sequence[Ref]) -> Tensor:
         parts = 2 // lanes_in(dtype)
-        whole = [*refs, *refs[-1:] * (len(refs) % parts)]
+        whole = [*refs, *list(refs[-1:]) * (len(refs) % parts)]
         vectors = [self.selector.wrap(dtype, *whole[at : at + parts]) for at in range(0, len(whole), parts)]
         return Tensor(dtype, table, vectors)
 

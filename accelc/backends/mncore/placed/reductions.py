@@ -23,6 +23,8 @@ from accelc.backends.mncore.placed.tables import (
 )
 from accelc.ir.ops import REDUCTIONS
 
+_BLOCK_FLOAT_ONE = 0x3FC00000
+
 
 def network_op(op: str, dtype: np.dtype, is_natural: bool) -> str:
     """The transfer network's name for a reduction, if it has one. `is_natural` says that no value is negative."""
@@ -108,11 +110,31 @@ def reduce_locally(planner: Planner, op: str, tensor: Tensor) -> Tensor:
     return _merge_runs(planner, op, _merge_runs(planner, op, tensor, tensor.lanes), 1)
 
 
-def reduce(planner: Planner, op: str, tensor: Tensor, in_network: str) -> Tensor:
+def _summed_by_matrix(planner: Planner, tensor: Tensor) -> Tensor:
+    """A matrix of ones adds up one lane of the four PEs, and an FMA chains the other lane if it has the same output.
+
+    A block float keeps 22 bits below its largest element, well within what a sum is allowed to lose.
+    """
+    block = planner.block
+    for row in (0, 4):
+        block.mwrite("f", block.constant(_BLOCK_FLOAT_ONE), "y", row)
+    tensor = pick(planner, tensor, np.arange(tensor.table.shape[-1]))
+    sums = []
+    for ref in planner.refs(tensor):
+        blocks = block.alu("fbfn", ref)
+        sums.append(block.mau("fmfma", "y", blocks.part(1, 1), block.mau("fmmul", "y", blocks)))
+    table = np.where(np.arange(tensor.table.shape[-1]) % 2, NOTHING, tensor.table)
+    return planner.wrap(tensor.dtype, table, sums)
+
+
+def reduce(planner: Planner, op: str, tensor: Tensor, in_network: str, may_use_matrix: bool = False) -> Tensor:
     """The tensor's table gives the output that each element belongs to. The result may have pending levels."""
     tensor = _merge_runs(planner, op, tensor, tensor.lanes)
     is_around = is_repeated(tensor.table, PE)
-    if is_around and planner.choices.policy("PEs before lanes", (False, True)):
+    has_equal_lanes = tensor.lanes == 2 and np.array_equal(tensor.table[..., ::2], tensor.table[..., 1::2])
+    if is_around and may_use_matrix and has_equal_lanes and planner.choices.policy("sum by matrix", (True, False)):
+        tensor = _summed_by_matrix(planner, tensor)
+    elif is_around and planner.choices.policy("PEs before lanes", (False, True)):
         tensor = _merge_runs(planner, op, _around_mab(planner, op, tensor), 1)
     else:
         tensor = _merge_runs(planner, op, tensor, 1)

@@ -18,6 +18,7 @@ from accelc.ir import Value
 Store = Callable[[], None]
 """A result may overwrite a parameter, so stores wait until all results are computed."""
 
+_SPREADING_LINES = 6  # at the least, besides those that bring the results back
 _LARGEST_DELIVERY = 8192  # longs of each group
 
 
@@ -51,7 +52,9 @@ def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
         if not planner.derive(homes.is_at_home, value, table):
             if planner.choices.pick("compute by the operands", (False, True)):
                 where = planner.derive(homes.table, value)
-        where = evaluator.spread_out(where, lanes_in(value.dtype), "spread a result")
+        lanes = lanes_in(value.dtype)
+        if planner.choices.to_beat > _SPREADING_LINES + table.shape[-1] // (8 * lanes):
+            where = evaluator.spread_out(where, lanes, "spread a result")
     tensor = evaluator.in_slices(value, where)
     return tensor if where is table else move(planner, tensor, padded(table, 8))
 

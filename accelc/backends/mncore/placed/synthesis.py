@@ -16,7 +16,7 @@ _NUMBERS = (("$l2bid", 0, 3), ("$l1bid", 1, 3), ("$mabid", 2, 4), ("$subpeid", 3
 def constant_tensor(planner: Planner, values: np.ndarray, table: Table) -> Tensor:
     """`values` has the table's shape, in whole vectors."""
     dtype, selector = values.dtype, planner.selector
-    is_used = table >= 0
+    is_used: np.ndarray = table >= 0
     bits = values.astype(np.uint32) if dtype == np.bool_ else values.view(f"u{dtype.itemsize}")
     if dtype.kind in "iu" and lanes_in(dtype) == 1 and (refs := _longs(planner, values.view(np.int64), is_used)):
         return planner.wrap(dtype, table, refs)
@@ -300,7 +300,7 @@ def _unit_by_unit(planner: Planner, values: np.ndarray, is_used: np.ndarray, res
     for level in LEVELS:
         least = np.where(is_used, values, np.iinfo(np.int64).max).min(level, keepdims=True)
         if (values == least)[is_used].all():
-            values, is_used = least, is_used.any(level, keepdims=True)
+            values, is_used = least, np.asarray(is_used.any(level, keepdims=True))
     sizes = [1 << (extent - 1).bit_length() for extent in values.shape]
     numbers = np.arange(np.prod(sizes)).reshape(sizes)[tuple(map(slice, values.shape))]
     number = _sum(planner, 0, _bit_weights(numbers, np.ones(values.shape, bool)) or {})

@@ -65,7 +65,7 @@ def padded(table: np.ndarray, multiple: int) -> np.ndarray:
 
 def trimmed(table: Table) -> Table:
     """Without the last units of each level, where they hold nothing."""
-    is_used = (table >= 0).any(-1)
+    is_used = np.asarray((table >= 0).any(-1))
     others = [tuple(other for other in LEVELS if other != level) for level in LEVELS]
     return table[tuple(slice(int(np.flatnonzero(is_used.any(axes)).max(initial=0)) + 1) for axes in others)]
 
@@ -91,7 +91,7 @@ def distinct_columns(table: np.ndarray, width: int = 1) -> tuple[np.ndarray, np.
     runs = compact(table).reshape(-1, table.shape[-1] // width, width).transpose(1, 0, 2)
     runs = np.ascontiguousarray(runs)
     kinds: dict[bytes, int] = {}
-    is_used = (runs >= 0).any((1, 2))
+    is_used = np.asarray((runs >= 0).any((1, 2)))
     found = [
         kinds.setdefault(run.tobytes(), len(kinds)) if used else -1 for run, used in zip(runs, is_used, strict=True)
     ]
