@@ -1,16 +1,16 @@
 """Compiles a function for the whole of an MN-Core 2."""
 
 from accelc.backends import carriers
-from accelc.backends.interface import ArrayInfo, Emitted, Options
+from accelc.backends.interface import Emitted, Options
 from accelc.backends.mncore import pe
 from accelc.backends.mncore.chip.bodies import BodyBuilder
 from accelc.backends.mncore.chip.hints import moved_axes
-from accelc.backends.mncore.chip.host import Argument, leave_for_host, staged
+from accelc.backends.mncore.chip.host import Argument, leave_for_host, narrow_type, staged
 from accelc.backends.mncore.chip.layout import Layout, Unit
 from accelc.backends.mncore.chip.machine import FIRST_CHECK, Chip
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.overlay import overlay_in_place
-from accelc.backends.mncore.chip.planner import Planner
+from accelc.backends.mncore.chip.planner import Planner, packings
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
@@ -56,45 +56,41 @@ def compile(function: Function, options: Options) -> Emitted:
         "simplify": simplify,
     }
     lowered = run_passes(function, passes, options.observe)
-    return carriers.annotate(_emit(block_stencils(lowered), Chip(schedule), options), function, legal)
+    return carriers.annotate(_emit(block_stencils(lowered), function, Chip(schedule), options), function, legal)
 
 
-def _emit(function: Function, chip: Chip, options: Options) -> Emitted:
-    body, updates = function.body, function.updates
-    keep_local = moved_axes(body)
-    arguments = [
-        Argument(chip, parameter, value, index in updates.values(), keep_local.get(value, ()))
-        for index, (parameter, value) in enumerate(zip(function.parameters, body.parameters, strict=True))
-    ]
-    planner = Planner(
-        chip,
-        [value for index, value in enumerate(body.results) if index not in updates],
-        keep_local,
-        options.precision == "fast",
-    )
+def _emit(function: Function, original: Function, chip: Chip, options: Options) -> Emitted:
+    body, updates, keep_local = function.body, function.updates, moved_axes(function.body)
+    arguments = []
+    for index, (parameter, value) in enumerate(zip(function.parameters, body.parameters, strict=True)):
+        narrow = narrow_type(original.body.parameters[index], original.parameters[index].spec)
+        arguments.append(Argument(chip, parameter, value, index in updates.values(), keep_local.get(value, ()), narrow))
+    returned = {
+        index: narrow_type(value, original.result_specs.get(index))
+        for index, value in enumerate(original.body.results)
+        if index not in updates
+    }
+    planner = Planner(chip, packings(body, returned), keep_local, options.precision == "fast")
     views = planner.run(body, [View.of(argument) for argument in arguments])
-    arrays: dict[str, ArrayInfo] = {}
-    results = []
-    for index, view in enumerate(views):
-        results.append(arguments[updates[index]].name if index in updates else f"result.{index}")
-        if index not in updates:
-            arrays[results[-1]] = leave_for_host(chip, view)
+
+    arrays = {f"result.{index}": leave_for_host(chip, views[index], narrow) for index, narrow in returned.items()}
     finals = [staged(chip, arguments[parameter], views[index]) for index, parameter in updates.items()]
     planner.finish_checks()
     for final in filter(None, finals):
         overlay_in_place(chip, *final)
     if chip.status is not None:
-        arrays["status.word"] = leave_for_host(chip, _status_word(chip), "status")
+        arrays["status.word"] = leave_for_host(chip, _status_word(chip), role="status")
     arrays = {argument.name: argument.info() for argument in arguments} | arrays
     arrays |= {name: info for name, (info, _) in chip.constants.items()}
+    streams = {f"kernel{number or ''}.vsm": stream for number, stream in enumerate(chip.timeline.streams())}
     return Emitted(
         name=function.name,
         target=options.target,
-        files={"kernel.vsm": chip.timeline.text()},
+        files={name: text for name, (text, _) in streams.items()},
         arrays=with_verbatim_images(function, arrays),
         parameters=[argument.name for argument in arguments],
-        results=results,
-        stages=[{"file": "kernel.vsm"}],
+        results=[arguments[updates[i]].name if i in updates else f"result.{i}" for i in range(len(views))],
+        stages=[{"file": name, "repeat": repeat} for name, (_, repeat) in streams.items()],
         constants={name: array for name, (_, array) in chip.constants.items()},
         checks=list(chip.checks),
         rules=options.rules,

@@ -12,7 +12,7 @@ import numpy as np
 from accelc.backends import carriers
 from accelc.backends.interface import ArrayInfo, Image
 from accelc.backends.mncore import layout as placed
-from accelc.backends.mncore.chip.pieces import as_unsigned, longs_of, pieces_of
+from accelc.backends.mncore.chip.pieces import as_unsigned, longs_of, packed, per_word, pieces_of, unpacked
 from accelc.backends.mncore.chip.steps import apply_steps, keeps_everything, undo_steps
 from accelc.backends.mncore.chip.storage import GROUPS
 from accelc.errors import InputError
@@ -30,6 +30,7 @@ def to_image(array: np.ndarray, info: ArrayInfo, target: str) -> Image:
     elements, held = as_unsigned(carriers.encode(array, info)), carriers.carried(info)
     if held.layout.get("kind") == "verbatim":
         longs = longs_of(held)
+        elements = packed(elements, held.layout["packing"])
         elements = np.require(elements, requirements="CA") if info.role == "input" else elements.copy()
         return elements.reshape(-1).view(np.uint64).reshape(GROUPS, longs)
     image, start = blank_image(info, target), 0
@@ -48,13 +49,14 @@ def from_image(image: Image, info: ArrayInfo, target: str) -> np.ndarray:
 
 
 def _elements(image: np.ndarray, info: ArrayInfo) -> np.ndarray:
-    unsigned = f"u{max(4, info.dtype.itemsize)}"
+    word_bytes = max(4, info.dtype.itemsize)
     if info.layout.get("kind") == "verbatim":
-        return image.view(unsigned).reshape(info.shape)
+        packing = info.layout["packing"]
+        return unpacked(image.view(f"u{word_bytes // per_word(packing)}").reshape(info.shape), packing)
     pieces = pieces_of(info)
     for piece, start in zip(pieces, accumulate((piece.longs for piece in pieces), initial=0), strict=False):
         if keeps_everything(piece.steps):
             return apply_steps(undo_steps(piece.steps, info.shape), piece.read(image, start))
     if 0 not in info.shape:
         raise InputError("this array's layout does not hold all of it, so it cannot be read back")
-    return np.zeros(info.shape, unsigned)
+    return np.zeros(info.shape, f"u{word_bytes}")

@@ -1,23 +1,25 @@
 """The arrays that the host sees: how arguments are laid out for their readers, and where results are left."""
 
 import math
+from dataclasses import replace
 
 from accelc.backends.interface import ArrayInfo, Role
 from accelc.backends.mncore.chip.layout import Layout, parts_of
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, at_host
 from accelc.backends.mncore.chip.overlay import Layer
-from accelc.backends.mncore.chip.pieces import Piece, describe, pieces_of
+from accelc.backends.mncore.chip.pieces import PACKED_BITS, Piece, describe, pieces_of
 from accelc.backends.mncore.chip.sources import OnChip
 from accelc.backends.mncore.chip.steps import Step, Steps, joined, keeps_everything, undo_steps
 from accelc.backends.mncore.chip.storage import Tiling
 from accelc.backends.mncore.chip.sweep import copied, plain_tiling
 from accelc.backends.mncore.chip.views import Source, View
 from accelc.errors import CompileError
-from accelc.ir import Parameter, Value
+from accelc.ir import Parameter, Spec, Value
 from accelc.ir.ops import with_size
-from accelc.ir.types import Shape
+from accelc.ir.types import FLOAT32, Shape
 
+SMALLEST_PACKED = 2**16  # elements
 MOST_COPIES = 32  # how many times its own size the host lays out of one array, before the chip rearranges it instead
 
 
@@ -27,9 +29,12 @@ class Argument(Source):
     An array that stays on the device has a single piece, which holds all of it: its `home`.
     """
 
-    def __init__(self, chip: Chip, parameter: Parameter, value: Value, is_updated: bool, keep_local: Shape) -> None:
+    def __init__(
+        self, chip: Chip, parameter: Parameter, value: Value, is_updated: bool, keep_local: Shape, narrow: str
+    ) -> None:
         self.chip, self.name, self.shape, self.dtype = chip, parameter.name, value.shape, value.dtype
         self.is_updated, self.stays, self.keep_local = is_updated, parameter.resident or is_updated, keep_local
+        self.narrow = narrow
         self.pieces: list[Piece] = []
         self.home: OnChip | None = None
         self._arrays: dict[tuple[Steps, Layout], Array] = {}
@@ -53,12 +58,13 @@ class Argument(Source):
 
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         if self.home is None:
-            piece, pick = Piece(steps, tiling, parts_of(self.dtype)), ()
+            narrow = self.narrow if self.narrow == "mnhalf" or not tiling.is_direct else ""
+            piece, pick = Piece(steps, tiling, parts_of(self.dtype), narrow), ()
             if (self.stays or len(self.pieces) > 1) and (stack := self._stacked(steps)):
                 stacked, pick = stack
                 layout = Layout((stacked[-1].shape if stacked else self.shape), ((), *tiling.layout.units))
                 order = (0, *(axis + 1 for axis in tiling.order))
-                piece = Piece(stacked, Tiling(layout, (1, *tiling.tile), order), piece.parts)
+                piece = Piece(stacked, Tiling(layout, (1, *tiling.tile), order), piece.parts, narrow)
             if not self.stays and (array := self._laid_out(piece)):
                 return array.furthest(pick)[0]
             self.settle(piece if self.stays and keeps_everything(piece.steps) else None)
@@ -83,7 +89,9 @@ class Argument(Source):
         return ArrayInfo(role, self.shape, self.dtype, describe(self.pieces), {"address": self._address})
 
     def _plain_piece(self) -> Piece:
-        return Piece((), plain_tiling(View.of(self), self.keep_local, self.is_updated), parts_of(self.dtype))
+        return Piece(
+            (), plain_tiling(View.of(self), self.keep_local, self.is_updated), parts_of(self.dtype), self.narrow
+        )
 
     def _settle(self, piece: Piece) -> None:
         if not self.pieces:
@@ -133,26 +141,40 @@ class Argument(Source):
         return stacked.steps, (pick, Step("reshape", steps[-1].shape))
 
 
-def leave_for_host(chip: Chip, view: View, role: Role = "output") -> ArrayInfo:
+def narrow_type(value: Value, spec: Spec | None) -> str:
+    """What an argument or a result of the user's function is packed as in DRAM, if anything."""
+    if spec and spec.storage:
+        if spec.storage != "mnhalf" or value.dtype != FLOAT32:
+            raise CompileError(
+                f"MN-Core 2 cannot store {value.dtype} as {spec.storage}",
+                hint='Its own storage type is "mnhalf", for float32 arrays.',
+            )
+        return spec.storage
+    return value.dtype.name if value.dtype.name in PACKED_BITS and value.size >= SMALLEST_PACKED else ""
+
+
+def leave_for_host(chip: Chip, view: View, narrow: str = "", role: Role = "output") -> ArrayInfo:
     """Puts a result in DRAM, unless it is there already."""
     if view.size == 0:
         return ArrayInfo(role, view.shape, view.dtype, describe([]), {"address": 0})
-    if not _is_readable(chip, view):
+    if not _is_readable(view, narrow):
         tiling = plain_tiling(view)
-        view = View.of(OnChip(copied(chip, view.provide(chip, tiling), in_dram=True, tiling=tiling)))
+        view = View.of(OnChip(copied(chip, view.provide(chip, tiling), True, tiling, narrow)))
     assert isinstance(view.source, OnChip)
-    stored = chip.spill(view.source.array)
+    stored = view.source.array.stored or chip.spill(view.source.array)
     assert stored.piece
     stored.buffer.host = True
-    piece = Piece(undo_steps(view.steps, view.source.shape), stored.piece.tiling, stored.piece.parts)
+    piece = replace(stored.piece, steps=undo_steps(view.steps, view.source.shape))
     return ArrayInfo(role, view.shape, view.dtype, describe([piece]), {"address": stored.buffer.address})
 
 
-def _is_readable(chip: Chip, view: View) -> bool:
+def _is_readable(view: View, narrow: str) -> bool:
     """Whether the host can find the view in its source, which holds little else."""
     if not isinstance(view.source, OnChip) or view.thin != view.shape:
         return False
     stored = view.source.array.stored
+    if (stored.packing if stored else "") not in ((narrow,) if narrow == "mnhalf" else (narrow, "")):
+        return False
     is_own = stored is None or (stored.piece is not None and not stored.buffer.host)
     is_compact = math.prod(view.source.shape) <= 2 * view.size + 8192
     return is_own and is_compact and all(step.kind in ("reshape", "transpose", "slice") for step in view.steps)

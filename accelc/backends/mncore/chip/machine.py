@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
@@ -12,15 +13,17 @@ from accelc.backends.mncore.chip.bodies import Body, BodyBuilder, combining, sta
 from accelc.backends.mncore.chip.layout import Layout, Unit, Units, parts_of, ways
 from accelc.backends.mncore.chip.memory import Array, Block, Dram, LocalMemory, Stored, at_host, other_bank
 from accelc.backends.mncore.chip.operands import CYCLES, vectors
-from accelc.backends.mncore.chip.pieces import Piece, as_unsigned, describe
+from accelc.backends.mncore.chip.packing import packing, unpacking
+from accelc.backends.mncore.chip.pieces import Piece, as_unsigned, describe, per_word
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.storage import Box, Tiling, part_of
 from accelc.backends.mncore.chip.timeline import Timeline
 from accelc.backends.mncore.chip.transfers import Transfers
-from accelc.ir.types import BOOL, INT32, INT64
+from accelc.ir.types import BOOL, INT32, INT64, UINT32
 
 CACHED_LONGS = 128  # of local memory, for small tables that stage after stage needs
 SMALL_TABLE = 16
+UNPACKED_TOGETHER = 128  # slots
 TILE_BUDGET = 768  # longs of local memory, in both banks together, that a stage can count on for its tiles
 FIRST_CHECK = 1 << 30  # the status block counts down from here, so that the earliest failure is the greatest
 
@@ -56,18 +59,19 @@ class Chip:
             block or self.local.take(shape, parts_of(dtype), bank)
             for block, dtype in zip(given, body.results, strict=True)
         ]
-        if body.status is not None and self.status is None:
-            self.status = self.local.take((CYCLES,), 1)
-            self.timeline.append(
-                [f"zero $l{self.status.bank}{vectors(self.status.addresses.ravel().tolist())[0]}"],
-                {},
-                {self.status.bank: 0},
-            )
+        if body.status is not None:
+            self.start_status()
         stamp(self.timeline, body, [*inputs, *results], None if body.status is None else self.status)
         return results
 
     def copy(self, block: Block, to: Block | None = None) -> Block:
         return self.compute(combining("add", INT32 if block.parts == 1 else INT64, 1), [block], [to])[0]
+
+    def start_status(self) -> None:
+        if self.status is None:
+            status = self.status = self.local.take((CYCLES,), 1)
+            (operand,) = vectors(status.addresses.ravel().tolist())
+            self.timeline.append([f"zero $l{status.bank}{operand}"], {}, {status.bank: 0})
 
     def check_code(self, check: Check) -> int:
         return FIRST_CHECK - self.checks.setdefault(check, len(self.checks) + 1)
@@ -134,12 +138,14 @@ class Chip:
         block = self.cached(key, lambda: self.transfers.load(stored)) if stored.slots.size <= SMALL_TABLE else None
         return Array(layout, array.dtype, block, stored)
 
-    def allocate(self, tiling: Tiling, dtype: np.dtype, in_dram: bool = False, bank: str | None = None) -> Array:
+    def allocate(
+        self, tiling: Tiling, dtype: np.dtype, in_dram: bool = False, bank: str | None = None, narrow: str = ""
+    ) -> Array:
         """A new array, which stays in local memory if there is room and `in_dram` is false."""
         layout, parts = tiling.layout, parts_of(dtype)
         if not in_dram and (bank := self.local.bank_to_keep(layout.slots * parts, bank)):
             return Array(layout, dtype, self.local.take(layout.local, parts, bank))
-        return Array(layout, dtype, stored=self.dram.take(Piece((), tiling, parts)))
+        return Array(layout, dtype, stored=self.dram.take(Piece((), tiling, parts, narrow)))
 
     def read(self, array: Array, box: Box, bank: str | None = None) -> Block:
         """What a tile needs of an array that broadcasts against it."""
@@ -147,7 +153,7 @@ class Chip:
         if array.block:
             return array.block[box]
         assert array.stored
-        return self.transfers.load(array.stored[box], bank)
+        return self.load(array.stored[box], array.dtype, bank)
 
     def pick(self, array: Array, index: tuple[np.ndarray, ...]) -> Block:
         """The slots at these local indices, of an array that broadcasts."""
@@ -155,7 +161,7 @@ class Chip:
         if array.block:
             return array.block[index]
         assert array.stored
-        return self.transfers.load(array.stored[index])
+        return self.load(array.stored[index], array.dtype)
 
     def write(self, array: Array, box: Box, block: Block) -> None:
         """Fills one of the tiles that the array was allocated with."""
@@ -163,22 +169,68 @@ class Chip:
         if array.block:
             self.copy(block, array.block[box])
         if array.stored:
-            self.transfers.store(block, array.stored[box])
+            self.store(block, array.stored[box])
+
+    def load(self, stored: Stored, dtype: np.dtype, bank: str | None = None) -> Block:
+        if not stored.packing:
+            return self.transfers.load(stored, bank)
+        count = per_word(stored.packing)
+        result = self.local.take(stored.slots.shape[:-1], 1, bank)
+        shifts = self.cached(count, lambda: self.fill(np.arange(count, dtype=UINT32)[::-1] * (32 // count)))
+        slots, targets = stored.slots.reshape(-1, 1), result.reshaped(-1)
+        for first in range(0, len(slots), UNPACKED_TOGETHER):
+            words, fields = np.divmod(slots[first : first + UNPACKED_TOGETHER], count)
+            packed = self.transfers.load(stored.renumbered(words), other_bank(result.bank))
+            body = unpacking(stored.packing, dtype)
+            self.compute(body, [packed, shifts[fields[:, 0]]], [targets[first : first + UNPACKED_TOGETHER]])
+        return result
+
+    def store(self, block: Block, stored: Stored) -> None:
+        if stored.packing:
+            count, sources = per_word(stored.packing), block.broadcast(stored.slots.shape[:-1]).reshaped(-1)
+            words, word_of = np.unique(stored.slots // count, return_inverse=True)
+            holders = np.zeros((count, len(words)), int)
+            holders[stored.slots.ravel() % count, word_of.ravel()] = np.arange(stored.slots.size)
+            (block,) = self.compute(packing(stored.packing), [sources[field] for field in holders])
+            stored = stored.renumbered(words[:, None])
+        self.transfers.store(block, stored)
+
+    @contextmanager
+    def patching(self, stored: Stored, dtype: np.dtype, is_read: bool) -> Iterator[Block]:
+        """A block for the slots, which holds their values if `is_read`, and is then stored. Neighbours stay intact."""
+        slots = (np.unique(stored.slots // stored.grain)[:, None] * stored.grain + np.arange(stored.grain)).ravel()
+        whole = stored.renumbered(slots[:, None])
+        is_read = is_read or len(slots) > stored.slots.size
+        block = self.load(whole, dtype) if is_read else self.local.take(slots.shape, 1)
+        yield block.relabelled(lambda addresses: addresses[np.searchsorted(slots, stored.slots), 0])
+        self.store(block, whole)
 
     def spill(self, array: Array) -> Stored:
-        """The array's copy in DRAM, which is made if there is none."""
-        if array.stored is None:
-            assert array.block
-            array.stored = self.dram.take(Piece((), Tiling.whole(array.layout), array.block.parts))
-            self.transfers.store(array.block, array.stored)
-        return array.stored
+        """The array's copy in DRAM, which is made if there is none. Its elements have a word or more each."""
+        if array.stored and not array.stored.packing:
+            return array.stored
+        tiling = Tiling.of_size(array.layout, UNPACKED_TOGETHER) if array.stored else Tiling.whole(array.layout)
+        stored = self.dram.take(Piece((), tiling, parts_of(array.dtype)))
+        for box in tiling.boxes():
+            self.store(self.read(array, box), stored[box])
+        array.stored = array.stored or stored
+        return stored
 
     def hold(self, array: Array, bank: str | None = None) -> Array:
         """The array with a copy in local memory, if there is room."""
         if array.block or not (bank := self.local.bank_to_keep(array.layout.slots * parts_of(array.dtype), bank)):
             return array
         assert array.stored
-        return Array(array.layout, array.dtype, self.transfers.load(array.stored, bank), array.stored)
+        return Array(array.layout, array.dtype, self.load(array.stored, array.dtype, bank), array.stored)
+
+    @contextmanager
+    def repeating(self, count: int) -> Iterator[None]:
+        """What is planned meanwhile is a stream of its own. All that it finds in memory stays for its next run."""
+        pinned = [*self.local.leases, *self.dram.leases]
+        self.timeline.cut()
+        yield
+        self.timeline.cut(count)
+        pinned.clear()
 
 
 def along(block: Block, axis: int, rank: int) -> Block:

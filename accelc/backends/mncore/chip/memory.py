@@ -3,10 +3,11 @@
 Local memory and DRAM are leased: the space is free again when the last array that uses it is dropped.
 """
 
+import bisect
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from accelc.backends.mncore.chip.layout import Layout, Relabel, round_up
-from accelc.backends.mncore.chip.pieces import Piece
+from accelc.backends.mncore.chip.pieces import Piece, per_word
 from accelc.backends.mncore.chip.steps import Steps
 from accelc.backends.mncore.chip.storage import DRAM_CHUNK, DRAM_LONGS, Form
 from accelc.backends.mncore.chip.timeline import Flight
@@ -29,6 +30,10 @@ SPARE_LONGS = 160  # of each bank, left to blocks that must be in it
 
 class Lease:
     """Holds memory for as long as something refers to it."""
+
+    def __init__(self, outstanding: "weakref.WeakSet[Lease]", release: Callable[..., None], *arguments: Any) -> None:
+        outstanding.add(self)
+        weakref.finalize(self, release, *arguments).atexit = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,8 @@ class Block:
 
 
 def at_host(piece: Piece, address: int) -> "Stored":
-    return Stored(Buffer(address, piece.longs, host=True), piece.form, piece.plane_longs, piece.numbering[0], piece)
+    buffer = Buffer(address, piece.longs, host=True)
+    return Stored(buffer, piece.form, piece.plane_longs, piece.numbering[0], piece, packing=piece.packing)
 
 
 def other_bank(bank: str) -> str:
@@ -81,6 +87,7 @@ class LocalMemory:
     def __init__(self) -> None:
         self._free = {bank: np.ones(BANK_LONGS, bool) for bank in "mn"}
         self.room = dict.fromkeys("mn", BANK_LONGS)
+        self.leases: weakref.WeakSet[Lease] = weakref.WeakSet()
         self._working = WORKING_LONGS
 
     @contextmanager
@@ -100,8 +107,7 @@ class LocalMemory:
             raise InternalError(f"a plan needs {count} longs of local memory, and {self.room} are free")
         longs = np.flatnonzero(self._free[bank])[:count]
         self._mark(bank, longs, False)
-        lease = Lease()
-        weakref.finalize(lease, self._mark, bank, longs, True).atexit = False
+        lease = Lease(self.leases, self._mark, bank, longs, True)
         return Block(bank, (2 * longs).reshape(*shape, parts), (lease,))
 
     def bank_to_keep(self, longs: int, bank: str | None = None) -> str | None:
@@ -181,15 +187,18 @@ class Stored:
     # For slabs chosen at run time: slot s is slot s % period, moved by displacements[s // period] chunks of DRAM.
     displacements: Block | None = None
     period: int = 1 << 62
+    packing: str = ""  # the narrow type, if neighbouring slots share a word
     is_raw: bool = False  # its slots are not those that the buffer was written by
 
     def __getitem__(self, index: Any) -> "Stored":
         return self.renumbered(self.slots[index])
 
+    @property
+    def grain(self) -> int:
+        return self.form.grain * per_word(self.packing)
+
     def renumbered(self, slots: np.ndarray) -> "Stored":
-        return Stored(
-            self.buffer, self.form, self.plane_longs, slots, None, self.lease, self.displacements, self.period
-        )
+        return replace(self, slots=slots, piece=None)
 
 
 @dataclass(eq=False)
@@ -221,7 +230,8 @@ class Dram:
     def __init__(self) -> None:
         self._low, self._high = 0, DRAM_LONGS
         self._spare = DRAM_LONGS // 4
-        self._free: dict[int, deque[Buffer]] = defaultdict(deque)
+        self.leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._free: dict[int, list[Buffer]] = defaultdict(list)
 
     def reserve(self, longs: int) -> int:
         self._high -= round_up(longs, DRAM_CHUNK)
@@ -236,25 +246,27 @@ class Dram:
 
     def take(self, piece: Piece) -> Stored:
         slots, count = piece.numbering
-        return replace(self.scratch(count, piece.form), slots=slots, piece=piece)
+        return replace(
+            self.scratch(count // per_word(piece.packing), piece.form), slots=slots, piece=piece, packing=piece.packing
+        )
 
     def scratch(self, count: int, form: Form) -> Stored:
         plane_longs = form.plane_longs(count)
         longs = plane_longs * form.planes
-        free = self._free[longs]
-        while free and free[0].host:
-            free.popleft()
-        if free:
-            buffer = free.popleft()
+        if free := self._free[longs]:
+            buffer = free.pop(0)
             # Its slots may have had another size, so every earlier write counts as overlapping.
             buffer.writers = [(flight, 0, count) for flight, _, _ in buffer.writers]
         else:
             buffer = Buffer(self._low, longs)
             self._low += longs
             self._require_room()
-        lease = Lease()
-        weakref.finalize(lease, free.append, buffer).atexit = False
+        lease = Lease(self.leases, self._release, buffer)
         return Stored(buffer, form, plane_longs, np.arange(count), None, lease)
+
+    def _release(self, buffer: Buffer) -> None:
+        if not buffer.host:
+            bisect.insort(self._free[buffer.longs], buffer, key=lambda free: free.address)
 
     def _require_room(self) -> None:
         if self._low > self._high:

@@ -177,7 +177,7 @@ class Mover:
         by_slabs = SLAB_LATENCY + count * (SLAB_STEPS + spread * row / 64)
         if by_slabs < min(by_windows, by_picking) and (array or source.source.is_free()):
             array = array or source.provide(self.chip, _in_slabs(source, axis, count))
-            if array.block and array.layout.slots > 64:
+            if (array.block and array.layout.slots > 64) or (array.stored and array.stored.packing):
                 array = Array(array.layout, array.dtype, stored=self.chip.spill(array))
             if stride := _slab_stride(array, axis):
                 batches = (narrowed(indices, 0, at, min(MOST_SLABS, count - at)) for at in range(0, count, MOST_SLABS))
@@ -203,7 +203,8 @@ class Mover:
     def _by_windows(self, source: View, indices: View, axis: int, is_along: bool) -> View:
         (flat,) = self.call(indexing.flat_indices(source.shape, indices.shape, axis, is_along), [indices])
         ordered = source.filled().reshape((source.size,))
-        array = ordered.provide(self.chip, Tiling.whole(Layout(ordered.shape, (in_order(source.size, source.dtype),))))
+        in_rows = Tiling.whole(Layout(ordered.shape, (in_order(source.size, source.dtype),)))
+        array = ordered.provide(self.chip, replace(in_rows, is_direct=True))
         # Every window of the source costs each slot of indices a few steps.
         layout = choose_layout(flat.thin, (Operand.of(flat),), work=12 * math.ceil(source.size / 2048))
         gathered = gather_indexed(self.chip, array, flat.provide(self.chip, Tiling.whole(layout)))
@@ -245,12 +246,23 @@ def _in_slabs(source: View, axis: int, count: int) -> Tiling:
     taken = Operand(with_size(source.shape, axis, count), parts_of(source.dtype))
     units = choose_layout(taken.shape, (taken,), (taken._replace(is_local=True),), must_be_local=(axis,)).units
     layout = Layout(source.shape, units)
-    return Tiling(layout, layout.restricted(row).local, (axis, *(other for other in range(len(row)) if other != axis)))
+    return Tiling(
+        layout,
+        layout.restricted(row).local,
+        (axis, *(other for other in range(len(row)) if other != axis)),
+        is_direct=True,
+    )
 
 
 def _slab_stride(array: Array, axis: int) -> int:
     """The chunks of DRAM from one local index of an axis to the next, or 0 if the DAR cannot step along it."""
-    if array.block or array.stored is None or array.stored.displacements or array.layout.local[axis] == 1:
+    if (
+        array.block
+        or array.stored is None
+        or array.stored.displacements
+        or array.stored.packing
+        or array.layout.local[axis] == 1
+    ):
         return 0
     form, distances = array.stored.form, np.diff(array.stored.slots, axis=axis)
     distance = int(distances.flat[0])

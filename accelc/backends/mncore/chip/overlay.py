@@ -106,13 +106,13 @@ def overlay_in_place(chip: Chip, array: Array, layer: Layer) -> None:
             region.paint(box, array.block[box])
         elif array.stored:
             for part in _few_grains(array.stored, box):
-                with chip.transfers.patching(array.stored[part], is_read=not region.covers(part)) as block:
+                with chip.patching(array.stored[part], array.dtype, is_read=not region.covers(part)) as block:
                     region.paint(part, block)
 
 
 def _few_grains(stored: Stored, box: Box) -> list[Box]:
     """Halves a box until the grains that it touches fit in local memory."""
-    grain = stored.form.grain
+    grain = stored.grain
     if len(np.unique(stored.slots[box] // grain)) * grain <= TILE_BUDGET // 3:
         return [box]
     axis = next(axis for axis, size in enumerate(box_shape(box)) if size > 1)

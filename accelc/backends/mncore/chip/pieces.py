@@ -14,8 +14,11 @@ from accelc.backends.interface import ArrayInfo
 from accelc.backends.mncore.chip.layout import Unit, parts_of
 from accelc.backends.mncore.chip.steps import Steps, shape_after, steps_from_json, steps_to_json
 from accelc.backends.mncore.chip.storage import DRAM_LONGS, GROUPS, Form, Tiling
+from accelc.backends.mncore.layout import from_halves, to_halves
 from accelc.errors import InputError
 from accelc.ir.types import Shape
+
+PACKED_BITS = {"bfloat16": 16, "mnhalf": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
 
 _DAMAGED = "Its program.json may be damaged: compile the kernel again."
 
@@ -25,6 +28,7 @@ class Piece:
     steps: Steps  # from the array to the view
     tiling: Tiling
     parts: int
+    packing: str = ""  # one of PACKED_BITS, or none
 
     @cached_property
     def form(self) -> Form:
@@ -32,11 +36,11 @@ class Piece:
 
     @cached_property
     def numbering(self) -> tuple[np.ndarray, int]:
-        return self.tiling.numbered(self.parts, self.form.grain)
+        return self.tiling.numbered(self.parts, self.form.grain * per_word(self.packing))
 
     @property
     def plane_longs(self) -> int:
-        return self.form.plane_longs(self.numbering[1])
+        return self.form.plane_longs(self.numbering[1] // per_word(self.packing))
 
     @property
     def longs(self) -> int:
@@ -44,16 +48,17 @@ class Piece:
         return self.plane_longs * self.form.planes
 
     def to_json(self) -> dict[str, Any]:
-        return {"view": steps_to_json(self.steps), **self.tiling.to_json()}
+        return {"view": steps_to_json(self.steps), **self.tiling.to_json(), "packing": self.packing}
 
     @staticmethod
     def from_json(fields: Mapping[str, Any], parts: int) -> "Piece":
-        return Piece(steps_from_json(fields["view"]), Tiling.from_json(fields), parts)
+        return Piece(steps_from_json(fields["view"]), Tiling.from_json(fields), parts, fields["packing"])
 
     def write(self, view: np.ndarray, image: np.ndarray, start: int) -> None:
         """Lays out unsigned integers of the element's size, from column `start` of the image."""
         layout = self.tiling.layout
         padding = [(0, n * ways - size) for n, ways, size in zip(layout.local, layout.ways, layout.shape, strict=True)]
+        view = packed(view, self.packing)
         digits = (np.pad(view, padding) if any(after for _, after in padding) else view).reshape(self._digit_shape)
         positions, slots = self._positions(image, start)
         held = len(self._bits) - sum(unit.bits for unit in layout.repeated - self.form.shared)
@@ -67,7 +72,7 @@ class Piece:
         padded = np.empty([n * ways for n, ways in zip(layout.local, layout.ways, strict=True)], positions.dtype)
         digits = padded.reshape(self._digit_shape).transpose(self._digit_order)
         digits[...] = positions[(slice(None), *first_copy)][slots]
-        return padded[(*map(slice, layout.shape), ...)]
+        return unpacked(padded[(*map(slice, layout.shape), ...)], self.packing)
 
     @cached_property
     def _axis_bits(self) -> list[list[tuple[Unit, int]]]:
@@ -94,15 +99,16 @@ class Piece:
 
     def _positions(self, image: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
         """A view of the image by (first element of a slot, *_bits), and the first element of each slot."""
-        per_long = 2 // self.parts
+        fields = per_word(self.packing)
+        per_long = 2 * fields // self.parts
         elements = image.reshape(-1).view(f"u{8 // per_long}")
 
         def element(slot: Any, at: Mapping[Unit, int]) -> Any:
-            group, offset = self.form.locate(slot, at, self.plane_longs)
-            return (group * image.shape[1] + offset) * per_long
+            group, offset = self.form.locate(slot // fields, at, self.plane_longs)
+            return (group * image.shape[1] + offset) * per_long + slot % fields
 
         # A slot of a 64-bit type is two longs, of which the second is lane 0.
-        lane = 1 if self.parts == 1 else -element(1, {})
+        lane = fields if self.parts == 1 else -element(1, {})
         strides = [lane if unit is Unit.LANE else element(0, {unit: 1 << bit}) for unit, bit in self._bits]
         view = as_strided(
             elements, (elements.size, *[2] * len(strides)), [stride * elements.itemsize for stride in (1, *strides)]
@@ -115,6 +121,27 @@ def as_unsigned(array: np.ndarray) -> np.ndarray:
     return array.astype(np.uint32) if array.dtype == bool else array.view(f"u{array.dtype.itemsize}")
 
 
+def per_word(packing: str) -> int:
+    return 32 // PACKED_BITS[packing] if packing != "" else 1
+
+
+def packed(words: np.ndarray, packing: str) -> np.ndarray:
+    """From the words that carry a narrow type to its own bits."""
+    if not packing:
+        return words
+    if packing == "mnhalf":
+        return np.asarray(to_halves(np.nan_to_num(words.view(np.float32), nan=np.inf, posinf=np.inf, neginf=-np.inf)))
+    return np.asarray(words >> 16 if packing == "bfloat16" else words).astype(f"u{PACKED_BITS[packing] // 8}")
+
+
+def unpacked(bits: np.ndarray, packing: str) -> np.ndarray:
+    if packing == "mnhalf":
+        return np.asarray(from_halves(bits), np.float32).view(np.uint32)
+    if packing == "bfloat16":
+        return np.asarray(bits.astype(np.uint32) << 16)
+    return bits.view(packing).astype(np.uint32) if packing else bits
+
+
 def describe(pieces: Sequence[Piece]) -> dict[str, Any]:
     """An `ArrayInfo.layout`."""
     return {"kind": "spread", "pieces": [piece.to_json() for piece in pieces]}
@@ -124,7 +151,9 @@ def longs_of(info: ArrayInfo) -> int:
     """The size of an array's image in each group's DRAM."""
     if info.layout.get("kind") != "verbatim":
         return sum(piece.longs for piece in pieces_of(info))
-    longs, rest = divmod(math.prod(info.shape) * parts_of(info.dtype), 2 * GROUPS)
+    if (packing := info.layout.get("packing")) not in ("", *PACKED_BITS):
+        raise InputError(f"{packing!r} is no packing", hint=_DAMAGED)
+    longs, rest = divmod(math.prod(info.shape) * parts_of(info.dtype), 2 * GROUPS * per_word(packing))
     if rest or longs > DRAM_LONGS:
         raise InputError(f"an array of shape {info.shape} cannot lie in DRAM verbatim", hint=_DAMAGED)
     return longs
@@ -146,6 +175,8 @@ def _parsed(text: str, shape: Shape, dtype: np.dtype) -> tuple[Piece, ...]:
     for piece in pieces:
         if shape_after(piece.steps, shape) != piece.tiling.layout.shape:
             raise ValueError("a piece's view has not the shape of its tiling")
+        if piece.packing and piece.parts > 1:
+            raise ValueError("a 64-bit type cannot be packed")
         if math.prod(piece.tiling.layout.local) > DRAM_LONGS or piece.longs > DRAM_LONGS:
             raise ValueError("a piece is larger than DRAM")
     return pieces

@@ -1,7 +1,8 @@
 """Runs a function symbolically, group by group, and so emits its program. Loops are stamped once for each index."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.matmul import matmul
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.movement import Mover, Window, narrowed
+from accelc.backends.mncore.chip.repetition import WARM_UP, home_for, is_worth_repeating, repeat
 from accelc.backends.mncore.chip.scan import cumsum
 from accelc.backends.mncore.chip.sources import Iota, view_of
 from accelc.backends.mncore.chip.sweep import Sweep, plain_tiling
@@ -71,14 +73,24 @@ def stages_of(block: Block) -> list[Stage]:
     return stages
 
 
+def packings(block: Block, returned: Mapping[int, str]) -> dict[Value, str]:
+    """The values that results are views of, with the packing that each may get as soon as it is made."""
+    readers = Counter(map(root_of, block.results))
+    readers.update(root_of(value) for op in block.ops if not is_view(op) for value in op.inputs)
+    roots = {index: root_of(block.results[index]) for index in returned}
+    # Packing may round, and another reader may take the value for the wide type that carries it.
+    return {root: returned[index] if readers[root] == 1 else "" for index, root in roots.items()}
+
+
 class Planner:
-    def __init__(self, chip: Chip, results: Collection[Value], keep_local: dict[Value, Shape], is_fast: bool) -> None:
+    def __init__(self, chip: Chip, results: Mapping[Value, str], keep_local: dict[Value, Shape], is_fast: bool) -> None:
         self.chip, self.mover = chip, Mover(chip, self.run)
-        self.for_host = set(map(root_of, results))
+        self.for_host = results
         self.keep_local, self.is_fast = keep_local, is_fast
         self._stages: dict[Block, list[Stage]] = {}
         self._scopes: list[dict[Value, View]] = []
         self._unchecked: list[Computed] = []
+        self._is_repeating = False
 
     def run(self, block: Block, arguments: Sequence[View]) -> list[View]:
         return self._run(block, dict(zip(block.parameters, arguments, strict=True)))
@@ -91,7 +103,7 @@ class Planner:
     def _run(self, block: Block, views: dict[Value, View], may_defer_results: bool = True) -> list[View]:
         if block not in self._stages:
             self._stages[block] = stages_of(block)
-        forced = self.for_host if may_defer_results else set(map(root_of, block.results))
+        forced = set(self.for_host) if may_defer_results else set(map(root_of, block.results))
         self._scopes.append(views)
         for stage in self._stages[block]:
             inputs = {value: _view(value, views) for value in stage.group.inputs}
@@ -131,13 +143,53 @@ class Planner:
         was_looping, self.mover.is_looping = self.mover.is_looping, True
         inputs.clear()
         self._scopes.append(captured)
-        for index in range(op.attrs["count"]):
-            views = captured | dict(zip(body.parameters, [_known(np.array(index, INT32)), *carried], strict=True))
-            carried.clear()
-            carried = self._run(body, views, may_defer_results=False)
+        count, timeline = op.attrs["count"], self.chip.timeline
+        for index in range(count):
+            began = timeline.now
+            carried.insert(0, _known(np.array(index, INT32)))
+            carried = self._iteration(body, captured, carried)
+            left, steps = count - index - 1, timeline.now - began
+            if index == WARM_UP - 1:
+                if self._is_repeating:
+                    timeline.require_room(max(1, steps) * left)
+                elif is_worth_repeating(steps, left):
+                    carried = self._repeated(body, captured, [_known(np.array(WARM_UP, INT32)), *carried], left)
+                    break
         self._scopes.pop()
         self.mover.is_looping = was_looping
         return carried
+
+    def _iteration(self, body: Block, captured: dict[Value, View], arguments: list[View]) -> list[View]:
+        """Takes the arguments out of their list, so that their memory is free after their last use."""
+        views = captured | dict(zip(body.parameters, arguments, strict=True))
+        arguments.clear()
+        return self._run(body, views, may_defer_results=False)
+
+    def _repeated(self, body: Block, captured: dict[Value, View], arguments: list[View], count: int) -> list[View]:
+        """The rest of a loop as one stream, in which the index is a number on the chip."""
+        self.finish_checks()
+        homes = []
+        for position, view in enumerate(arguments):
+            others = arguments[:position] + arguments[position + 1 :]
+            homes.append(home_for(self.chip, view, self._is_last_use(view, others)))
+        if any(op.kind == "check" for op in body.walk()):
+            self.chip.start_status()
+
+        def step(views: list[View]) -> list[View]:
+            following = self.mover.apply("add", views[0], _known(np.array(1, INT32)))
+            results = self._iteration(body, captured, views)
+            self.finish_checks()
+            return [following, *results]
+
+        self._is_repeating = True
+        repeat(self.chip, count, homes, step)
+        self._is_repeating = False
+        return homes[1:]
+
+    def _is_last_use(self, view: View, others: Sequence[View]) -> bool:
+        alive = [*others, *(view for scope in self._scopes for view in scope.values())]
+        is_whole = not view.steps and view.thin == view.shape
+        return is_whole and not any(other.source.reads(view.source) for other in alive)
 
     def _entering(self, view: View, parameter: Value) -> View:
         """An array that a loop will move about is brought into local memory first, rather than once for each move."""
@@ -169,12 +221,10 @@ class Planner:
         if not old.shape:
             return part
         window = Window.of(part.shape, attrs, rest)
-        others = [part, *rest, *(view for scope in self._scopes for view in scope.values())]
-        if not old.steps and old.thin == old.shape and not any(view.source.reads(old.source) for view in others):
-            if array := old.source.overwritable():
-                self.finish_checks()
-                mover.update_in_place(array, part, window)
-                return old
+        if self._is_last_use(old, [part, *rest]) and (array := old.source.overwritable()):
+            self.finish_checks()
+            mover.update_in_place(array, part, window)
+            return old
         return mover.update(old, part, window, in_dram, keep_local)
 
 

@@ -7,7 +7,7 @@ rearrangement. Where an array is repeated along units that the network can broad
 import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import product
 from typing import Any
@@ -88,6 +88,7 @@ class Tiling:
     layout: Layout
     tile: Shape
     order: Shape
+    is_direct: bool = field(default=False, compare=False)  # its reader addresses DRAM itself, and so cannot unpack
 
     @staticmethod
     def whole(layout: Layout) -> "Tiling":
@@ -107,7 +108,7 @@ class Tiling:
 
     def restricted(self, shape: Shape) -> "Tiling":
         layout = self.layout.restricted(shape)
-        return Tiling(layout, tuple(map(min, self.tile, layout.local)), self.order)
+        return Tiling(layout, tuple(map(min, self.tile, layout.local)), self.order, self.is_direct)
 
     @cached_property
     def counts(self) -> Shape:

@@ -1,10 +1,11 @@
 """A sweep: elementwise ops and reductions over one iteration space, run a tile at a time."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import groupby
+from types import MappingProxyType
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from accelc.ir.types import Shape
 from accelc.passes.fuse import Group
 
 TILE_LONGS = 8192  # of L2BM, for one array's tile: small enough that the rings run several tiles ahead
+NOTHING: Mapping[Value, str] = MappingProxyType({})
 LARGEST_TILE = 256  # slots
 
 
@@ -59,11 +61,14 @@ class Sweep:
         self,
         chip: Chip,
         views: Mapping[Value, View],
-        in_dram: Collection[Value] = (),
+        in_dram: Mapping[Value, str] = NOTHING,
         layout: Layout | None = None,
         keep_local: Shape = (),
     ) -> list[View]:
-        """Gives the group's outputs. A `layout` that is given may have another shape, if nothing is reduced."""
+        """Gives the group's outputs; `in_dram` has those that must go there, with their packings.
+
+        A `layout` that is given may have another shape, if nothing is reduced.
+        """
         space = self.group.space if layout is None else layout.shape
         assert space is not None
         operands = [views[value].with_rank(len(space)) for value in self.inputs]
@@ -77,7 +82,9 @@ class Sweep:
     def tile_longs(self, operands: Sequence[View]) -> int:
         return self.made_longs + sum(parts_of(view.dtype) for view in operands if math.prod(view.thin) > 1) + 1
 
-    def _choose(self, space: Shape, operands: Sequence[View], in_dram: Collection[Value], keep_local: Shape) -> Layout:
+    def _choose(
+        self, space: Shape, operands: Sequence[View], in_dram: Mapping[Value, str], keep_local: Shape
+    ) -> Layout:
         outputs = tuple(Operand(v.shape, parts_of(v.dtype), is_local=v not in in_dram) for v in self.group.outputs)
         by_network = all(network_op(_kind(op), op.result.dtype) for op in self.reductions)
         return choose_layout(
@@ -93,7 +100,7 @@ class Sweep:
         )
 
     def _run_in_parts(
-        self, chip: Chip, views: Mapping[Value, View], in_dram: Collection[Value], layout: Layout
+        self, chip: Chip, views: Mapping[Value, View], in_dram: Mapping[Value, str], layout: Layout
     ) -> list[View]:
         made = dict(views)
         for part in self.parts:
@@ -157,12 +164,12 @@ def streaming_slots(layout: Layout, parts: int) -> int:
     return min(LARGEST_TILE // parts, TILE_LONGS // (Form.sharing(layout.repeated).l2_longs * parts))
 
 
-def copied(chip: Chip, source: Array, in_dram: bool, tiling: Tiling | None = None) -> Array:
+def copied(chip: Chip, source: Array, in_dram: bool, tiling: Tiling | None = None, narrow: str = "") -> Array:
     """A copy in the same layout, or in a tiling that it broadcasts to."""
     layout = tiling.layout if tiling else source.layout
     most = streaming_slots(layout, parts_of(source.dtype))
     tiling = tiling or Tiling.of_size(layout, most)
-    target = chip.allocate(tiling, source.dtype, in_dram)
+    target = chip.allocate(tiling, source.dtype, in_dram, narrow=narrow)
     if math.prod(tiling.tile) <= most or target.stored is None:
         for box in (tiling if target.stored else Tiling.of_size(layout, most)).boxes():
             chip.write(target, box, chip.read(source, box))
@@ -171,9 +178,11 @@ def copied(chip: Chip, source: Array, in_dram: bool, tiling: Tiling | None = Non
     shape, parts = target.stored.slots.shape[:-1], parts_of(source.dtype)
     numbers = target.stored.slots[..., 0].ravel()
     order = np.argsort(numbers)
-    for indices in np.split(order, np.flatnonzero(np.diff(numbers[order] // round_up(most * parts, 16))) + 1):
+    for indices in np.split(
+        order, np.flatnonzero(np.diff(numbers[order] // round_up(most * parts, target.stored.grain))) + 1
+    ):
         index = np.unravel_index(indices, shape)
-        chip.transfers.store(chip.pick(source, index), target.stored[index])
+        chip.store(chip.pick(source, index), target.stored[index])
     return target
 
 
@@ -183,7 +192,7 @@ def _kind(reduction: Op) -> str:
 
 class _Run:
     def __init__(
-        self, sweep: Sweep, chip: Chip, layout: Layout, operands: Sequence[View], in_dram: Collection[Value]
+        self, sweep: Sweep, chip: Chip, layout: Layout, operands: Sequence[View], in_dram: Mapping[Value, str]
     ) -> None:
         self.sweep, self.chip, self.layout = sweep, chip, layout
         group = sweep.group
@@ -197,7 +206,9 @@ class _Run:
         held = [array.block for array in self.inputs.values() if array.block and array.block.addresses.size > 4]
         bank = other_bank(held[0].bank) if held else None
         self.outputs = {
-            value: chip.allocate(self.tiling.restricted(shape), value.dtype, value in in_dram, bank)
+            value: chip.allocate(
+                self.tiling.restricted(shape), value.dtype, value in in_dram, bank, in_dram.get(value, "")
+            )
             for value, shape in shapes.items()
         }
         self.totals = {op: Accumulator(chip, _kind(op), op.result.dtype) for op in sweep.reductions}

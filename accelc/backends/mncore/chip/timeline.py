@@ -57,6 +57,9 @@ class Timeline:
         self._down, self._up, self._issue = Track(), Track(), Track()
         self._tags = {False: deque(LOAD_TAGS), True: deque(STORE_TAGS)}
         self._carriers: dict[int, Flight] = {}
+        self._streams: list[tuple[int, int, int]] = []
+        self._floor = 0  # where the present stream began
+        self._last_used = -1  # by a transfer, an MV or a wait
 
     @property
     def now(self) -> int:
@@ -82,13 +85,16 @@ class Timeline:
         self._pe += lines
         for memory, last in writes.items():
             self._written[memory] = start + last
-        if self.now > MAX_STEPS:
+        self.require_room(0)
+        return start
+
+    def require_room(self, steps: int) -> None:
+        if self.now + steps > MAX_STEPS:
             raise CompileError(
                 f"this kernel needs more than {MAX_STEPS:,} instructions, since MN-Core has no loops",
                 self.location,
                 "Do less in one call, and call the kernel again on its results.",
             )
-        return start
 
     def note(self, locations: Iterable[Location | None]) -> None:
         """Says which lines of the source the next PE work comes from."""
@@ -105,18 +111,19 @@ class Timeline:
 
     def first_free(self, step: int, upward: bool) -> int:
         """The step in which an L2BM expression would go."""
-        return (self._up if upward else self._down).first_free(step)
+        return (self._up if upward else self._down).first_free(max(step, self._floor))
 
     def transfer(self, expressions: Iterable[str], earliest: int, upward: bool) -> int:
         """Places L2BM expressions in order. Returns the step of the last."""
         own, other = (self._up, self._down) if upward else (self._down, self._up)
         before, after = (2, 3) if upward else (3, 2)  # the ports' turning times
-        step = earliest
+        step = max(earliest, self._floor)
         for expression in expressions:
             step = own.first_free(step)
             self._l2[step] = expression
             own.take(step, step + 1)
             other.take(step - before, step + after + 1)
+        self._last_used = max(self._last_used, step)
         return step
 
     def move(self, moves: Sequence[tuple[str, str]], earliest: int, upward: bool) -> Flight:
@@ -126,7 +133,7 @@ class Timeline:
         tags.rotate(-1)
         if tag in self._carriers:
             earliest = max(earliest, self.land(self._carriers[tag], earliest - 1) + 1)
-        flight = self._carriers[tag] = Flight(earliest, tag)
+        flight = self._carriers[tag] = Flight(max(earliest, self._floor), tag)
         for index, (opcode, operands) in enumerate(moves, 1):
             step = flight.issued = self._issue.first_free(flight.issued)
             self._issue.take(step - STEPS_PER_MV + 1, step + STEPS_PER_MV)
@@ -134,6 +141,7 @@ class Timeline:
                 f"{opcode}i{tag:02x} {operands}" if index == len(moves) else f"{opcode} {operands}",
                 flight,
             )
+        self._last_used = max(self._last_used, flight.issued)
         return flight
 
     def land(self, flight: Flight, step: int) -> int:
@@ -143,15 +151,22 @@ class Timeline:
             while step in self._waits:
                 step += 1
             self._waits[step], flight.landed = flight.tag, step
+            self._last_used = max(self._last_used, step)
         return flight.landed
 
-    def text(self) -> str:
-        """Ends the program, once every MV has landed."""
-        end = max([self.now, *self._l2, *self._moves])
+    def cut(self, repeat: int = 1) -> None:
+        """Ends a stream, which the host will run so many times, once all that it began is done."""
+        end = max(self.now, self._last_used)
         for flight in sorted(self._carriers.values(), key=lambda flight: flight.issued):
             self.land(flight, end)
-        end = max([self.now - 1, *self._l2, *self._waits]) + 1
-        steps = self._pe + [""] * (end - self.now)
+        self._pe += [""] * (max(self.now, self._last_used + 1) - self.now)
+        self._streams.append((self._floor, self.now, repeat))
+        self._floor, self._noted = self.now, ()
+
+    def streams(self) -> list[tuple[str, int]]:
+        """Ends the program. Gives the text of each stream, and how often it runs."""
+        self.cut()
+        steps = list(self._pe)
         for step, expression in self._l2.items():
             work = "noforward" if steps[step] == "nop" else steps[step]
             steps[step] = f"{work}; {expression}" if work else expression
@@ -159,23 +174,29 @@ class Timeline:
             steps[step] = f"{steps[step] or 'nop'}; wait i{tag:02x}"
         for step, comment in self._remarks.items():
             steps[step] += comment
-        moves = self._aligned_moves(2 if any("[" in line for line in self._pe) else 3)
-        for before in (self._notes, moves):
+        for before in (self._notes, self._aligned_moves()):
             for step, lines in before.items():
-                if step < end:
+                if step < len(steps):
                     steps[step] = "\n".join([*lines, steps[step] or "nop"])
-        return "".join(_with_runs_of_nops(steps))
+        # A stream may begin by reading what the one before it has just written.
+        pause = f"nop/{PORT_GAP}\n" * (len(self._streams) > 1)
+        return [
+            ("".join(_with_runs_of_nops(steps[start:stop])) + pause, repeat) for start, stop, repeat in self._streams
+        ]
 
-    def _aligned_moves(self, bundle: int) -> dict[int, list[str]]:
+    def _aligned_moves(self) -> dict[int, list[str]]:
         """Puts off each MV until its slot in the packed stream, which the assembler would else reach with nops."""
-        moves, padding = defaultdict(list), 0
-        for step, (text, flight) in sorted(self._moves.items()):
-            delay = -(step + padding) % bundle
-            if flight.landed is not None and step + delay <= flight.landed:
-                step += delay
-            else:
-                padding += delay
-            moves[step].append(text)
+        moves, pending = defaultdict(list), deque(sorted(self._moves.items()))
+        for start, stop, _ in self._streams:
+            bundle, padding = 2 if any("[" in line for line in self._pe[start:stop]) else 3, -start
+            while pending and pending[0][0] < stop:
+                step, (text, flight) = pending.popleft()
+                delay = -(step + padding) % bundle
+                if flight.landed is not None and step + delay <= flight.landed:
+                    step += delay
+                else:
+                    padding += delay
+                moves[step].append(text)
         return moves
 
 

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -148,16 +147,6 @@ class Transfers:
             span.reader = route.entries.reader = self.timeline.move(moves, earliest, upward=True)
             self._last_store = span.reader.issued + 2
             buffer.writers.append((span.reader, *_extent(stored, chunk)))
-
-    @contextmanager
-    def patching(self, stored: Stored, is_read: bool) -> Iterator[Block]:
-        """A block for the slots, which holds their values if `is_read`, and is then stored. Neighbours stay intact."""
-        grain = stored.form.grain
-        slots = (np.unique(stored.slots // grain)[:, None] * grain + np.arange(grain)).ravel()
-        whole = stored.renumbered(slots[:, None])
-        block = self.load(whole) if is_read or len(slots) > stored.slots.size else self.local.take(slots.shape, 1)
-        yield block.relabelled(lambda addresses: addresses[np.searchsorted(slots, stored.slots), 0])
-        self.store(block, whole)
 
     def _routed(self, stored: Stored, slots: Sequence[int]) -> Iterator[tuple[Chunk, Route]]:
         """Chunks, with their DRAM operands. Run-time addresses are sent for several chunks at once."""

@@ -8,8 +8,7 @@ import math
 from dataclasses import replace
 
 from accelc.backends.interface import ArrayInfo
-from accelc.backends.mncore.chip.layout import parts_of
-from accelc.backends.mncore.chip.pieces import longs_of, pieces_of
+from accelc.backends.mncore.chip.pieces import per_word, pieces_of
 from accelc.backends.mncore.chip.storage import GROUPS
 from accelc.ir import Function, ops
 
@@ -26,9 +25,11 @@ def with_verbatim_images(function: Function, arrays: dict[str, ArrayInfo]) -> di
     ):
         return arrays
     large = {name: info for name, info in arrays.items() if math.prod(info.shape) != 1}
-    pieces = {pieces_of(info) for info in large.values()}
-    for info in large.values():
-        is_dense = 2 * GROUPS * longs_of(info) == math.prod(info.shape) * parts_of(info.dtype)
-        if len(pieces) > 1 or not is_dense or len(pieces_of(info)) != 1 or pieces_of(info)[0].steps:
-            return arrays
-    return arrays | {name: replace(info, layout={"kind": "verbatim"}) for name, info in large.items()}
+    layouts = {pieces_of(info) for info in large.values()}
+    if len(layouts) != 1 or len(pieces := layouts.pop()) != 1 or pieces[0].steps:
+        return arrays
+    (piece,) = pieces
+    if 2 * GROUPS * piece.longs * per_word(piece.packing) != math.prod(piece.tiling.layout.shape) * piece.parts:
+        return arrays
+    layout = {"kind": "verbatim", "packing": piece.packing}
+    return arrays | {name: replace(info, layout=layout) for name, info in large.items()}

@@ -1,6 +1,7 @@
 """What the methods of multiplying share: summing across PEs, and storing the result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -34,8 +35,8 @@ class Product:
 
     def in_stream_order(self, view: View, tiling: Tiling) -> Stored:
         """A factor in DRAM, with its slots numbered by this tiling."""
-        array, tiling = view.provide(self.chip, tiling), tiling.restricted(view.thin)
-        if array.stored:
+        array, tiling = view.provide(self.chip, replace(tiling, is_direct=True)), tiling.restricted(view.thin)
+        if array.stored and not array.stored.packing:
             wanted = tiling.numbered(self.parts, array.stored.form.grain)[0]
             first = int(array.stored.slots.flat[0])
             if first % array.stored.form.grain == 0 and np.array_equal(array.stored.slots - first, wanted):
