@@ -218,7 +218,7 @@ def fizzbuzz(origin):
     """
 
     def times_in(number, divisor):
-        return np.floor((number + 0.5) * (1 / divisor))
+        return np.floor(number * (1.000001 / divisor))
 
     position = (origin + np.arange(32768, dtype=np.int32)).astype(np.float32)
     # Move to where the byte would be if every number before it had as many digits as its own.
@@ -229,19 +229,24 @@ def fizzbuzz(origin):
         lines_per_byte = np.where(is_past, np.float32(15 / (8 * digits + 47)), lines_per_byte)
         shifted = np.where(is_past, position + padding, shifted)
     lines = np.floor((shifted + 5) * lines_per_byte)
-    words, both = times_in(lines, 3) + times_in(lines, 5), times_in(lines, 15)
+    fizzes = times_in(lines, 3)
+    words, both = fizzes + times_in(lines, 5), times_in(fizzes, 5)
     past_break = shifted - (width * (lines - words + both) + 5 * words - both)
     number = np.where(past_break >= 0, lines + 1, lines)
     is_fizz, is_buzz = number <= 3 * times_in(number, 3), number <= 5 * times_in(number, 5)
     length = np.where(is_fizz, np.where(is_buzz, np.float32(9), 5), np.where(is_buzz, 5, width))
     from_end = (np.where(past_break >= 0, length, 0) - past_break - 2).astype(np.int32)
 
-    scale = np.where(from_end & 2, np.float32(0.01), 1) * np.where(from_end & 1, np.float32(0.1), 1)
-    leading = np.floor((number + 0.5) * scale)
+    tenth = np.float32(1.000001 / 10)
+    scaled = np.where(from_end & 2 == 0, number, number * tenth * tenth)
+    leading = np.floor(np.where(from_end & 1 == 0, scaled, scaled * tenth))
     digit = (leading - 10 * times_in(leading, 10) + ord("0")).astype(np.int32)
-    word = np.where(is_buzz & (from_end < 4), np.int32(int.from_bytes(b"Buzz")), np.int32(int.from_bytes(b"Fizz")))
+    fizz, buzz = np.int32(int.from_bytes(b"Fizz")), np.int32(int.from_bytes(b"Buzz"))
+    word = np.where(is_buzz & (from_end <= 3), buzz, fizz)
     letter = word >> ((from_end << 3) & 24)
-    return np.where(from_end < 0, ord("\n"), np.where(is_fizz | is_buzz, letter, digit)).astype(np.uint8)
+    return np.where(from_end >= 0, np.where(is_fizz, letter, np.where(is_buzz, letter, digit)), ord("\n")).astype(
+        np.uint8
+    )
 
 
 @problem("challenge/21-hello-world", out=wanted("uint8", 16, "$d[0:2]@0", "(2:1, 8_W:1)"), record=9, peer=13)

@@ -11,6 +11,7 @@ from accelc.backends.mncore.pe.cleanup import clean_up
 from accelc.backends.mncore.pe.dependences import Graph, Task
 from accelc.backends.mncore.pe.packing import OutOfStorage, Packer
 from accelc.backends.mncore.pe.template import Printer, Template
+from accelc.backends.mncore.pe.values import LOCAL_MEMORIES
 from accelc.errors import CompileError
 
 _PLACEMENTS_PER_EFFORT = 5000
@@ -64,7 +65,7 @@ class Search:
             steps = max((head + tail for head, tail in zip(self._heads, self._tails, strict=True)), default=0)
             slots = [SLOT.get(task.expression.unit) for task in tasks]
             either = sum(slot in (ALU, L1BM) for slot in slots)
-            steps = max(steps, -(-either // 2))
+            steps = max(steps, -(-either // 2), *map(self._port_load, LOCAL_MEMORIES))
             slots = [None if index in self._turned else slot for index, slot in enumerate(slots)]
             for slot in set(slots) - {None}:
                 members = [index for index, each in enumerate(slots) if each == slot]
@@ -75,6 +76,17 @@ class Search:
                         steps = max(steps, early[index] + count + least)
             self._bound = steps + self._moves
         return self._bound
+
+    def _port_load(self, bank: str) -> int:
+        """A local memory serves one operand a step, and an immediate takes LM0's turn."""
+        tasks = self._graph.tasks
+        operands = {
+            access.ref
+            for task in tasks
+            for access in (*(read for read in task.reads if read.forward is None), *task.writes)
+            if access.ref.buffer.banks == (bank,)
+        }
+        return len(operands) + sum(bank == "m" and task.expression.is_immediate for task in tasks)
 
     def _link(self) -> None:
         tasks = self._graph.tasks

@@ -13,7 +13,7 @@ Option = TypeVar("Option")
 Decisions = dict[tuple[str, int], int]
 
 # Work is counted in placements of one expression by the packer, which take some 30 microseconds.
-BASE_WORK, _WORK_PER_EFFORT = 30_000, 100_000
+BASE_WORK, _WORK_PER_EFFORT = 36_000, 100_000
 _WORK_PER_BUILD, _WORK_PER_EXPRESSION = 60, 2
 _EXPLORING_SHARE = 0.7
 _FIRST_LOOK = 6  # schedules tried for each promising candidate
@@ -60,6 +60,11 @@ class _Candidate:
     neighbours: Iterator[Decisions]
 
     @property
+    def promise(self) -> int:
+        """A low bound suggests that one more change will do."""
+        return self.search.length + self.search.bound if self.search else 1 << 62
+
+    @property
     def rank(self) -> tuple[int, int]:
         return (self.search.length, self.search.size) if self.search else (1 << 62, 0)
 
@@ -74,7 +79,7 @@ def _neighbours(choices: Choices) -> Iterator[Decisions]:
 
 
 class _Explorer:
-    """Best-first: it always varies the shortest candidate that still has an untried neighbour."""
+    """Best-first: it always varies the most promising candidate that still has an untried neighbour."""
 
     def __init__(self, build: Callable[[Choices], Block], work: int) -> None:
         self._build, self.work = build, work
@@ -86,7 +91,7 @@ class _Explorer:
     def explore(self, until: float) -> None:
         open_candidates = [self._try({})]
         while open_candidates and self._should_go_on(until):
-            best = min(open_candidates, key=lambda candidate: candidate.rank)
+            best = min(open_candidates, key=lambda candidate: (candidate.promise, candidate.rank))
             decisions = next(best.neighbours, None)
             if decisions is None:
                 open_candidates.remove(best)

@@ -40,6 +40,7 @@ from accelc.passes.ranges import Ranges
 MAX_TERMS = 1 << 24  # elements in the operand of a reduction
 _CROWDED = 256  # longs in a PE, above which work is spread unasked
 _NARROW_SLICE, _WIDE_SLICE, _MUCH_WORK = 32, 256, 24  # columns, columns and operations
+_JOURNEY = {PE: 4, MAB: 6, L1B: 16, L2B: 20}  # the fewest lines that spreading over a level costs
 _LM_LONGS = 2048
 _LINEAR: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "neg": np.negative}
 _MOST_PULLED_TERMS = 1024
@@ -300,12 +301,19 @@ class Evaluator:
                     planner.block.copy(read._replace(via=via), result.vector(column * width, width=width), fold=False)
         return pick(planner, Tensor(value.dtype, table, buffer=result), np.arange(table.shape[-1]), table)
 
-    def spread_out(self, table: Table, lanes: int, question: str) -> Table:
-        """Shares a table's columns among units that would be idle, and that have every parameter anyway."""
+    def spread_out(self, table: Table, lanes: int, question: str, lines: int = 0) -> Table:
+        """Shares a table's columns among units that would be idle, and that have every parameter anyway.
+
+        `lines` are needed in any case to bring the results back.
+        """
         local = [each for each in self.program.placements.values() if each.memory != "dram"]
         for level in (MAB, L1B, PE, L2B):
             longs, count = table.shape[-1] // lanes, UNIT_COUNTS[level]
-            if table.shape[level] > 1 or longs < max(count, 8):
+            if (
+                table.shape[level] > 1
+                or longs < max(count, 8)
+                or self.planner.choices.to_beat <= _JOURNEY[level] + lines
+            ):
                 continue
             if all(UNIT_LEVELS[level] in each.repeated for each in local):
                 share = -(-longs // count)

@@ -140,6 +140,10 @@ def reduce(planner: Planner, op: str, tensor: Tensor, in_network: str, may_use_m
         tensor = _merge_runs(planner, op, tensor, 1)
         tensor = _around_mab(planner, op, tensor) if is_around else tensor
     pending = tuple(level for level in (L2B, L1B, MAB) if in_network and is_repeated(tensor.table, level))
+    columns = np.flatnonzero((tensor.table >= 0).any((0, 1, 2, 3)))
+    is_scattered = any(tensor.table.shape[level] > 1 for level in {L1B, MAB} - set(pending))
+    if len(columns) <= columns.max(initial=0) and planner.choices.policy("pack sums", (is_scattered, not is_scattered)):
+        tensor = pick(planner, tensor, columns)
     table = tensor.table[tuple(slice(0, 1) if level in pending else slice(None) for level in range(PE))]
     if tensor.vectors is None:
         tensor = pick(planner, tensor, np.arange(tensor.table.shape[-1]))

@@ -18,7 +18,6 @@ from accelc.ir import Value
 Store = Callable[[], None]
 """A result may overwrite a parameter, so stores wait until all results are computed."""
 
-_SPREADING_LINES = 6  # at the least, besides those that bring the results back
 _LARGEST_DELIVERY = 8192  # longs of each group
 
 
@@ -53,8 +52,7 @@ def _computed(evaluator: Evaluator, value: Value, table: Table) -> Tensor:
             if planner.choices.pick("compute by the operands", (False, True)):
                 where = planner.derive(homes.table, value)
         lanes = lanes_in(value.dtype)
-        if planner.choices.to_beat > _SPREADING_LINES + table.shape[-1] // (8 * lanes):
-            where = evaluator.spread_out(where, lanes, "spread a result")
+        where = evaluator.spread_out(where, lanes, "spread a result", table.shape[-1] // (8 * lanes))
     tensor = evaluator.in_slices(value, where)
     return tensor if where is table else move(planner, tensor, padded(table, 8))
 
