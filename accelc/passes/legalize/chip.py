@@ -24,8 +24,6 @@ class Chip:
     types: frozenset[str]  # computed on: bool, int32, uint32 and float32 at least
     native: frozenset[tuple[str, str]]  # (kind, dtype of the operands); a reduction's kind is like "reduce_sum"
     casts: frozenset[tuple[str, str]]  # (from, to)
-    storage: frozenset[str] = frozenset()  # floats that are only stored, moved, cast and fed to matrix products
-    fast: frozenset[tuple[str, str]] = frozenset()  # native under precision="fast" alone
     has_nan: bool = True  # without it, inf - inf is some infinity, 0 * inf is 0, and only movement keeps NaN's bits
     drops_nan: frozenset[str] = frozenset()  # native kinds that mishandle a NaN operand
     reach: Mapping[str, float] = field(default_factory=dict)  # native kinds that give nonsense past this magnitude

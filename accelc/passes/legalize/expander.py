@@ -48,7 +48,7 @@ class Expander(Narrower):
     def __init__(self, known: Ranges, chip: Chip, fast: bool = False) -> None:
         super().__init__(known)
         self.chip, self.fast = chip, fast
-        self.native = {(kind, np.dtype(name)) for kind, name in (chip.native | chip.fast if fast else chip.native)}
+        self.native = {(kind, np.dtype(name)) for kind, name in chip.native}
         self.casts = {(np.dtype(source), np.dtype(target)) for source, target in chip.casts}
         self._relative_tolerance = self._absolute_tolerance = 0.0
         self._nesting = 0

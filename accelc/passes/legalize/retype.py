@@ -33,7 +33,7 @@ _TAKES_UNROUNDED = frozenset({"add", "sub", "mul", "div", "fma", "matmul", "cums
 
 
 def retype(function: Function, chip: Chip, slack: float) -> Function:
-    held = {np.dtype(name) for name in chip.types | chip.storage}
+    held = {np.dtype(name) for name in chip.types}
     values = [*function.body.parameters, *(value for op in function.body.walk() for value in op.results)]
     if {value.dtype for value in values} <= held - LONGS:
         return function
