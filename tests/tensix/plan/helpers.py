@@ -2,7 +2,6 @@ import ml_dtypes
 import numpy as np
 
 import accelc
-from accelc.backends.tensix.launch import each_stage, stages_from_json
 
 BFLOAT16 = ml_dtypes.bfloat16
 
@@ -15,13 +14,19 @@ def integers(high, *shape, low=0, dtype=np.int32):
     return np.random.default_rng([high, *shape]).integers(low, high, shape).astype(dtype)
 
 
-def resident(array, target):
-    """The array on the device, fixed in ordinary tiles of its last two axes."""
-    kernel = accelc.kernel(lambda x: x)
-    from accelc.backends.tensix.plan.layout import Layout
-
-    return kernel, Layout.tiled(array.shape)
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis=axis, keepdims=True))
+    return e / e.sum(axis=axis, keepdims=True)
 
 
-def launches(program):
-    return list(each_stage(stages_from_json(program.emitted.stages)))
+def layer_norm(x, gain, bias):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * gain + bias
+
+
+def compiled(function, *arguments, target="wormhole", **options):
+    return accelc.kernel(function, **options).compile(*arguments, target=target)
+
+
+def run(function, *arguments, target="wormhole", **options):
+    return accelc.kernel(function, target=target, **options)(*arguments)

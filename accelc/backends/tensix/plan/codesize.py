@@ -10,11 +10,11 @@ from functools import lru_cache
 
 from accelc.backends.tensix.plan.render import render
 
-# Bytes. These are guesses from the vendor's source, and above what clang makes of the same text.
+# Bytes. They stay above the sizes of kernels that were built with the vendor's headers.
 PHASE_BYTES = 240  # its arguments, its call and its barrier
 OPERATOR_BYTES, STATEMENT_BYTES, ADDRESS_BYTES = 6, 15, 64
-SHARED_CALL_BYTES = 20
-CALL_BYTES = {"small": 56, "transfer": 90, "routine": 300}
+START_BYTES, SHARED_CALL_BYTES = (600, 4000), (20, 32)  # on a data-movement core, and on the three TRISCs together
+CALL_BYTES = {"small": 60, "transfer": 90, "routine": 320}
 
 _NAMES = r"cb_[a-z]+_(?:back|front)|noc_(?:async|semaphore)_\w+|tile_regs_\w+|sfpu_\w+|reconfig_\w+|pack_\w+"
 _NAMES += r"|unary_bcast\w*|copy_\w+|transpose_\w+|\w+_(?:tiles?|init|uninit|block)(?:_\w+)?"
@@ -38,14 +38,14 @@ def _call_bytes(name: str) -> int:
     return CALL_BYTES["small" if name.startswith(("cb_", "tile_regs")) or "init" in name else "routine"]
 
 
-def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool) -> int:
-    size = len(bodies) * PHASE_BYTES
+def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool, computes: bool) -> int:
+    size, each = START_BYTES[computes] + len(bodies) * PHASE_BYTES, SHARED_CALL_BYTES[computes]
     for helper in helpers:
         own, calls = _measure(helper)
         size += own + sum(_call_bytes(name) for name, _ in calls)
     uses = Counter(call for body in bodies for call in _measure(body)[1])
     for (name, _), count in uses.items():
-        size += _call_bytes(name) + count * SHARED_CALL_BYTES if sharing else _call_bytes(name) * count
+        size += _call_bytes(name) + count * each if sharing else _call_bytes(name) * count
     return size + sum(_measure(body)[0] for body in bodies)
 
 

@@ -172,8 +172,10 @@ class Index:
         parts = [
             (atom.text if abs(weight) == 1 else f"{atom.text} * {abs(weight)}", weight) for atom, weight in self.terms
         ]
-        if self.constant or all(weight < 0 for _, weight in parts):
-            parts.append((str(abs(self.constant)), self.constant or 1))
+        if self.constant:
+            parts.append((str(abs(self.constant)), self.constant))
+        if all(weight < 0 for _, weight in parts):
+            parts.append(("0", 1))  # a leading minus would bind tighter than a division
         parts.sort(key=lambda part: part[1] < 0)
         text = " ".join(f"{'-' if weight < 0 else '+'} {part}" for part, weight in parts)
         return text.removeprefix("+ ")

@@ -18,7 +18,6 @@ from accelc.errors import CompileError, Location
 
 BARRIER_SEMAPHORES = 2
 TABLE_BYTES = 2 * 1024  # of arguments and buffers
-START_BYTES = 600  # of each kernel's start-up and barrier code
 READER_SHARE = 0.8  # of NCRISC's code space: the vendor's compiler has made readers a fifth larger than estimated
 
 Step = Phase | Loop
@@ -57,7 +56,7 @@ class Team:
     def code_bytes(self, thread: Thread, sharing: bool = True) -> int:
         codes = [code for phase in self.phases if (code := phase.code(thread))]
         helpers = {helper for code in codes for helper in code.helpers}
-        return code_bytes([code.body for code in codes], helpers, sharing) + START_BYTES
+        return code_bytes([code.body for code in codes], helpers, sharing, thread == "compute")
 
     def code_fits(self, chip: Chip, sharing: bool) -> bool:
         sizes = {thread: self.code_bytes(thread, sharing) for thread in THREADS}
