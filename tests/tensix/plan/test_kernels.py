@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accelc
-from tests.tensix.plan.helpers import BFLOAT16, integers, layer_norm, normal, run, softmax
+from tests.tensix.plan.helpers import BFLOAT16, compiled, integers, layer_norm, normal, run, softmax
 
 
 def strided_update(x, part):
@@ -162,3 +162,11 @@ def test_block_floats_are_read_through_views_and_written():
     spec, out = accelc.Spec(x.shape, "bfp8_b"), accelc.Spec((39, 67), "bfp8_b")
     program = accelc.kernel(lambda x: -x[1:, 3:]).compile(spec, out=out, target="wormhole")
     assert np.array_equal(program(x), -x[1:, 3:])
+
+
+def test_one_number_s_inverse_root_is_as_good_as_a_tile_s():
+    values = np.float32([0, -0.0, np.inf, -1, np.nan, 1, 4, 2**-126, 3.4e38, *np.exp(normal(150) * 20)])
+    got = run(lambda x: 1 / np.sqrt(x.max(1)), np.repeat(values[:, None], 2048, 1))
+    assert "scalar::rsqrt(" in compiled(lambda x: 1 / np.sqrt(x.max(1)), normal(159, 2048)).files["compute.cpp"]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, 1 / np.sqrt(values.astype(np.float64)), rtol=2**-23)

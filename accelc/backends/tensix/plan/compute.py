@@ -5,9 +5,11 @@ have the whole space's shape. A value that changes less often than the loop that
 in L1; so does one that a later loop wants again, if the item's tiles are all held there.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from accelc.backends.tensix.plan import calls, dst
 from accelc.backends.tensix.plan.accumulation import Accumulator, Edge
@@ -25,6 +27,8 @@ from accelc.ir.types import FLOATS
 
 ITERATION = "iteration"
 WORTH_KEEPING = 400  # cycles that a value must have cost, to be worth packing and unpacking
+
+_SCALAR_CALL = re.compile(r"(add|sub|rsub|mul|div|rsqrt)(?:_unary|_binary)?_tile")
 
 Sink = Callable[[Node, dst.Slot], None]
 """Packs a value from its slot."""
@@ -77,7 +81,7 @@ class Compute:
         self.levels = {source.node: source.fetch.level if source.fetch else Level.FIXED for source in self.inputs}
         self.readers: dict[Node, dict[Node, None]] = defaultdict(dict)
         self.uniform = {node for node, source in self.sources.items() if source.spread == "scalar"}  # across a tile
-        self.values = 0
+        self.scalar_numbers = count(1)
         for node in walk(self.roots):
             for operand in node.operands:
                 self.readers[operand][node] = None
@@ -112,7 +116,7 @@ class Compute:
         self.drop(self.stashes["fixed"])
         self.each_input("cb_pop_front", Level.FIXED)
         body = self.text()
-        return Code(body, sorted(self.includes), [render("divide.h.j2")] if "divide(" in body else [])
+        return Code(body, sorted(self.includes), [render("scalars.h.j2")] if "scalar::" in body else [])
 
     def text(self) -> str:
         head = []
@@ -137,26 +141,28 @@ class Compute:
 
     def learn(self, node: Node, source: Source) -> None:
         """Notes where a value now waits. If it is one number, the RISC-Vs read that too."""
-        if node in self.uniform:
-            self.values += 1
-            source = replace(source, value=f"scalar{self.values}")
-            self.out.add(f"const uint32_t {source.value} = read_tile_value({source.buffer}, {source.index}, 0);")
         self.known[node] = source
-        for reader in self.readers[node] if source.value else ():
+        if node in self.uniform:
+            self.name_scalar(node, f"read_tile_value({source.buffer}, {source.index}, 0)")
+
+    def name_scalar(self, node: Node, expression: str) -> None:
+        """Gives a number a variable, and goes on to all that the RISC-Vs can work out from it."""
+        name = f"scalar{next(self.scalar_numbers)}"
+        self.out.add(f"const uint32_t {name} = {expression};")
+        self.known[node] = replace(self.known.get(node, Source("", "", "float32")), value=name)
+        for reader in self.readers[node]:
             words = [self.word(operand) for operand in reader.operands]
-            if self.divides_scalars(reader) and all(words) and reader not in self.known:
-                self.values += 1
-                self.out.add(f"const uint32_t scalar{self.values} = divide({', '.join(words)});")
-                self.known[reader] = Source("", "", "float32", value=f"scalar{self.values}")
+            if (routine := self.scalar_routine(reader)) and all(words) and reader not in self.known:
+                self.name_scalar(reader, f"{routine}({', '.join(filter(None, [*words, reader.detail.scalars]))})")
 
     def word(self, node: Node) -> str:
         if node.kind == "constant":
             return calls.bits(node.detail, node.dtype)
         return self.known[node].value if node in self.known else ""
 
-    def divides_scalars(self, node: Node) -> bool:
-        """A RISC-V divides one number much sooner than the SFPU divides a tile of them."""
-        return node in self.uniform and node.detail is calls.FLOAT_CALLS["div"]
+    def scalar_routine(self, node: Node) -> str:
+        found = node in self.uniform and node.kind == "call" and _SCALAR_CALL.fullmatch(node.detail.name)
+        return f"scalar::{found[1]}" if found else ""
 
     # Sections
 
@@ -304,7 +310,7 @@ class Compute:
         node, copy = last = reduction, in_slot(0, reduction.dtype)
         while node not in self.roots and len(self.readers[node]) == 1:
             (reader,) = self.readers[node]
-            if self.divides_scalars(reader):
+            if self.scalar_routine(reader):
                 break
             if reader.kind == "reduce" or any(x is not node and x.kind != "constant" for x in reader.operands):
                 break
@@ -348,8 +354,8 @@ class Compute:
         )
         held = transform(results, lambda node, _: in_slot(node.detail, node.dtype) if node.kind == "carried" else None)
         free = [slot for slot in range(self.slots) if slot not in carried]
-        count = self.phase.argument("iterations", self.repeats)
-        with out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < {count}; ++{ITERATION})"):
+        passes = self.phase.argument("iterations", self.repeats)
+        with out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < {passes}; ++{ITERATION})"):
             self.emit(dst.place_all({slot: held[node] for slot, node in enumerate(results)}, free, self.known))
         out.add("tile_regs_commit();", "tile_regs_wait();")
         for slot, output in enumerate(self.outputs):
