@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from accelc.backends.interface import MeshShape
-from accelc.backends.tensix.chips import CHIPS, rectangle
+from accelc.backends.tensix.chips import CHIPS, Chip, Core
 from accelc.backends.tensix.emulator.costs import Costs
 from accelc.backends.tensix.launch import (
     Address,
@@ -14,6 +14,7 @@ from accelc.backends.tensix.launch import (
     GlobalSemaphore,
     Kernel,
     MeshCoordinate,
+    NocXY,
     Stage,
 )
 from benchmarks.silicon.harness import Model, Row, Skip, cycles, kernel_cycles, load, pages
@@ -25,22 +26,37 @@ def _line(chips: int, ring: bool, links: int = 1) -> MeshShape:
     return MeshShape((1, chips), (False, ring), links)
 
 
-def _stage(file: str, mesh: MeshShape, arguments: Sequence[Argument], name: str = "", per_packet: int = 1) -> Stage:
-    """A worker for each link and direction: forwards in column 0, backwards in column 1."""
-    cores = rectangle(0, 0, 1, mesh.links - 1)
+def _beside_router(chip: Chip, link: int, backwards: int) -> Core:
+    """The core with the shortest way, on the writer's NoC, to a router of mesh axis 1."""
+    router = chip.ethernet_ports[4 * link + 2 + backwards]
+    candidates = [core for core in chip.cores if core[1] == 2 * link + backwards]
+    return min(candidates, key=lambda core: len(chip.route(chip.physical(core), router, 1)))
+
+
+def _stage(
+    arch: str, file: str, mesh: MeshShape, arguments: Sequence[Argument], name: str = "", per_packet: int = 1
+) -> Stage:
+    """A worker for each link and direction."""
+    places = {(link, way): _beside_router(CHIPS[arch], link, way) for link in range(mesh.links) for way in (0, 1)}
+    cores = list(places.values())
     semaphores = [GlobalSemaphore(f"{name} started"), GlobalSemaphore(f"{name} arrived")]
     common = [mesh.shape[1], int(mesh.wraps[1]), MeshCoordinate(1), *semaphores, *arguments]
-    connections = [[Fabric(1, -1 if x else 1, link)] for x, link in cores]
-    kernels = [Kernel(file, "writer", cores, [per_packet], common_args=common, runtime_args=connections)]
-    for kind in {"all_gather": ["reader"], "reduce_scatter": ["reader", "compute"]}.get(name, []):
-        kernels.append(Kernel(f"relay_{kind}.cpp", kind, cores, [per_packet], common_args=common))  # type: ignore[arg-type]
+    own = [[way, link, NocXY(places[link, 1 - way]), Fabric(1, 1 - 2 * way, link)] for link, way in places]
+    others = {"all_gather": ["reader"], "reduce_scatter": ["reader", "compute"]}.get(name, [])
+    files = {"writer": file} | {kind: f"relay_{kind}.cpp" for kind in others}
+    kernels = [Kernel(files[kind], kind, cores, [per_packet], common_args=common, runtime_args=own) for kind in files]  # type: ignore[arg-type]
     return Stage(name or file, kernels, [CircularBuffer(index, "bfloat16", 12 * per_packet) for index in (0, 1, 16)])
 
 
 def round_trip(row: Row) -> Model:
     mesh, trips = _line(2 + 2 * (row["topology"] == "ring"), row["topology"] == "ring"), 16
     long, short = (
-        load(row["arch"], [_stage("ping.cpp", mesh, [row["payload"], count, int(row["topology"] == "mesh")])], {}, mesh)
+        load(
+            row["arch"],
+            [_stage(row["arch"], "ping.cpp", mesh, [row["payload"], count, int(row["topology"] == "mesh")])],
+            {},
+            mesh,
+        )
         for count in (1 + trips, 1)
     )
     return lambda costs: (cycles(long, costs) - cycles(short, costs)) / trips / long.chip.clock_hz * 1e9
@@ -50,7 +66,8 @@ def hop_slope(row: Row) -> Model:
     """What one more hop adds to a short packet's journey."""
     mesh = _line(4, False)
     near, far = (
-        load(row["arch"], [_stage("hop.cpp", mesh, [hops, int(row["routing"] == "2D")])], {}, mesh) for hops in (1, 3)
+        load(row["arch"], [_stage(row["arch"], "hop.cpp", mesh, [hops, int(row["routing"] == "2D")])], {}, mesh)
+        for hops in (1, 3)
     )
     return lambda costs: (cycles(far, costs) - cycles(near, costs)) / 2 / near.chip.clock_hz * 1e9
 
@@ -66,7 +83,7 @@ def bandwidth(row: Row) -> Model:
     mesh = _line(chips, ring)
     program = load(
         row["arch"],
-        [_stage("flood.cpp", mesh, [size, count, distance, int(multicast), int("Unidir" in test)])],
+        [_stage(row["arch"], "flood.cpp", mesh, [size, count, distance, int(multicast), int("Unidir" in test)])],
         {},
         mesh,
     )
@@ -85,6 +102,7 @@ def collective(row: Row) -> Model:
     names = ("reduce_scatter", "all_gather") if row["op"] == "all_reduce" else (row["op"],)
     stages = [
         _stage(
+            row["arch"],
             "relay_writer.cpp",
             mesh,
             [share, int(name == "reduce_scatter"), Address("own"), Address("passed")],

@@ -14,7 +14,8 @@ struct Worker {
     const uint32_t chips = get_common_arg_val<uint32_t>(0), ring = get_common_arg_val<uint32_t>(1);
     const uint32_t here = get_common_arg_val<uint32_t>(2);
     const uint32_t started = get_common_arg_val<uint32_t>(3), arrived = get_common_arg_val<uint32_t>(4);
-    const bool backwards = get_absolute_logical_x();
+    const bool backwards = get_arg_val<uint32_t>(0);
+    const uint32_t opposite_x = get_arg_val<uint32_t>(2), opposite_y = get_arg_val<uint32_t>(3);
     const uint32_t ahead = ring ? chips - 1 : backwards ? here : chips - 1 - here;
     const uint32_t behind = ring ? chips - 1 : chips - 1 - ahead;
     WorkerToFabricEdmSender sender;
@@ -26,12 +27,12 @@ struct Worker {
         if (!ahead) {
             return;
         }
-        size_t index = 0;
+        size_t index = 4;
         sender = WorkerToFabricEdmSender::build_from_args<ProgrammableCoreType::TENSIX>(index);
         headers = PacketHeaderPool::allocate_header(4);
         sender.open();
         const uint32_t reach = ring ? chips / 2 : ahead;
-        const uint64_t opposite = get_noc_addr(my_x[0] + (backwards ? -1 : 1), my_y[0], started);
+        const uint64_t opposite = get_noc_addr(opposite_x, opposite_y, started);
         fabric_multicast_noc_unicast_atomic_inc(&sender, header(), {opposite, 1}, 1, reach);
         noc_semaphore_wait_min(word(started), reach);
     }

@@ -4,7 +4,7 @@
 void kernel_main() {
     Worker worker;
     const uint32_t hops = get_common_arg_val<uint32_t>(5), by_device = get_common_arg_val<uint32_t>(6);
-    const NocUnicastAtomicIncCommandHeader command{get_noc_addr(my_x[0] + 1, my_y[0], worker.arrived), 1};
+    const NocUnicastAtomicIncCommandHeader command{get_noc_addr(worker.opposite_x, worker.opposite_y, worker.arrived), 1};
     worker.open();
     if (worker.here == 0 && !worker.backwards) {
         riscv_wait(10000);  // until the barrier's packets have all arrived

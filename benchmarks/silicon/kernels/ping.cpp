@@ -5,9 +5,9 @@ void kernel_main() {
     Worker worker;
     const uint32_t size = get_common_arg_val<uint32_t>(5), count = get_common_arg_val<uint32_t>(6);
     const bool by_device = get_common_arg_val<uint32_t>(7);
-    const uint32_t source = get_write_ptr(0), partner = my_x[0] + (worker.backwards ? -1 : 1);
+    const uint32_t source = get_write_ptr(0), x = worker.opposite_x, y = worker.opposite_y;
     const NocUnicastAtomicIncFusedCommandHeader command{
-        get_noc_addr(partner, my_y[0], get_write_ptr(1)), get_noc_addr(partner, my_y[0], worker.arrived), 1};
+        get_noc_addr(x, y, get_write_ptr(1)), get_noc_addr(x, y, worker.arrived), 1};
     worker.open();
     for (uint32_t trip = 0; trip < count && worker.here == worker.backwards; ++trip) {
         noc_semaphore_wait_min(word(worker.arrived), trip + worker.here);

@@ -43,10 +43,11 @@ class Costs(Struct):
     dram_read_request: float = 9.2  # the least time that a bank spends on a request
     dram_write_request: float = 6
     dram_short_write: float = 41  # the same for a write of less than a burst
-    dram_turnaround: float = 61  # between a read and a write
+    dram_turnaround: float = 56.4  # between a read and a write
     dram_burst: float = 128  # bytes
-    dram_buffer: float = 64  # how far a bank lets writes run ahead of it
+    dram_buffer: float = 28.4  # how far a bank lets writes run ahead of it
     dram_streaming: float = 0.0438  # how much of a bank's slowness holds up the links that it sends on
+    dram_write_streaming: float = 0.592  # and those that it receives on
 
     # The compute pipeline; the engine gives each call's own cost
     compute_start: float = 300
@@ -57,27 +58,28 @@ class Costs(Struct):
     # The fabric
     ethernet_latency: float = 338
     ethernet_efficiency: float = 0.96
-    fabric_issue: float = 5.49
+    fabric_issue: float = 6.31
     router_send: float = 203
     router_receive: float = 120
-    router_forward: float = 33.1  # more for a packet that passes through
+    router_forward: float = 26.4  # more for a packet that passes through
     router_delay: float = 0.541  # the share of a router's work that comes before the packet moves on
     router_mesh: float = 224  # more for each packet on a 2D route
     router_ring: float = 30.3  # more for each packet where deadlock avoidance is on
-    connection: float = 3180  # to open or close one
+    connection: float = 3310  # to open or close one
 
 
 WORMHOLE = Costs()
 BLACKHOLE = replace(
     WORMHOLE,
-    connection=2530,
+    dram_write_streaming=0.865,
+    connection=3030,
     dram_write_issue=27.1,
     fabric_issue=38.5,
     router_ring=2.8,
     router_delay=0.378,
     router_forward=202,
-    dram_buffer=64,
-    dram_turnaround=1.76,
+    dram_buffer=49.1,
+    dram_turnaround=20.9,
     multicast_reserve_hop=16.8,
     interface=35,
     launch=1200,
@@ -94,10 +96,10 @@ BLACKHOLE = replace(
     router_buffer=100,
     dram_streaming=0.28,
     dram_short_write=4.18,
-    ethernet_latency=281,
-    router_send=86.6,
-    router_receive=35.5,
-    router_mesh=51.6,
+    ethernet_latency=422,
+    router_send=95.8,
+    router_receive=38.4,
+    router_mesh=4.53,
 )
 
 COSTS = {"wormhole": WORMHOLE, "blackhole": BLACKHOLE}

@@ -87,13 +87,13 @@ def claim(link: Link, head: float, duration: float, now: float) -> float:
     return head
 
 
-def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float, accepted: float) -> float:
-    """Sends a packet from a port, and gives the time at which its head arrives, having waited until `accepted`.
+def advance_head(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float) -> float:
+    """Claims a packet's route, and gives the time at which its head would arrive if hops took no time.
 
-    Links are claimed as if hops took no time. Packets are timed in the order in which they set out, and one from
-    afar would otherwise shut out a nearer one that really gets there first.
+    Packets are timed in the order in which they set out. With hops, one from afar would shut out a nearer one that
+    really gets there first.
     """
-    machine, noc, buffer = chip.machine, port.noc, chip.costs.router_buffer
+    machine, noc = chip.machine, port.noc
     position, head, count = port.position, start, 0
     for turn in range(2):
         axis = turn ^ noc
@@ -103,45 +103,55 @@ def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, durati
             head = claim(link, head, duration, start)
             machine.path[count], machine.heads[count] = address_of(link), head
             position, count = neighbour(chip, noc, axis, position), count + 1
-    flight = count * chip.costs.hop
-    head = claim(sink, max(head, accepted - flight), duration, start)
-    tail = head + duration
-    if head > start + buffer:
-        while count:
-            count -= 1
-            link, passed = at(Link, machine.path[count]), machine.heads[count] + duration
-            tail = max(passed, tail - buffer)
-            if link.free == passed:
-                link.free = tail
+    machine.hops = count
+    return claim(sink, head, duration, start)
+
+
+def hold_route(chip: Chip, port: Port, start: float, duration: float, head: float) -> None:
+    """The packet that was just routed keeps its links until its tail has passed them."""
+    machine, buffer, tail = chip.machine, chip.costs.router_buffer, head + duration
+    for behind in range(machine.hops if head > start + buffer else 0):
+        index = machine.hops - 1 - behind
+        link, passed = at(Link, machine.path[index]), machine.heads[index] + duration
+        tail = max(passed, tail - buffer)
+        if link.free == passed:
+            link.free = tail
     port.free = max(start + duration, tail - buffer)
-    return head + flight
 
 
-def turned(chip: Chip, bank: Bank, writing: bool) -> float:
-    """When the bank can start on a transfer in this direction."""
-    delay = chip.costs.dram_turnaround if bank.writing != writing else 0.0
+def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float) -> float:
+    """Sends a packet from a port, and gives the time at which its head arrives."""
+    head = advance_head(chip, port, target, sink, start, duration)
+    hold_route(chip, port, start, duration, head)
+    return head + chip.machine.hops * chip.costs.hop
+
+
+def use_bank(chip: Chip, bank: Bank, time: float, service: float, size: int, writing: bool) -> float:
+    """When the bank starts to move data."""
+    turning = chip.costs.dram_turnaround if bank.writing != writing else 0.0
     bank.writing = writing
-    return bank.free + delay
+    bank.busy += service
+    chip.dram_bytes += size
+    return claim(bank.channel[0], time, turning + service, chip.now) + turning
 
 
 def write_to_bank(chip: Chip, port: Port, number: int, size: int, start: float) -> float:
     """Gives the time at which the bank has taken the data."""
     bank, costs = chip.banks[number], chip.costs
     duration = flits(chip, size) * costs.flit + costs.packet_gap
-    target, sink = bank.ports[port.noc].position, bank.inbound[port.noc]
-    head = travel(chip, port, target, sink, start, duration, bank.free - costs.dram_buffer)
-    service = max(size / costs.dram_write_rate, costs.dram_short_write if size < costs.dram_burst else 0.0)
-    service = max(service, costs.dram_write_request)
-    bank.free = max(turned(chip, bank, True), head) + service
-    bank.busy += service
-    chip.dram_bytes += size
-    return max(bank.free, head + duration) + costs.dram_write_latency
+    least = costs.dram_short_write if size < costs.dram_burst else costs.dram_write_request
+    service = max(size / costs.dram_write_rate, least)
+    duration += max(0.0, size / costs.dram_write_rate - duration) * costs.dram_write_streaming
+    head = advance_head(chip, port, bank.ports[port.noc].position, bank.inbound[port.noc], start, duration)
+    begun = use_bank(chip, bank, head, service, size, True)
+    hold_route(chip, port, start, duration, max(head, begun - costs.dram_buffer))
+    return max(begun + service, head + duration) + chip.machine.hops * costs.hop + costs.dram_write_latency
 
 
 def write_to_core(chip: Chip, port: Port, core: Core, size: int, start: float) -> float:
     duration = flits(chip, size) * chip.costs.flit + chip.costs.packet_gap
     sink = core.interfaces[port.noc].inbound[0]
-    return travel(chip, port, core.position, sink, start, duration, 0.0) + duration + chip.costs.interface
+    return travel(chip, port, core.position, sink, start, duration) + duration + chip.costs.interface
 
 
 def serve(chip: Chip, port: Port) -> None:
@@ -179,21 +189,16 @@ def wake_issuer(interface: Interface) -> None:
 def answer(chip: Chip, port: Port, packet: Packet, start: float) -> None:
     issuer, costs, count = packet.issuer, chip.costs, flits(chip, packet.size)
     if port.bank >= 0:
-        bank = chip.banks[port.bank]
         service = max(packet.size / costs.dram_read_rate, costs.dram_read_request)
         duration = count * costs.flit + costs.packet_gap
         slower = max(0.0, service - duration)
-        start = max(start, turned(chip, bank, False))
-        bank.free = start + service
-        bank.busy += service
-        chip.dram_bytes += packet.size
+        start = use_bank(chip, chip.banks[port.bank], start, service, packet.size, False)
         duration += slower * costs.dram_streaming
         late = slower * (1 - costs.dram_streaming)
     else:
         duration, late = count * costs.served_flit + costs.packet_gap, 0.0
-    head = travel(chip, port, issuer.core.position, issuer.inbound[0], start, duration, 0.0)
-    if port.bank >= 0:
-        port.free = max(port.free, chip.banks[port.bank].free)
+    head = travel(chip, port, issuer.core.position, issuer.inbound[0], start, duration)
+    port.free = max(port.free, start + duration + late)
     tag = packet.flags >> TAG_SHIFT & TAGS - 1
     issuer.read_at[tag] = max(issuer.read_at[tag], head + duration + late + costs.interface)
     issuer.queued_reads[tag] -= 1

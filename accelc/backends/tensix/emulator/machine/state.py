@@ -260,7 +260,7 @@ class Core(Struct):
 class Bank(Struct):
     ports: Annotated[Array[Port], 2]
     inbound: Annotated[Array[Link], 2]
-    free: float
+    channel: Annotated[Array[Link], 1]
     busy: float
     writing: bool
 
@@ -386,5 +386,6 @@ class Machine(Struct):
     arguments: Annotated[Array[int], MAX_ARGUMENTS]
     out: Annotated[Array[int], 16]
     header: Annotated[Array[Header], 1]
+    hops: int  # of the packet that is being routed, with its links and when it entered each
     path: Annotated[Array[int], 32]
     heads: Annotated[Array[float], 32]
