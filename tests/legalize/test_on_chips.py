@@ -41,3 +41,10 @@ def test_an_invalid_operation_names_its_line():
     with pytest.raises(accelc.AccelcError, match=r"0 \* inf") as raised:
         accelc.kernel(scaled, target="mncore")(np.float32([np.inf, 1]))
     assert raised.value.location.line == scaled.__code__.co_firstlineno + 1
+
+
+def test_two_word_division_and_power_fit_tensix():
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, 50)
+    y = np.abs(x[::-1] >> np.arange(1, 51))
+    results = accelc.kernel(lambda x, y: (x // y, x % y, x**y), target="wormhole")(x, y)
+    np.testing.assert_array_equal(results, [x // y, x % y, x**y])

@@ -2,7 +2,9 @@
 
 import math
 
+from accelc.ir import Value, ops
 from accelc.ir.types import BOOL, DTYPES, FLOAT32, INT32, INT64, UINT32, UINT64
+from accelc.passes.intervals import FULL
 from accelc.passes.legalize.expander import expands
 from accelc.passes.legalize.terms import FLOAT, Term, bits_of, fma, leading_bits, rounding_shift, where
 
@@ -10,6 +12,7 @@ WORDS = frozenset({INT32, UINT32, INT64, UINT64})
 UNSIGNED_WORDS = frozenset({UINT32, UINT64})
 BOOLEANS = frozenset({BOOL})
 
+UNROLLED_SQUARINGS = 6  # in two words, more of them would take a loop to fit a chip's code space
 SHIFTED_TERMS = 8  # a constant with more signed binary digits is cheaper to multiply by as any other number
 
 
@@ -123,9 +126,12 @@ def _by_shifts(x: Term, digits: list[tuple[int, int]]) -> Term:
 
 
 def _float_of(x: Term) -> Term:
-    """x as the widest float that fills its lane."""
+    """x as the float of its width. Where the chip has none, an unsigned x comes as a float32 that may be an ulp off."""
     dtype = FLOAT[x.dtype.itemsize]
-    return x.cast(dtype if ("add", dtype) in x.b.native else FLOAT32)
+    if ("add", dtype) in x.b.native:
+        return x.cast(dtype)
+    high, low = (x.b.convert(word.cast(UINT32), FLOAT32) for word in (x >> 32, x))
+    return fma(high, 2.0**32, low).assuming(x.range.lo * (1 - 2.0**-20), x.range.hi * (1 + 2.0**-20))
 
 
 def _to_integer(biased: Term, shift: float, like: Term) -> Term:
@@ -172,12 +178,23 @@ def _by_limbs(x: Term, y: Term) -> Term:
 @expands("pow", WORDS)
 def power(x: Term, y: Term) -> Term:
     """By squaring. After as many squarings as x has bits, an even x has become 0 and an odd one 1."""
-    result, square = x.like(1), x
-    for bit in range(min(max(y.range.hi, 0).bit_length(), x.width)):
-        if bit:
-            square *= square
-        result *= where((y & (1 << bit)).differs(0), square, 1)
-    return result
+    b, count = x.b, min(max(y.range.hi, 0).bit_length(), x.width)
+
+    def step(result: Term, square: Term, exponent: Term) -> list[Term]:
+        return [result * where((exponent & 1).differs(0), square, 1), square * square, exponent >> 1]
+
+    def rolled(index: Value, *carried: Value) -> list[Value]:
+        b.ranges.update((value, FULL[value.dtype]) for value in (index, *carried))
+        return [term.value for term in step(*(Term(b, value) for value in carried))]
+
+    state = [x.like(1), x, y]
+    if count > UNROLLED_SQUARINGS and x.dtype.name not in b.chip.types:
+        shape = ops.broadcast_shapes(x.value.shape, y.value.shape)
+        result = b.loop(count, [term.broadcast(shape).value for term in state], rolled)[0]
+        return Term(b, result).assuming(*FULL[x.dtype][:2])
+    for _ in range(count):
+        state = step(*state)
+    return state[0]
 
 
 def _small_division(x: Term, y: Term) -> tuple[Term, Term] | None:
