@@ -127,3 +127,18 @@ def test_few_terms_are_outer_products(target, terms, columns):
     accelc.kernel(lambda a: a.sum(axis=1)).on(target)(a)  # fixes its layout
     accelc.check(turned, a, b, target=target)
     assert "outer_products" in turned.compile(a, b, target=target).files["plan.txt"]
+
+
+@accelc.kernel
+def attend(position, x, w, keys, values):
+    heads = (w @ x).reshape(2, 5, 32)
+    keys[:, position], values[:, position] = heads[:, 3], heads[:, 4]
+    return (heads[:, :3] @ keys.mT) @ values
+
+
+@pytest.mark.parametrize("target", CHIPS)
+def test_a_cache_gets_its_row_without_being_read(target):
+    x, w = normal((50,)), normal((320, 50))
+    caches = [accelc.to_device(normal((2, 40, 32), seed=seed), target) for seed in range(2)]
+    accelc.check(attend, np.int32(35), x, w, *caches, target=target)
+    assert attend.compile(np.int32(0), x, w, *caches, target=target).files["plan.txt"].count("runs: ") == 2

@@ -17,7 +17,7 @@ from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_copy, add_pagewise, parts_tensor, whole
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
-from accelc.backends.tensix.matmul.sharing import Job, Sharing, best_sharing, chunk_of
+from accelc.backends.tensix.matmul.sharing import BLOCK, Job, Sharing, best_sharing, chunk_of
 from accelc.backends.tensix.matmul.vectors import Dots, twin_of
 from accelc.backends.tensix.plan import dst, expression
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
@@ -29,10 +29,9 @@ from accelc.errors import Location
 from accelc.ir import Op, Value
 from accelc.ir.types import BFLOAT16, FLOAT32
 
-BLOCK = 6  # tiles that are handed over together; a multiple of every strip's width
 FIRST_BLOCK = 2  # tiles' worth of a lone vector, which every core awaits at once
 SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
-PREFETCH_BYTES = 768 * 1024  # of the matrix, that a core can hold before the vectors are ready
+PREFETCH_BYTES = 1024 * 1024  # of the matrix, that a core can hold before the vectors are ready
 QUEUED_LATENCIES = 1.5  # of reads that keep a bank busy; any more would only delay other phases' reads
 
 FIRST_ROWS_ONLY = re.compile(r"^((?:exp|recip|sigmoid)_tile\(\d)\);")  # calls that can skip a tile's lower half
@@ -66,11 +65,13 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
     for each in filter(None, (dots, twin)):
         is_free = plan.banked and context.peek(each.matrix)[0] is None
         layout = each.banked_layout(job, plan) if is_free else each.matrix_layout
+        layout = Layout((layout.fold[0], layout.fold[2], layout.fold[1])) if each.keeps_columns else layout
         format = context.peek(dots.matrix)[1] if twin else None
         needs.append(Need(each.matrix, layout, format, ragged, transposed_ok=not twin))
 
     def build(context: Context, operands: list[Operand]) -> None:
         (vectors, *matrices), work = operands, _Work(op.location, dots, job, plan, by_bank, finish)
+        matrices = [_turned(matrix) for matrix in matrices] if dots.keeps_columns else matrices
         if not plan.banked:
             work = work.on_spare_cores(context)
         elif vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:
@@ -218,6 +219,14 @@ class _Work:
 
 def _page(operand: Operand, *position: Index) -> Index:
     return operand.page_index.substitute(dict(zip(TILE_COORDINATES, position, strict=True)))
+
+
+def _turned(operand: Operand) -> Operand:
+    """The same tiles, as those of the transposed matrix."""
+    slabs, rows, columns = operand.layout.fold
+    layout = Layout((slabs, columns, rows))
+    slab, row, column = map(variable, TILE_COORDINATES, layout.grid)
+    return Operand(operand.tensor, layout, _page(operand, slab, column, row), transposed=not operand.transposed)
 
 
 def _row_place(operand: Operand, fold: tuple[int, int, int], slab: Index, tile_column: Index) -> RowPlace:

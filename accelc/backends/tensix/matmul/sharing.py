@@ -16,6 +16,7 @@ from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.rates import RATES
 from accelc.backends.tensix.plan.layout import TILE, ceil_div
 
+BLOCK = 6  # tiles that are handed over together; a multiple of every strip's width
 CHUNK = 45  # tiles that are summed before the sum starts afresh
 UNCHUNKED = 90  # up to this depth one sum is short enough
 BAND_ROWS = (1, 2, 4, 8, 16)
@@ -27,6 +28,7 @@ STREAMED_TILES = 96  # from here on a matrix is worth fetching ahead
 STREAMING_SHARE = 0.75  # of the cores; the rest are left to the small phases between products
 
 MULTIPLY_CYCLES, LOAD_CYCLES, FINISH_CYCLES = 240, 100, 400  # a tile of the matrix; a vector; 32 sums
+FIRST_READ_CYCLES = 350  # for each tile that must arrive before work starts
 SWITCH_CYCLES = 100  # to a narrower matrix's format and back
 WIDE_BYTES = FORMATS["float32"].tile_bytes
 
@@ -138,6 +140,7 @@ def estimated_cycles(job: Job, plan: Sharing, chip: Chip) -> float:
         reading = max(tiles.values()) * job.matrix_bytes / rates.bank_read
     else:
         reading = plan.bands(job) * job.n * job.k * job.matrix_bytes / rates.dram_read
+        arithmetic += min(depth * plan.width, BLOCK) * FIRST_READ_CYCLES
     summing = 0.0
     if plan.splits > 1:
         pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)

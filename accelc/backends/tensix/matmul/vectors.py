@@ -81,6 +81,14 @@ class Dots:
         axes = (rows, *batch, terms) if self.parts > 1 else (*batch, rows, terms)
         return Layout((prod(self.product.right_batch), self.product.n, self.product.k), axes)
 
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether the matrix stays as it is, K down its columns, since it gets new rows in place as a cache does."""
+        source = self.matrix
+        while source.kind in ("reshape", "slice"):
+            source = source.operands[0]
+        return source.kind == "update" and not self.swapped
+
     def banked_layout(self, job: Job, plan: Sharing) -> Layout:
         """Interleaved pages take the banks in turn, so a core's number goes last in each of its pages' numbers."""
         turns, depth, width = plan.turns(job), plan.depth(job), 1 if job.paired else plan.width

@@ -16,6 +16,7 @@ from accelc.backends.tensix.plan.launches import does_not_fit
 from accelc.backends.tensix.plan.layout import Layout, Tensor
 from accelc.backends.tensix.plan.phase import Loop
 from accelc.backends.tensix.plan.program import Program
+from accelc.backends.tensix.plan.row_update import update_runs
 from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling
 from accelc.errors import CompileError
@@ -159,6 +160,9 @@ class BlockPlanner:
         position = every_position(part.shape)
         if tensors_read(sweeping.load(program.resolver.access(part, position), part.dtype)) & set(target.storage):
             program.tensor(part)
+        if update_runs(program, op, target):
+            program.stored[op.result] = target
+            return
         access = program.resolver.updated(op, sweeping.whole(target, shape), every_position(shape))
         starts = window_starts(op, part.shape, program.resolver.offset)
         window = Tiling.window(shape, target.layout, tuple(starts), op.attrs["steps"], part.shape)
