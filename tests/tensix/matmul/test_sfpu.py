@@ -141,4 +141,4 @@ def test_a_cache_gets_its_row_without_being_read(target):
     x, w = normal((50,)), normal((320, 50))
     caches = [accelc.to_device(normal((2, 40, 32), seed=seed), target) for seed in range(2)]
     accelc.check(attend, np.int32(35), x, w, *caches, target=target)
-    assert attend.compile(np.int32(0), x, w, *caches, target=target).files["plan.txt"].count("runs: ") == 2
+    assert attend.compile(np.int32(0), x, w, *caches, target=target).files["plan.txt"].count("cb_runs") == 2
