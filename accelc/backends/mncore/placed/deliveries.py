@@ -75,7 +75,9 @@ def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[Deliv
         evaluator.planner.charge(wanted.size)
         vectors = np.count_nonzero((wanted >= 0).any((0, 1, 2, 3))) / (4 * lanes)
         # Units that have the same must tell their shares apart by their own numbers.
-        told_apart = sum(home is None and count > 1 for home, count in zip(homes.of(value).levels, wanted.shape, strict=False))
+        told_apart = sum(
+            home is None and count > 1 for home, count in zip(homes.of(value).levels, wanted.shape, strict=False)
+        )
         moving = 0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors
         return ascent.cost + work * vectors + _NUMBER_COST * told_apart + moving
 

@@ -120,15 +120,30 @@ def _to_l1bms(l2bm: np.ndarray, needs: Table) -> Iterator[Hop]:
             transfers = [Transfer(name, ("lc", window), ("lb", length * at)) for at, window in enumerate(windows)]
             yield Hop(transfers, _windowed(l2bm, family.offsets[:l1bs], windows).reshape(len(l2bm) * l1bs, -1))
         if name == "l2bmb" and l1bs > 1:
-            own = [_cover(addresses[:, l1b], family.span, family.alignment) for l1b in range(l1bs)]
-            if own.count(own[0]) < l1bs and max(map(len, own)) * length <= MEMORIES["l1bm"].size:
-                transfers = [
-                    Transfer(f"{name}@{l1b}", ("lc", window), ("lb", length * at))
-                    for l1b in range(l1bs)
-                    for at, window in enumerate(own[l1b])
-                ]
-                parts = [_windowed(l2bm, family.offsets[:1], each)[:, 0] for each in own]
-                yield Hop(transfers, stacked([part[l2b] for l2b in range(len(l2bm)) for part in parts]))
+            yield from _to_sets_of_l1bms(l2bm, addresses, len(windows))
+
+
+def _to_sets_of_l1bms(l2bm: np.ndarray, addresses: np.ndarray, shared_windows: int) -> Iterator[Hop]:
+    """Each L1B, or each set of them, gets only the windows that it needs."""
+    family, l1bs = l2_family("l2bmb"), addresses.shape[1]
+    plans = []
+    for ignored in range(7):
+        firsts = [l1b & ~ignored for l1b in range(l1bs)]
+        members = {first: addresses[:, np.equal(firsts, first)] for first in firsts}
+        own = {first: _cover(each, family.span, family.alignment) for first, each in members.items()}
+        longest, steps = max(map(len, own.values())), sum(map(len, own.values()))
+        if (ignored == 0 or longest < shared_windows) and longest * family.span <= MEMORIES["l1bm"].size:
+            plans.append((steps + longest, ignored, own))
+    for _, ignored, own in [*plans[:1], *sorted(plans[1:])[:1]]:
+        if all(windows == own[0] for windows in own.values()):
+            continue
+        transfers = [
+            Transfer(f"l2bmb@{first}/{ignored}", ("lc", window), ("lb", family.span * at))
+            for first, windows in own.items()
+            for at, window in enumerate(windows)
+        ]
+        parts = [_windowed(l2bm, family.offsets[:1], own[l1b & ~ignored])[:, 0] for l1b in range(l1bs)]
+        yield Hop(transfers, stacked([part[l2b] for l2b in range(len(l2bm)) for part in parts]))
 
 
 def _runs(addresses: np.ndarray) -> list[tuple[int, int]]:

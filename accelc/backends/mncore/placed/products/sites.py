@@ -42,6 +42,10 @@ class Lie(NamedTuple):
         along = self.levels[PE]
         return along[axis] if along is not None and along[axis].any() else None
 
+    def is_transposed(self, axis: int) -> bool:
+        """Whether an operand has its own axis across the PEs, where the matrix unit needs the terms."""
+        return self.pes(TERMS) is None and self.pes(axis) is not None
+
 
     def is_transposed(self, axis: int) -> bool:
         """Whether an operand has its own axis across the PEs, where the matrix unit needs the terms."""
