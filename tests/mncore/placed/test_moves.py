@@ -16,11 +16,12 @@ LINES = {"challenge/17": 21, "mnist/18": 6, "mnist/20": 9, "mnist/25": 5, "mnist
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(choices, "BASE_WORK", 4000)
+    monkeypatch.setattr(choices, "BASE_WORK", 1000)
 
 
 @pytest.mark.parametrize("id", LINES)
-def test_contest_transfers_are_right_and_short(id):
+def test_contest_transfers_are_right_and_short(id, monkeypatch):
+    monkeypatch.setattr(choices, "BASE_WORK", 12000)
     program = BY_ID[id].compile()
     assert BY_ID[id].failure(program, trials=1) == ""
     assert assemble(program.files["kernel.vsm"], rules="contest").lines <= LINES[id]

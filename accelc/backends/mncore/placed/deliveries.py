@@ -11,7 +11,7 @@ from accelc.backends.mncore.placed.choices import Infeasible
 from accelc.backends.mncore.placed.evaluation import Evaluator, work_in
 from accelc.backends.mncore.placed.moves import Found, bring, located
 from accelc.backends.mncore.placed.planner import MV_UNIT, Tensor, lanes_in
-from accelc.backends.mncore.placed.tables import NOTHING, PE, Table, fingerprint, mapped, spread
+from accelc.backends.mncore.placed.tables import MAB, NOTHING, PE, Table, fingerprint, mapped, spread
 from accelc.ir import Value
 
 Delivery = tuple[Ascent, Table]  # and the elements that each PE must send
@@ -34,7 +34,7 @@ def deliver(
         options = planner.plan(("deliveries", value, start), lambda: _ranked(evaluator, value, table))
         if not options:
             raise Infeasible
-        ascent, wanted = planner.choices.pick("delivery", options)
+        ascent, wanted = planner.choices.pick("delivery", options, weighty=True)
         if origin.kind in ("parameter", "matmul"):
             chosen = ascent, bring(planner, evaluator.source(origin), _in_origin(value, wanted))
         else:
@@ -69,15 +69,15 @@ def _deliveries(table: np.ndarray, lanes: int, pending: tuple[int, ...], op: str
 
 def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[Delivery]:
     lanes, homes, work = lanes_in(value.dtype), evaluator.program.homes, work_in(value)
+    levels = homes.of(value).levels
 
     def cost(option: Delivery) -> float:
         ascent, wanted = option
         evaluator.planner.charge(wanted.size)
         vectors = np.count_nonzero((wanted >= 0).any((0, 1, 2, 3))) / (4 * lanes)
-        # Units that have the same must tell their shares apart by their own numbers.
-        told_apart = sum(
-            home is None and count > 1 for home, count in zip(homes.of(value).levels, wanted.shape, strict=False)
-        )
+        # Units that have the same must tell their shares apart by their own numbers; MAB and PE come as one.
+        is_numbered = [home is None and count > 1 for home, count in zip(levels, wanted.shape[:-1], strict=True)]
+        told_apart = sum(is_numbered[:MAB]) + any(is_numbered[MAB:])
         moving = 0 if homes.is_at_home(value, wanted) else _MOVE_COST + 2 * vectors
         return ascent.cost + work * vectors + _NUMBER_COST * told_apart + moving
 

@@ -150,7 +150,7 @@ def travel(planner: Planner, source: Tensor | InDram, wanted: Table) -> Tensor |
     journey = planner.plan(key, lambda: _Journey(planner, source, wanted))
     if not journey.routes:
         return None
-    route = planner.choices.pick("route", journey.routes)
+    route = planner.choices.pick("route", journey.routes, weighty=isinstance(source, InDram))
     table = planner.plan(("delivered", route), lambda: journey.delivered(route))
     return Tensor(source.dtype, table, buffer=_emit(planner, source, route))
 

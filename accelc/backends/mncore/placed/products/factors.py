@@ -19,19 +19,21 @@ _ZEROS, _BLOCKS, _OTHER = "zeros", "blocks", "other"
 
 
 class Registers:
-    """What each quarter of each register holds, and how many steps each has been given."""
+    """What each quarter of each register holds, and roughly the step at which each is free again."""
 
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._loads = dict.fromkeys("xy", 0)
+        self.clocks = dict.fromkeys("xy", 0)
         self._uses = 0
         self._contents: dict[tuple[str, int], tuple[str, Format]] = {}
 
-    def take(self, steps: int, busy: Sequence[str] = ()) -> str:
-        free = sorted((name for name in self._loads if name not in busy), key=self._loads.__getitem__)
+    def take(self, steps: int, ready: int = 0, busy: Sequence[str] = ()) -> str:
+        """The register in which so many steps can start soonest after `ready`; of two, the one that waits less."""
+        free = [name for name in self.clocks if name not in busy]
+        free.sort(key=lambda name: (max(ready, self.clocks[name]), -self.clocks[name]))
         self._uses += 1
         name = self._planner.choices.pick("matrix register", free) if self._uses <= _CHOSEN_USES else free[0]
-        self._loads[name] += steps
+        self.clocks[name] = max(ready, self.clocks[name]) + steps
         return name
 
     def write(self, format: Format, source: Ref, name: str, row: int, rows: int = 4, kind: str = _BLOCKS) -> None:
@@ -66,12 +68,14 @@ class Factor:
         self._supply, self._found = supply, found
         self._panel_of = {line: panel for panel, lines in enumerate(supply.panels.tolist()) for line in lines}
         self._lines: dict[tuple[int, int], Line] = {}
-        self._shares: dict[int, Buffer] = {}
+        self._ready: dict[Buffer, int] = {}
 
-    def prepare(self, slab: int, lines: np.ndarray) -> None:
+    def prepare(self, slab: int, lines: np.ndarray) -> int:
+        """Gives roughly the step at which the lines are ready."""
         for line in lines[lines >= 0].tolist():
             if (slab, line) not in self._lines:
                 self._convert(slab, self._panel_of[line])
+        return max(self._ready.get(self._lines[slab, line].buffer, 0) for line in lines[lines >= 0].tolist())
 
     def blocks(self, slab: int, lines: np.ndarray) -> Ref:
         """Four lines, one a cycle, or eight, two a cycle. Any block stands in for a line of nothing."""
@@ -98,22 +102,6 @@ class Factor:
         return assembled.vector(width=2 * together)
 
     def _convert(self, slab: int, panel: int) -> None:
-        if self._supply.is_shared:
-            if panel not in self._shares:
-                self._shares[panel] = self._converted(0, panel)
-            buffer = self._broadcast(self._shares[panel], slab)
-        else:
-            buffer = self._converted(slab, panel)
-        lines = self._supply.panels[panel].tolist()
-        self._lines |= {(slab, line): Line(buffer, 2 * at) for at, line in enumerate(lines)}
-
-    def _broadcast(self, own: Buffer, mab: int) -> Buffer:
-        buffer = self._planner.block.buffer(own.size)
-        for at in range(0, own.size, 16):
-            self._planner.block.turnaround(f"l1bmm@{mab}", own.vector(at, width=4), True, buffer.vector(at, width=4))
-        return buffer
-
-    def _converted(self, slab: int, panel: int) -> Buffer:
         supply, format, block = self._supply, self._format, self._planner.block
         lines, step = supply.panels.shape[1], 4 * format.lanes
         first = (slab * len(supply.panels) + panel) * lines * format.lanes
@@ -121,13 +109,14 @@ class Factor:
         buffer = block.buffer(2 * lines)
         if supply.is_transposed:
             name = self._transposer(columns)
+            self._ready[buffer] = self._registers.clocks[name]
             for line in range(0, format.order, 2 * format.lanes):
                 turned = block.mread(format.letter, name, line)
                 block.alu(format.conversion, turned, to=buffer.vector(2 * line, width=format.lanes))
         else:
             for at, each in enumerate(columns):
                 block.alu(format.conversion, self._read(each), to=buffer.vector(8 * at))
-        return buffer
+        self._lines |= {(slab, line): Line(buffer, 2 * at) for at, line in enumerate(supply.panels[panel].tolist())}
 
     def _transposer(self, columns: list[slice]) -> str:
         """A register whose rows are the panel's terms."""

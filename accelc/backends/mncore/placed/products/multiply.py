@@ -49,7 +49,7 @@ def product(evaluator: "Evaluator", value: Value, wanted: Table | None) -> Tenso
     registers = planner.shared["matrix registers"]
     matrix, vectors = (
         Factor(planner, registers, tiling.format, supply, _fetched(evaluator, supply))
-        for supply in (_maybe_shared(planner, tiling, each) for each in (tiling.matrix, tiling.vectors))
+        for supply in (tiling.matrix, tiling.vectors)
     )
     assert value.op is not None
     planner.block.location = value.op.location
@@ -82,7 +82,7 @@ def _tiling(evaluator: "Evaluator", value: Value, survey: _Survey) -> Tiling:
     sites = survey.sites
     for level in (MAB, L1B, L2B):
         options = planner.derive(_spreads, survey, sites, level, format, axis)
-        sites = choices.pick(f"spread a product over {UNIT_LEVELS[level]}", options)
+        sites = choices.pick(f"spread a product over {UNIT_LEVELS[level]}", options, weighty=True)
     if sites.work > _MOST_TILES:
         raise Infeasible
     # Wide writes cost a step of latency. They pay when writes are what is scarce, or when half the rows are idle.
@@ -129,15 +129,6 @@ def _steps(survey: _Survey, sites: Sites, format: Format, axis: int) -> int:
     writes = tiles[axis] + sum(tiles[each] for each in (axis, other) if survey.operands[each].is_transposed(each))
     busiest = max(quarters * writes, quarters * tiles[axis] + steps, tiles[axis] * steps)
     return len(sites.share(BATCH)) * tiles[TERMS] * busiest
-
-
-def _maybe_shared(planner: Planner, tiling: Tiling, supply: Supply) -> Supply:
-    """Transposing is slow, so MABs that would all transpose the same slabs may take one each."""
-    slabs, table = tiling.batches * tiling.depth, supply.table
-    if supply.is_transposed and 1 < slabs <= table.shape[MAB] and compact(table).shape[MAB] == 1:
-        if planner.choices.pick("share a transposition", (slabs > 2, slabs <= 2)):
-            return planner.derive(Supply.shared, supply, slabs)
-    return supply
 
 
 def _fetched(evaluator: "Evaluator", supply: Supply) -> Found:
@@ -198,13 +189,13 @@ class _Multiplier:
     def _loaded(self, slab: int, tiles: range, steps: range) -> list[str]:
         """The registers that now hold these tiles. Transposing needs registers too, so that comes first."""
         tiling, registers, format = self._tiling, self._registers, self._tiling.format
-        self._matrix.prepare(slab, tiling.matrix_tiles[tiles])
+        ready = [self._matrix.prepare(slab, tiling.matrix_tiles[tile]) for tile in tiles]
         if tiling.vectors.is_transposed:
             self._vectors.prepare(slab, tiling.cycles[steps])
         rows = 8 if format is HALF and (tiling.matrix.is_transposed or tiling.is_compact) else 4
         names: list[str] = []
-        for tile in tiles:
-            names.append(name := registers.take(format.order // rows + len(steps), names))
+        for tile, step in zip(tiles, ready, strict=True):
+            names.append(name := registers.take(format.order // rows + len(steps), step, names))
             for row in range(0, format.order, rows):
                 lines = tiling.matrix_tiles[tile, row : row + rows]
                 if (lines >= 0).any():

@@ -47,11 +47,6 @@ class Lie(NamedTuple):
         return self.pes(TERMS) is None and self.pes(axis) is not None
 
 
-    def is_transposed(self, axis: int) -> bool:
-        """Whether an operand has its own axis across the PEs, where the matrix unit needs the terms."""
-        return self.pes(TERMS) is None and self.pes(axis) is not None
-
-
 def wanted_homes(table: Table | None, shape: tuple[int, ...]) -> Homes:
     """Where a table first wants each element, if it wants them all."""
     size = math.prod(shape)

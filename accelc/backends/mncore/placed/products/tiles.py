@@ -6,7 +6,7 @@ Axes are counted here in positions within a MAB's share.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,17 +31,6 @@ class Supply:
     panels: np.ndarray  # [panel, line]
     table: Table
     is_padding: np.ndarray  # like the table: terms past the end, which would disturb a block unless they are zeros
-    is_shared: bool = False  # MAB n prepares slab n for all, and the table has that one slab
-
-    def shared(self, slabs: int) -> "Supply":
-        """For a supply that is the same in every MAB."""
-
-        def dealt(table: np.ndarray) -> np.ndarray:
-            own = compact(table)[:, :, 0]
-            own = own.reshape(*own.shape[:-1], slabs, -1).swapaxes(2, 3)
-            return np.broadcast_to(own, (*table.shape[:2], *own.shape[2:]))
-
-        return replace(self, table=dealt(self.table), is_padding=dealt(self.is_padding), is_shared=True)
 
 
 @dataclass(eq=False)
