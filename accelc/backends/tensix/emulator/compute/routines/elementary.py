@@ -168,8 +168,9 @@ def _acosh(x: Lanes) -> Lanes:
 
 
 def _power(base: Lanes, exponent: Lanes) -> Lanes:
-    # The vendor's logarithm has about 28 bits, so the error grows with the exponent.
-    logarithm = (_log(abs(base)).bits & (-1 << 25)).floats
+    # The vendor's logarithm has about 28 bits, and 23 near one, so the error grows with the exponent.
+    exact = _log(abs(base))
+    logarithm = where(abs(exact) < LN_2 / 2, exact.bits & (-1 << 30), exact.bits & (-1 << 25)).floats
     # Its exponential gives arbitrary values for a finite argument that does not fit an integer.
     argument = exponent * logarithm
     result = where((abs(argument) >= 2.0**30) & (abs(argument) < math.inf), math.nan, _exp(argument))
