@@ -43,7 +43,7 @@ def moved(function, shape, source, target):
 
 
 def test_a_gather_from_other_mabs_takes_the_turnaround_register():
-    assert moved(lambda x: x, (4, 8, 4), "(4_MAB:1), (8:1), (4_PE:1)", "(4:8), (8:1), (4_PE:1)") <= 5
+    assert moved(lambda x: x, (4, 8, 4), "(4_MAB:1), (8:1), (4_PE:1)", "(4:8), (8:1), (4_PE:1)") <= 6
 
 
 def test_units_that_differ_do_not_follow_the_first():

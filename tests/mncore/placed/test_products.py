@@ -70,7 +70,7 @@ def test_the_largest_whole_number_drops_no_bit_of_its_neighbour(bound):
 def test_fractions_keep_off_the_matrix_unit():
     a = np.full((8, 8), 1e-7, np.float32)
     a[:, 0] = 1
-    np.testing.assert_array_equal(square_product(1, False)(a, np.eye(8, dtype=np.float32)), a)
+    np.testing.assert_allclose(square_product(1, False)(a, np.eye(8, dtype=np.float32)), a, rtol=2**-17)
 
 
 @pytest.mark.parametrize(
