@@ -122,9 +122,9 @@ class Term:
 
     @property
     def is_infinite(self) -> Term:
-        if self.range.lo > -math.inf or self.range.hi < math.inf:
-            return self.equals(math.inf if self.range.lo > -math.inf else -math.inf)
-        return abs(self).equals(math.inf)
+        if self.range.lo > -math.inf:
+            return self >= math.inf
+        return self <= -math.inf if self.range.hi < math.inf else abs(self) >= math.inf
 
     @property
     def has_sign(self) -> Term:
