@@ -30,7 +30,7 @@ PRIMITIVES: dict[str, frozenset[np.dtype]] = {
 }
 """The operand types on which each IR op is selected. A cast from an integer to a float is not among them."""
 
-_LIVE_CONDITIONS = 4  # each takes up to two of the fifteen mask entries, and as many again while it is computed
+_LIVE_MASKS = 8  # of the fifteen entries; the next condition takes up to four more while it is computed
 _DEEPEST_CONDITION = 3
 _ALU_NAMES = {"shl": "lsl", "shr": "lsr", "rsqrt_seed": "rsqrt"}
 
@@ -57,6 +57,7 @@ class Vector:
     factors: "tuple[Vector, Vector] | None" = None
     bounds: Bounds | None = None
     bits: Bits | None = None
+    either: "tuple[Vector, Vector] | None" = None  # the conditions, if it is their OR
     narrowed_from: "Vector | None" = None
     masked: "tuple[Vector, Vector] | None" = None  # the operands, if it is an AND
     threshold: "tuple[Vector, Vector] | None" = None  # x and a constant c, if the test is x >= c
@@ -319,7 +320,8 @@ class Selector:
         for condition, other in ((last, first), (first, last)):
             if condition.test is not None and condition.test.parts == 1 and not condition.parts:
                 if is_or:
-                    return self._choose(condition, self.constant(True, BOOL), other)
+                    words = self._choose(condition, self.constant(True, BOOL), other)
+                    return replace(words, either=(first, last)) if first.test and last.test else words
                 return self._choose(condition, other, self.constant(False, BOOL))
         return self._alu("ior" if is_or else "iand", BOOL, first, last)
 
@@ -352,7 +354,7 @@ class Selector:
                 assert mask is not None
                 masks.append(mask)
             self._masks[test] = tuple(masks)
-            if len(self._masks) > _LIVE_CONDITIONS:
+            while sum(map(len, self._masks.values())) > _LIVE_MASKS:
                 self._masks.popitem(last=False)
         self._masks.move_to_end(test)
         return self._masks[test]
@@ -360,6 +362,8 @@ class Selector:
     def _choose(self, condition: Vector, if_true: Vector, if_false: Vector) -> Vector:
         if condition.value is not None:
             return if_true if condition.value else if_false
+        if condition.either is not None and not any(each.inverted for each in condition.either):
+            return self._choose(condition.either[0], if_true, self._choose(condition.either[1], if_true, if_false))
         dtype = if_true.dtype
         test, inverted = self._test_of(condition, _part_count(dtype))
         chosen, other = (if_false, if_true) if inverted else (if_true, if_false)
