@@ -4,8 +4,9 @@ from functools import lru_cache
 
 from accelc.backends.mncore.isa.transfers import ALL_L1BS
 from accelc.backends.mncore.pe.transfers import l1b_set
-from accelc.backends.mncore.pe.values import Expression, Span
+from accelc.backends.mncore.pe.values import Expression, Ref, Span
 
+LOCAL_MEMORY_STEPS = 3  # from a write of an LM to any read of it
 RESOURCES = 64  # a resource at a step is the key `step * RESOURCES + resource`
 
 (
@@ -59,6 +60,11 @@ def claims_of(expression: Expression) -> list[Claim]:
     if expression.flush is not None:
         claims.append((landing + FLUSH, None))
     return claims
+
+
+def local_memory_claims(bank: str, operand: Ref, step: int, is_write: bool) -> list[Claim]:
+    direction = _settling(DIRECTION[bank], LOCAL_MEMORY_STEPS) if is_write else [(DIRECTION[bank], "read")]
+    return [(step * RESOURCES + key, value) for key, value in [(ADDRESS[bank], operand), *direction]]
 
 
 def _settling(resource: int, steps: int) -> list[Claim]:

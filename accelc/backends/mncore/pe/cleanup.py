@@ -1,12 +1,15 @@
 """Removes the expressions that nothing needs, and the copies that another expression can do for free."""
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
 from collections import defaultdict
 from dataclasses import replace
+from operator import itemgetter
 
 from accelc.backends.mncore.pe.values import BANKS, Buffer, Destination, Expression, Mask, Ref, ports_clash
 
 _MOST_DESTINATIONS = 3
+_PAGE, _ANY_PAGE = 32, -1  # accesses are filed by the words that they touch; one through T may touch any
+_POSITION = itemgetter(0)
 _ONLY_T = ("t",)
 
 
@@ -110,6 +113,13 @@ class _CopyFolder:
         self._uses = _Uses(expressions)
         self._removed: set[int] = set()
         self.has_moved_a_copy = False
+        self._touches: dict[tuple[Buffer, int], list[tuple[int, bool, Ref]]] = defaultdict(list)
+        targets = {each.destinations[0].ref.buffer for each in expressions if each.foldable}
+        for position, expression in enumerate(expressions):
+            for is_write, refs in enumerate((expression.reads(), [ref for ref, _ in expression.destinations])):
+                for ref in refs:
+                    if ref.buffer in targets:
+                        self._note(position, bool(is_write), ref)
 
     def run(self) -> list[Expression]:
         groups: dict[tuple[Buffer, Buffer], list[int]] = defaultdict(list)
@@ -143,6 +153,7 @@ class _CopyFolder:
             self._expressions[position] = writer
             self.has_moved_a_copy |= writer.foldable
             insort(self._uses.writes[target], position)
+            self._note(position, True, writer.destinations[-1].ref)
         self._removed.update(copies)
         for position in copies:
             self._uses.writes[target].remove(position)
@@ -167,15 +178,20 @@ class _CopyFolder:
             between = self._expressions[first + 1 : copies[-1]]
             return any(ref.buffer.banks == _ONLY_T for each in between for ref in each.reads())
         words = sum(1 << word for word in moves.values())
-        reads, writes = self._uses.reads[target], self._uses.writes[target]
-        for position in reads[bisect_right(reads, first) : bisect_left(reads, copies[-1])]:
-            if any(ref.buffer is target and ref.words() & words for ref in self._expressions[position].reads()):
-                return True
-        for position in writes[bisect_left(writes, first) : bisect_left(writes, copies[-1])]:
-            written = self._expressions[position].destinations
-            if position not in copies and any(ref.buffer is target and ref.words() & words for ref, _ in written):
-                return True
+        for page in {_ANY_PAGE, *(word // _PAGE for word in moves.values())}:
+            touches = self._touches.get((target, page), [])
+            for position, is_write, ref in touches[bisect_left(touches, first, key=_POSITION) :]:
+                if position >= copies[-1]:
+                    break
+                if (position not in copies if is_write else position > first) and ref.words() & words:
+                    return True
         return False
+
+    def _note(self, position: int, is_write: bool, ref: Ref) -> None:
+        for page in (
+            {_ANY_PAGE} if ref.via else {offset // _PAGE for offset in ref.offsets if offset != ref.buffer.sink}
+        ):
+            insort(self._touches[ref.buffer, page], (position, is_write, ref), key=_POSITION)
 
 
 def _moved(written: Ref, target: Buffer, moves: dict[int, int], may_narrow: bool) -> Ref | None:

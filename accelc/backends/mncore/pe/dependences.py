@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from accelc.backends.mncore.pe.claims import Claim, claims_of
+from accelc.backends.mncore.pe.claims import LOCAL_MEMORY_STEPS, Claim, claims_of, local_memory_claims
 from accelc.backends.mncore.pe.values import (
     CYCLES,
     LOCAL_MEMORIES,
@@ -20,7 +20,6 @@ from accelc.backends.mncore.pe.values import (
 )
 
 REGISTER_CYCLES = 7  # from a write of a GRF or T word to a read of it
-LOCAL_MEMORY_STEPS = 3  # from a write of an LM to any read of it
 
 # From a write outside the PEs to a read of the same long, by the units that do them.
 TRANSFER_CYCLES = {
@@ -53,13 +52,12 @@ class Access:
 
 
 class Write(Access):
-    __slots__ = ("ref", "mask", "port", "readers", "unread", "banks", "used", "producer")
+    __slots__ = ("ref", "mask", "readers", "unread", "banks", "used", "producer")
 
     def __init__(self, position: int, unit: str, destination: Destination) -> None:
         super().__init__(position, unit)
         self.ref: Ref = destination.ref
         self.mask: WriteMask = destination.mask
-        self.port = self.ref
         self.readers: list[Read] = []
         self.unread = 0  # the fields from here on belong to one run of the packer
         self.banks: list[str] = []
@@ -68,11 +66,11 @@ class Write(Access):
 
 
 class Read(Access):
-    __slots__ = ("ref", "port", "writers", "forward", "bank")
+    __slots__ = ("ref", "writers", "forward", "bank")
 
     def __init__(self, position: int, unit: str, ref: Ref) -> None:
         super().__init__(position, unit)
-        self.ref = self.port = ref
+        self.ref = ref
         self.writers: list[tuple[Write, int]] = []  # with the distance through a GRF
         self.forward: Write | None = None  # the write whose bus holds just this operand
         self.bank = ""  # or the forward, once packed
@@ -89,13 +87,21 @@ class _Transfer(Access):
 class Task:
     """An expression with its accesses. Its writes land `delay` steps after its reads."""
 
-    __slots__ = ("expression", "reads", "writes", "transfers", "claims", "delay", "time")
+    __slots__ = ("expression", "reads", "writes", "transfers", "claims", "checks", "delay", "time")
 
     def __init__(self, expression: Expression, reads: list[Read], writes: list[Write], transfers: list[Access]) -> None:
         self.expression, self.reads, self.writes, self.transfers = expression, reads, writes, transfers
         self.claims: list[Claim] = claims_of(expression)
         self.delay = int(expression.unit == "turnaround")
         self.time = 0
+        # What it will claim whatever the banks; testing that first makes a full step quick to pass over.
+        self.checks = list(self.claims)
+        for read in reads:
+            if read.forward is None and read.ref.buffer.banks in (("m",), ("n",)):
+                self.checks += local_memory_claims(read.ref.buffer.banks[0], read.ref, 0, False)
+        for write in writes:
+            if write.ref.buffer.banks in (("m",), ("n",)):
+                self.checks += local_memory_claims(write.ref.buffer.banks[0], write.ref, self.delay, True)
 
     def by_turnaround(self) -> "Task | None":
         """The same copy through the L1BM's turnaround register, which takes a step longer and leaves the ALU free."""

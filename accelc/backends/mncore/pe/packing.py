@@ -11,14 +11,15 @@ from dataclasses import replace
 
 from accelc.backends.mncore.pe import claims
 from accelc.backends.mncore.pe.allocation import NEVER_USED, PAGE, Bank, Home
-from accelc.backends.mncore.pe.claims import ADDRESS, DIRECTION, FORWARDS, RESOURCES, WRITE_PORT
-from accelc.backends.mncore.pe.dependences import LOCAL_MEMORY_STEPS, Graph, Read, Task, Write
+from accelc.backends.mncore.pe.claims import ADDRESS, DIRECTION, FORWARDS, LOCAL_MEMORY_STEPS, RESOURCES, WRITE_PORT
+from accelc.backends.mncore.pe.dependences import Graph, Read, Task, Write
 from accelc.backends.mncore.pe.values import BANKS, CYCLES, LOCAL_MEMORIES, Buffer, Destination, Expression, Mask, Ref
 
 FORWARD = {"alu": "$aluf", "mau": "$mauf", "mread": "$mreadf", "down": "$lbf", "turnaround": "$lbf"}
 
 _LONGEST_FORWARD = 12  # steps, all but the last of them without forwarding
 _RESERVED_PAGES = 4  # of each GRF, for the copies that resolve a port conflict
+_MANY_FAILURES = 24
 _SCARCE_PAGES = 20
 _LEAST_WORDS = 512
 _DISTANT = 48  # expressions; a value that waits longer for its reader yields scarce registers
@@ -49,6 +50,7 @@ class Packer:
         self._undo: list[int | Callable[[], object]] = []
         self._urgent: set[Buffer] = set()
         self._relieved: set[Write] = set()
+        self._frontiers: dict[tuple[str, int], int] = {}
         self._preference = 0
         for buffer in graph.accesses:
             if buffer.zeroed:
@@ -71,13 +73,17 @@ class Packer:
             self._commit(task, step)
             return
         busy = self._busy[claims.SLOT[task.expression.unit]]
-        failures = 0
+        # Steps that many like tasks could not use are not tried again.
+        kind = (task.expression.unit, len(task.checks))
+        step, failures = max(step, self._frontiers.get(kind, 0)), 0
         while True:
             if step < len(busy):
                 step = found if (found := busy.find(0, step)) >= 0 else len(busy)
             if self._try(task, step):
                 busy.extend(bytes(max(0, step + 1 - len(busy))))
                 busy[step] = 1
+                if failures > _MANY_FAILURES:
+                    self._frontiers[kind] = step - _MANY_FAILURES // 2
                 self._commit(task, step)
                 return
             failures += 1
@@ -109,7 +115,7 @@ class Packer:
 
     def _try(self, task: Task, step: int) -> bool:
         origin, taken = step * RESOURCES, self.taken
-        for key, value in task.claims:
+        for key, value in task.checks:
             if (held := taken.get(origin + key)) is not None and (value is None or held != value):
                 return False
         if task.expression.unit in ("mau", "mwrite", "mread"):
@@ -164,7 +170,7 @@ class Packer:
         for write, distance in read.writers:
             if step - write.time < (LOCAL_MEMORY_STEPS if is_local else distance):
                 return False
-        if not self._claim(origin + ADDRESS[bank], buffer if bank == "t" else read.port):
+        if not self._claim(origin + ADDRESS[bank], buffer if bank == "t" else read.ref):
             return False
         if is_local and not self._claim(origin + DIRECTION[bank], "read"):
             return False
@@ -198,11 +204,8 @@ class Packer:
         if not self._claim(origin + WRITE_PORT[bank], None):
             return False
         if bank in LOCAL_MEMORIES:
-            if not self._claim(origin + ADDRESS[bank], write.port):
+            if not all(self._claim(*claim) for claim in claims.local_memory_claims(bank, write.ref, step, True)):
                 return False
-            for later in range(1, LOCAL_MEMORY_STEPS):
-                if not self._claim(origin + later * RESOURCES + DIRECTION[bank], "settling"):
-                    return False
         write.banks.append(bank)
         self._undo.append(write.banks.pop)
         return True
@@ -296,8 +299,8 @@ class Packer:
             if (bank == "m" and task.expression.is_immediate) or (bank and bank in write_banks[:index]):
                 return self._copy_result(task, write, write_banks)
         for index, (read, bank) in enumerate(zip(task.reads, read_banks, strict=True)):
-            ports = [w.port for w, other in zip(task.writes, write_banks, strict=True) if other == bank]
-            is_crowded = bank in read_banks[:index] or (bank in LOCAL_MEMORIES and ports not in ([], [read.port]))
+            ports = [w.ref for w, other in zip(task.writes, write_banks, strict=True) if other == bank]
+            is_crowded = bank in read_banks[:index] or (bank in LOCAL_MEMORIES and ports not in ([], [read.ref]))
             if bank and bank not in "tk" and is_crowded:
                 avoided = [*read_banks, *(each for each in write_banks if each in LOCAL_MEMORIES)]
                 if set(avoided) >= set("rsmn"):
