@@ -151,3 +151,8 @@ def test_a_quoted_line_cannot_leave_its_comment(tmp_path, line):
     comment = source_comment(Location(str(path), 1))
     assert comment.startswith("// kernel.py:1: ") and comment.isprintable()
     assert not comment.endswith(("\\", "??/"))
+
+
+def test_sharing_a_reduction_always_shortens_it():
+    a, b = (accelc.to_device(np.ones(shape, np.int64), "wormhole") for shape in [(65, 5), (3, 5, 32)])
+    assert sources(compiled(lambda a, b: (-a @ -b).mT, a, b))

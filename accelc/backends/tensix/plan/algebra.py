@@ -4,12 +4,11 @@ multiplies, and needs extra calls to pass NaN through a maximum."""
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accelc.backends.tensix.chips import Chip
 from accelc.backends.tensix.plan.expression import Node, constant, transform, walk
 from accelc.ir.types import FLOAT32, FLOATS
 
 # Kinds that give NaN wherever any operand is NaN.
-_PASS_NAN = ("add", "sub", "mul", "div", "fma", "neg", "abs", "recip", "exp", "log", "sqrt", "rsqrt", "tanh")
+_PASS_NAN = ("add", "sub", "mul", "div", "fma", "neg", "abs", "exp", "log", "sqrt", "rsqrt", "tanh")
 
 
 def per_item_nodes(nodes: Sequence[Node]) -> set[Node]:
@@ -21,8 +20,7 @@ def per_item_nodes(nodes: Sequence[Node]) -> set[Node]:
     return found
 
 
-def cheapen(roots: Sequence[Node], chip: Chip) -> list[Node]:
-    exact_reciprocal = chip.name != "wormhole"  # whose own turns NaN into 0
+def cheapen(roots: Sequence[Node]) -> list[Node]:
     nodes = walk(roots)
     per_item = per_item_nodes(nodes)
 
@@ -32,10 +30,6 @@ def cheapen(roots: Sequence[Node], chip: Chip) -> list[Node]:
         if node.kind != "div":
             return None
         numerator, divisor = node.operands
-        if numerator.kind == "constant" and numerator.detail == 1:
-            if divisor.kind == "sqrt":
-                return replace(divisor, kind="rsqrt")
-            return replace(node, kind="recip", operands=(divisor,)) if exact_reciprocal else None
         if divisor.kind == "constant" and old in per_item and 2.0**-100 < abs(float(divisor.detail)) < 2.0**100:
             factor = constant(1 / float(divisor.detail), FLOAT32)
         elif old.operands[1] not in per_item or old in per_item:
@@ -43,8 +37,7 @@ def cheapen(roots: Sequence[Node], chip: Chip) -> list[Node]:
         elif divisor.kind == "sqrt":
             factor = replace(divisor, kind="rsqrt")
         elif _is_softmax_sum(divisor):  # so its reciprocal cannot underflow
-            one_over = replace(node, operands=(constant(1, FLOAT32), divisor))
-            factor = rule(old, one_over) or one_over
+            factor = replace(node, operands=(constant(1, FLOAT32), divisor))
         else:
             return None
         return replace(node, kind="mul", operands=(numerator, factor))

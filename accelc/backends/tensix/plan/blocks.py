@@ -98,7 +98,7 @@ class BlockPlanner:
         for op in members:
             graph.of(op.result)  # in order, so that the recursion stays shallow
         reduced = tuple(axis for axis in group.reduced if space[axis] > 1)
-        nodes = cheapen([graph.of(value) for value in outputs], program.chip)
+        nodes = cheapen([graph.of(value) for value in outputs])
         stores = [program.store(value, node, value.shape != space) for value, node in zip(outputs, nodes, strict=True)]
         if not reduced and members is group.ops:
             for store, value in zip(stores, outputs, strict=True):
@@ -182,7 +182,7 @@ class BlockPlanner:
         graph.define(index, Node("tile", index.dtype, detail=Source("", "", "int32", value=ITERATION)))
         for number, (value, initial) in enumerate(zip(carried, op.operands, strict=True)):
             graph.define(value, Node("carried", value.dtype, (graph.of(initial, op),), number))
-        nodes = cheapen([graph.of(value) for value in body.results], program.chip)
+        nodes = cheapen([graph.of(value) for value in body.results])
         stores = [program.store(result, node) for result, node in zip(op.results, nodes, strict=True)]
         try:
             sweeping.plan_sweep(program, Sweep("loop", space, stores, location=op.location, repeats=op.attrs["count"]))

@@ -56,7 +56,6 @@ FLOAT_CALLS = {
     "rint": Call("round_tile", "eltwise_unary/rounding.h", 16, "rounding_op_tile_init", "0"),
     "log2": Call("log_with_base_tile<false, true>", API, 52, scalars="0x3fb8aa3b"),
     "log10": Call("log_with_base_tile", API, 52, scalars="0x3ede5bd9"),
-    "recip": Call("recip_tile", "eltwise_unary/recip.h", 22),
     "neg": Call("negative_tile", "eltwise_unary/negative.h", 4),
     **{kind: Call(f"{kind}_binary_tile", BINARY, 6) for kind in ("add", "sub", "mul")},
     "div": Call("div_binary_tile", BINARY, 42),
@@ -109,7 +108,7 @@ def select(roots: Iterable[Node], shared: Iterable[Node] = ()) -> dict[Node, Nod
     factors: dict[Node, tuple[Node, ...]] = {}
 
     def rule(old: Node, node: Node) -> Node | None:
-        if node.kind not in ELEMENTWISE and node.kind != "recip":
+        if node.kind not in ELEMENTWISE:
             return None
         chosen = _fused(node, factors) or _select(node)
         if node.kind == "mul" and node.dtype in FLOATS and uses[old] == 1:

@@ -27,7 +27,7 @@ def _measure(text: str) -> tuple[int, tuple[tuple[str, str], ...]]:
     text = re.sub(r"//.*|/\*.*?\*/", "", text)
     calls = tuple((name, arguments) for _, name, arguments in _CALL.findall(text))
     operators = len(re.findall(r" [-+*<>?&|] ", text)) + 3 * len(re.findall(r" [/%] ", text))
-    addresses = len(re.findall(r"get_noc_addr\(|_page\(", text))
+    addresses = len(re.findall(r"get_noc_addr\(|_page\(|gather\.copy\(", text))
     statements = text.count(";") - len(calls)
     return operators * OPERATOR_BYTES + statements * STATEMENT_BYTES + addresses * ADDRESS_BYTES, calls
 

@@ -146,7 +146,7 @@ class _Model:
             4,
             16,
         )
-        return {least, *(count for count in counts if least < count <= tiling.steps)}
+        return {least, *(count for count in counts if least < count <= tiling.steps // 2)}
 
     def cycles(self, tiling: Tiling, work: _Work, parts: int, banked: bool) -> float:
         cores = self.cores // self.banks * self.banks if banked else self.cores

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 _SCALAR = re.compile(r" *const uint32_t (scalar\d+) = ")
 # Only calls that work in place: another's result would be left half undefined.
-_HALVED = re.compile(r"^( *(?:(?:exp|recip)_tile\(\w+|binary_m(?:ax|in)_tile\((\w+), (\w+), (?:\2|\3)))\);$")
+_HALVED = re.compile(r"^( *(?:exp_tile\(\w+|binary_m(?:ax|in)_tile\((\w+), (\w+), (?:\2|\3)))\);$")
 _CALL = re.compile(r" *(\w+)(?:<.*>)?\((\w*)")
 
 # Calls that configure one unit, in the order in which they must run, and calls that undo their work.

@@ -78,7 +78,16 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
     elif choice.sharing.parts > 1:
         _share_first_reduction(program, sweep, choice)
     else:
-        _add(program, sweep, choice.fitted, choice.sharing)
+        fitted, tiling = choice.fitted, choice.fitted.tiling
+        crosses = any(fetch.transposed or fetch.turns for fetch in fitted.fetches.values())
+        if (
+            crosses
+            and choice.sharing.local
+            and not sweep.reduced
+            and tiling == Tiling.whole(sweep.space, tiling.layout)
+        ):
+            fitted = Fitted.of(sweep, tiling.skewed())
+        _add(program, sweep, fitted, choice.sharing)
 
 
 def _as_rows(sweep: Sweep, cores: int) -> list[Sweep]:
