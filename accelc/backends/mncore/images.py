@@ -31,7 +31,7 @@ def to_image(array: np.ndarray, info: ArrayInfo, target: str) -> Image:
     if held.layout.get("kind") == "verbatim":
         longs = longs_of(held)
         elements = packed(elements, held.layout["packing"])
-        elements = np.require(elements, requirements="CA") if info.role == "input" else elements.copy()
+        elements = np.require(elements, requirements=["C", "A"]) if info.role == "input" else elements.copy()
         return elements.reshape(-1).view(np.uint64).reshape(GROUPS, longs)
     image, start = blank_image(info, target), 0
     for piece in pieces_of(held):

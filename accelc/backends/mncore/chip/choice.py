@@ -13,6 +13,7 @@ from accelc.backends.mncore.chip.views import View
 from accelc.ir.types import Shape
 
 FORBIDDEN = 1e18
+ROUTING_LATENCY, ROUTING_STEPS = 6000, 170  # for an array, and for each slot of it
 LEAVING_L1B, LEAVING_L2B = 15, 130  # the latency of a trip to L2BM and back, and of one to DRAM
 _BITS = np.array([unit.bits for unit in Unit])
 _EXCHANGE_STEPS = np.array([1.5, 4, 1.5, 2, 4, 8, 8])  # to reduce along each unit, for four slots
@@ -117,6 +118,9 @@ class Candidates:
         )
         steps = np.where(in_l1b, 20, np.where(in_l2b, 20 + LEAVING_L1B, 60 + LEAVING_L2B)) + seen / 16
         steps += slots * 2 * np.minimum(1 + seen / 2048, 8) + self.streaming(operand.shape, 1) / 2
+        if ABOVE_MABS <= operand.spread and operand.parts == 1:
+            is_routed = self.owned_by(_long_axes(operand.shape))[:, list(ABOVE_MABS)].all(axis=1)
+            steps = np.where(is_routed, np.minimum(steps, ROUTING_LATENCY + ROUTING_STEPS * slots), steps)
         return steps if operand.layout is None else np.where(self.matches(operand.layout), 0, steps)
 
     def exchanging(self, axes: Sequence[int], longs: np.ndarray, tiles: np.ndarray) -> np.ndarray:

@@ -91,10 +91,10 @@ class Layered(Deferred):
         return self._whole is None
 
     def settled(self, steps: Steps) -> Array | None:
-        return self._whole and self._whole.settled(steps)
+        return self._whole.settled(steps) if self._whole else None
 
     def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
-        return self._whole and self._whole.nearest(steps)
+        return self._whole.nearest(steps) if self._whole else None
 
 
 def flattened(layers: Sequence[Layer]) -> list[Layer]:

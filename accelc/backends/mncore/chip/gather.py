@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from accelc.ir.types import INT32
 
 ROW_WORDS = 2 * MV_LONGS  # a row is what one broadcasting MV moves at least: a chunk from each group's DRAM
 ROWS = Form(ABOVE_MABS)  # the form whose slots are rows
-TILE_SLOTS = 120  # a tile's addresses, one long each, fill a GRF
+TILE_SLOTS = 128  # a tile's addresses, one long each, fill a GRF
 
 Rows = Callable[[list[int]], Iterator[Arrival]]
 """Brings ascending rows of a source to L1BM."""
@@ -58,42 +59,42 @@ def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array
     else:
         slots, plane_longs = np.arange(layout.slots * parts).reshape(*layout.local, parts), 0
         form = Form.sharing(layout.repeated | (ABOVE_MABS if scope is Unit.L1B else L2BS))
-        rows = partial(_from_pes, chip, array, form)
+        rows = partial(from_pes, chip, array, form)
     tiling = Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
     # Rows are counted from the first one, so that each layer of a stack has the same plan.
     lowest = int(slots.min()) // 16 * 16 if scope is Unit.GROUP else 0
     skipped = lowest * form.l2_longs // form.shrink // DRAM_CHUNK
-    table, plans = _plan(layout, (slots - lowest).tobytes(), parts, form, plane_longs, steps, tiling)
-    addresses = chip.constant(table, tiling)
+    tables = _plan(layout, (slots - lowest).tobytes(), parts, form, plane_longs, steps, tiling)
+    addresses = chip.constant(tables.addresses, tiling)
     result = chip.allocate(tiling, array.dtype, bank="n")
-    for box, plan in zip(tiling.boxes(), plans, strict=True):
-        moved = _Plan([row + skipped for row in plan.rows], plan.spans)
-        _gather_tile(chip, rows, moved, chip.read(addresses, box, "n"), result, box)
+    for box, plan in zip(tiling.boxes(), tables.plans, strict=True):
+        moved = Plan([row + skipped for row in plan.rows], plan.spans)
+        _gather_into(chip, rows, moved, chip.read(addresses, box, "n"), result, box)
     return result
 
 
 def gather_indexed(chip: Chip, source: Array, indices: Array) -> Array:
     """The elements of a 1-d array that lies `in_order`, at indices that are known only at run time."""
     stored = chip.spill(source)
-    plan = _Plan(np.sort(stored.slots, axis=None).tolist())
+    plan = Plan(np.sort(stored.slots, axis=None).tolist())
     tiling = Tiling.of_size(indices.layout, TILE_SLOTS)
     result = chip.allocate(tiling, source.dtype, bank="n")
     for box in tiling.boxes():
         (addresses,) = chip.compute(_address_of_index(parts_of(source.dtype)), [chip.read(indices, box)])
-        _gather_tile(chip, _from_dram(chip, stored), plan, addresses, result, box)
+        _gather_into(chip, _from_dram(chip, stored), plan, addresses, result, box)
     return result
 
 
 def gather_along(chip: Chip, source: Array, indices: Array, tiling: Tiling, axis: int, in_dram: bool) -> Array:
     """`take_along`, where the axis lies `in_order` and comes last in the tiling, whose tiles have one row each."""
     result, parts = chip.allocate(tiling, source.dtype, in_dram, "n"), parts_of(source.dtype)
-    plan = _Plan(list(range(source.layout.local[axis] * parts)))
+    plan = Plan(list(range(source.layout.local[axis] * parts)))
     for box in tiling.boxes():
         whole = (*box[:axis], slice(None), *box[axis + 1 :])
         row = Array(Layout((source.layout.local[axis],), ((),)), source.dtype, chip.read(source, whole).reshaped(-1))
         (addresses,) = chip.compute(_address_of_index(parts), [chip.read(indices, box)])
         addresses = addresses.broadcast(box_shape(box))
-        _gather_tile(chip, partial(_from_pes, chip, row, ROWS), plan, addresses, result, box)
+        _gather_into(chip, partial(from_pes, chip, row, ROWS), plan, addresses, result, box)
     return result
 
 
@@ -102,7 +103,7 @@ def _from_dram(chip: Chip, stored: Stored) -> Rows:
     return partial(chip.transfers.fetch, Stored(stored.buffer, ROWS, 0, stored.slots, is_raw=True))
 
 
-def _from_pes(chip: Chip, array: Array, form: Form, rows: list[int]) -> Iterator[Arrival]:
+def from_pes(chip: Chip, array: Array, form: Form, rows: list[int]) -> Iterator[Arrival]:
     """The rows that an array's slots would fill in L1BM, or in L2BM if the form does not share the L1Bs."""
     transfers, parts, per_chunk = chip.transfers, parts_of(array.dtype), L1_CHUNK // MV_LONGS
     for number, members in groupby(rows, lambda row: row // per_chunk):
@@ -124,22 +125,33 @@ def _from_pes(chip: Chip, array: Array, form: Form, rows: list[int]) -> Iterator
 
 
 @dataclass
-class _Plan:
+class Plan:
     rows: list[int]  # those that a tile needs; its addresses count the words of these alone
     spans: np.ndarray | None = None  # the least and greatest address in each slot
+
+
+@dataclass
+class Tables:
+    addresses: np.ndarray
+    tiling: Tiling
+    plans: list[Plan]  # one for each tile
 
 
 @lru_cache(maxsize=64)
 def _plan(
     source: Layout, slots: bytes, parts: int, form: Form, plane_longs: int, steps: Steps, tiling: Tiling
-) -> tuple[np.ndarray, list[_Plan]]:
+) -> Tables:
     numbers = np.frombuffer(slots, np.int64).reshape(*source.local, parts)
-    positions = apply_steps(steps, _word_positions(source, numbers, form, plane_longs), blank=-1)
+    return tables_for(apply_steps(steps, word_positions(source, numbers, form, plane_longs), blank=-1), tiling)
+
+
+def tables_for(positions: np.ndarray, tiling: Tiling) -> Tables:
+    """From the word of the rows that each element comes from, or -1 where any will do."""
     layout = tiling.layout
     table = np.zeros(layout.shape, INT32)
     plans = []
     for box in tiling.boxes():
-        cuts = (*(slice(cut.start * n, cut.stop * n) for cut, n in zip(box, layout.ways, strict=True)), ...)
+        cuts: Any = (*(slice(cut.start * n, cut.stop * n) for cut, n in zip(box, layout.ways, strict=True)), ...)
         wanted = positions[cuts]
         least = max(0, wanted.min(where=wanted >= 0, initial=wanted.max()))
         row, word = np.divmod(np.maximum(wanted, least), ROW_WORDS)
@@ -149,11 +161,11 @@ def _plan(
         for axis, n in enumerate(layout.ways):
             starts = np.arange(0, low.shape[axis], n)
             low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
-        plans.append(_Plan(np.flatnonzero(is_needed).tolist(), np.stack([np.ravel(low), np.ravel(high)])))
-    return table, plans
+        plans.append(Plan(np.flatnonzero(is_needed).tolist(), np.stack([np.ravel(low), np.ravel(high)])))
+    return Tables(table, tiling, plans)
 
 
-def _word_positions(layout: Layout, slots: np.ndarray, form: Form, plane_longs: int) -> np.ndarray:
+def word_positions(layout: Layout, slots: np.ndarray, form: Form, plane_longs: int) -> np.ndarray:
     """Where each element lies among the words of the rows."""
     at, is_wide = layout.coordinates(), slots.shape[-1] == 2
     local = np.ix_(*(np.arange(size) // ways for size, ways in zip(layout.shape, layout.ways, strict=True)))
@@ -181,10 +193,18 @@ def _address_of_index(parts: int) -> Body:
     return b.body(b.add("or", b.add("and", word, b.constant(~14)), b.add("or", raised, lowered)))
 
 
-def _gather_tile(chip: Chip, rows: Rows, plan: _Plan, addresses: Block, result: Array, box: Box) -> None:
-    timeline, parts = chip.timeline, parts_of(result.dtype)
-    is_direct = result.block is not None and result.block.bank == "n"
-    target = result.block[box] if result.block and is_direct else chip.local.take(addresses.shape, parts, "n", True)
+def _gather_into(chip: Chip, rows: Rows, plan: Plan, addresses: Block, result: Array, box: Box) -> None:
+    if result.block and result.block.bank == "n":
+        gather_tile(chip, rows, plan, addresses, result.block[box])
+    else:
+        target = chip.local.take(addresses.shape, parts_of(result.dtype), "n", insist=True)
+        gather_tile(chip, rows, plan, addresses, target)
+        chip.write(result, box, target)
+
+
+def gather_tile(chip: Chip, rows: Rows, plan: Plan, addresses: Block, target: Block) -> None:
+    """Fills a block of LM1."""
+    timeline, parts = chip.timeline, target.parts
 
     # GRF0 gets a long for each word of addresses, since T takes its address from the low word.
     words = vectors((addresses.addresses + np.arange(2)).ravel().tolist(), 1)
@@ -212,8 +232,6 @@ def _gather_tile(chip: Chip, rows: Rows, plan: _Plan, addresses: Block, result: 
                 lines += [f"lsub $lr{8 * index}v $ls0 $lt $omr1", ""]
                 lines.append(f"{read}{2 * window} ${width}n{targets[index]}/$imr1")
             timeline.append(lines, {"r": 0, "s": 0, "m": 2}, {"n": len(lines) - 1} if lines else {})
-    if not is_direct:
-        chip.write(result, box, target)
 
 
 def _broadcast(chip: Chip, arrivals: Iterator[Arrival], window: int) -> None:

@@ -51,15 +51,16 @@ class Argument(Source):
         return self.home is None
 
     def settled(self, steps: Steps) -> Array | None:
-        return self.home and self.home.settled(self._from_home(steps))
+        return self.home.settled(self._from_home(steps)) if self.home else None
 
     def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
-        return self.home and self.home.nearest(self._from_home(steps))
+        return self.home.nearest(self._from_home(steps)) if self.home else None
 
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         if self.home is None:
             narrow = self.narrow if self.narrow == "mnhalf" or not tiling.is_direct else ""
-            piece, pick = Piece(steps, tiling, parts_of(self.dtype), narrow), ()
+            piece = Piece(steps, tiling, parts_of(self.dtype), narrow)
+            pick: Steps = ()
             if (self.stays or len(self.pieces) > 1) and (stack := self._stacked(steps)):
                 stacked, pick = stack
                 layout = Layout((stacked[-1].shape if stacked else self.shape), ((), *tiling.layout.units))
@@ -73,14 +74,14 @@ class Argument(Source):
 
     def settle(self, piece: Piece | None = None) -> None:
         """Gives the array a home, if it has none."""
-        if self.home is None and math.prod(self.shape):
+        if self.home is None and 0 not in self.shape:
             self._settle(piece or self._plain_piece())
 
     def overwritable(self) -> Array | None:
         if not self.is_updated:
             return None
         self.settle()
-        return self.home and self.home.overwritable() and self.settled(())
+        return self.settled(()) if self.home and self.home.overwritable() else None
 
     def info(self) -> ArrayInfo:
         if self.stays:

@@ -127,7 +127,7 @@ class Chip:
         if array.size == 1:
             return Array(layout, array.dtype, self.fill(array))
         array = np.ascontiguousarray(array)
-        key = (hashlib.sha256(array.reshape(-1).view(np.uint8)).digest(), array.dtype, layout)
+        key = (hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest(), array.dtype, layout)
         if key not in self._tables:
             piece = Piece((), tiling, parts_of(array.dtype))
             place = {"address": self.dram.reserve(piece.longs)}

@@ -167,7 +167,8 @@ class Mover:
             if span > size:
                 is_element = View.of(Constant(np.arange(span) % stride == 0))
                 where[axis] = self.apply("and", where[axis], self.take(is_element, nearest[0], 0))
-        return Layer(part, *window.bounds(shape)[1:], where)
+        _, starts, strides = window.bounds(shape)
+        return Layer(part, starts, strides, where)
 
     def _take_rows(self, source: View, indices: View, axis: int) -> View:
         count, row = indices.size, source.size // source.shape[axis]

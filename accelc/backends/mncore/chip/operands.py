@@ -18,5 +18,5 @@ def spelled(first: int, second: int, third: int, fourth: int, width: int = 2) ->
 
 def vectors(addresses: Sequence[int], width: int = 2) -> list[str]:
     """Addresses four to a step. A last step that is short repeats its last address."""
-    padded = iter([*addresses, *addresses[-1:] * (-len(addresses) % CYCLES)])
+    padded = iter([*addresses, *[addresses[-1]] * (-len(addresses) % CYCLES)])
     return [spelled(a, b, c, d, width) for a, b, c, d in zip(padded, padded, padded, padded, strict=True)]

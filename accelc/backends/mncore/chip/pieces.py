@@ -68,11 +68,11 @@ class Piece:
     def read(self, image: np.ndarray, start: int) -> np.ndarray:
         layout = self.tiling.layout
         positions, slots = self._positions(image, start)
-        first_copy = (0,) * sum(unit.bits for unit in layout.repeated - self.form.shared)
+        first_copy: Any = (slice(None),) + (0,) * sum(unit.bits for unit in layout.repeated - self.form.shared)
         padded = np.empty([n * ways for n, ways in zip(layout.local, layout.ways, strict=True)], positions.dtype)
         digits = padded.reshape(self._digit_shape).transpose(self._digit_order)
-        digits[...] = positions[(slice(None), *first_copy)][slots]
-        return unpacked(padded[(*map(slice, layout.shape), ...)], self.packing)
+        digits[...] = positions[first_copy][slots]
+        return unpacked(np.asarray(padded[tuple(map(slice, layout.shape))]), self.packing)
 
     @cached_property
     def _axis_bits(self) -> list[list[tuple[Unit, int]]]:

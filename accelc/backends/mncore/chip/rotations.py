@@ -10,14 +10,13 @@ from accelc.backends.mncore.chip.layout import ABOVE_MABS, MABS, Layout, Unit, U
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block, Span
 from accelc.backends.mncore.chip.steps import Step
-from accelc.backends.mncore.chip.storage import GROUPS, MV_LONGS, Form, Tiling
+from accelc.backends.mncore.chip.storage import GROUPS, LINES, MV_LONGS, Tiling
 from accelc.backends.mncore.chip.transfers import L2_TO_MV, L2_TO_PE, L2_TURN, MV_LATENCY, PE_TO_L2, Arrival, Chunk
 from accelc.ir.types import BOOL, INT32
 
 TILE_LONGS = 32
 BATCH = 16  # slots that pass through L2BM together
 L1BS = 8
-_LINES = Form(frozenset({Unit.L1B}))  # whose slots are what one L1B holds of a slot
 
 
 def shifted_layout(layout: Layout, step: Step) -> Layout | None:
@@ -161,7 +160,7 @@ def _turn_l1bs(chip: Chip, block: Block, ring: Units, distance: int) -> Block:
     for first in range(0, len(sources), BATCH):
         slots = list(range(len(sources[first : first + BATCH])))
         chunk, longs = Chunk([(0, len(slots))], slots), len(slots) * MV_LONGS
-        sent = transfers.to_l1bm(block.bank, sources[first : first + BATCH], chunk, _LINES, transfers.l1_out)
+        sent = transfers.to_l1bm(block.bank, sources[first : first + BATCH], chunk, LINES, transfers.l1_out)
         step, staged = timeline.now - 1 + PE_TO_L2, []
         for origins, members in groupby(routes, lambda route: route[1][1]):
             pairs = [(l1b, source) for l1b, (source, _) in members]
@@ -184,14 +183,14 @@ def _turn_l1bs(chip: Chip, block: Block, ring: Units, distance: int) -> Block:
             ]
             step = timeline.transfer(downs, max(step, ready), upward=False)
             span.free = step + 1
-        transfers.to_pes(Arrival(received, slots, step + L2_TO_PE), _LINES, result.bank, targets[first : first + BATCH])
+        transfers.to_pes(Arrival(received, slots, step + L2_TO_PE), LINES, result.bank, targets[first : first + BATCH])
     return result
 
 
 def _cross(chip: Chip, span: Span, origins: Origins, earliest: int) -> int:
     """Replaces a span of each L2BM with that of its origin. Returns the step from which it can be read."""
     timeline, size = chip.timeline, span.stop - span.start
-    stored = chip.dram.scratch(size // MV_LONGS, _LINES)
+    stored = chip.dram.scratch(size // MV_LONGS, LINES)
     buffer, opcode = stored.buffer, f"mvp/n{size}"
     planes = [buffer.address + l2b * stored.plane_longs for l2b in range(2)]
     earliest = max(earliest, buffer.read, chip.transfers.after_writers(buffer, 0, size))

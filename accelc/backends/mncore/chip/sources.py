@@ -5,6 +5,7 @@ from accelc.backends.mncore.chip.layout import L2BS, Layout, Unit
 from accelc.backends.mncore.chip.machine import SMALL_TABLE, Chip
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.rotations import shift, shifted_layout
+from accelc.backends.mncore.chip.routing import can_route, route_view
 from accelc.backends.mncore.chip.steps import Steps
 from accelc.backends.mncore.chip.storage import Tiling
 from accelc.backends.mncore.chip.views import Source, View
@@ -66,8 +67,11 @@ class OnChip(Source):
         if remaining and remaining[0].kind == "slice":
             steps = (*steps[: -len(remaining)], *array.layout.split_slice(remaining[0]), *remaining[1:])
             array, remaining = self.array.furthest(steps)
+        is_far = scope_of(array.layout, remaining, tiling.layout) is Unit.GROUP
+        if is_far and can_route(array, tiling.layout):
+            return route_view(chip, array, remaining, tiling)
         is_most = 4 * array.layout.slots >= self.array.layout.slots
-        if array.stored is None and is_most and scope_of(array.layout, remaining, tiling.layout) is Unit.GROUP:
+        if array.stored is None and is_most and is_far:
             chip.spill(self.array)  # where other views will find it too
             array, remaining = self.array.furthest(steps)
         return gather_view(chip, array, remaining, tiling)

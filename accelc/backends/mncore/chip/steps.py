@@ -36,7 +36,7 @@ class Step(NamedTuple):
             case "transpose":
                 return array.transpose(self.starts)
             case "slice":
-                return array[(*self.window(self.shape), ...)]
+                return np.asarray(array[self.window(self.shape)])
         placed = np.full(self.shape, blank, array.dtype)
         placed[self.window(array.shape)] = array
         return placed

@@ -81,6 +81,9 @@ class Form:
         return offset // DRAM_CHUNK % GROUPS, row + l2b * DRAM_CHUNK + offset % DRAM_CHUNK
 
 
+LINES = Form(frozenset({Unit.L1B}))  # whose slots are what one L1B holds of any slot
+
+
 @dataclass(frozen=True)
 class Tiling:
     """A layout whose slots are cut into boxes. `order` lists the axes from the slowest, among tiles and within one."""

@@ -11,7 +11,7 @@ from accelc.backends.mncore.chip.layout import L2BS, Unit, round_up
 from accelc.backends.mncore.chip.memory import Block, Buffer, LocalMemory, Ring, Span, Stored, other_bank
 from accelc.backends.mncore.chip.operands import CYCLE_MASKS, CYCLES, spelled, vectors
 from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Form
-from accelc.backends.mncore.chip.timeline import Timeline
+from accelc.backends.mncore.chip.timeline import Flight, Timeline
 from accelc.errors import InternalError
 
 L2_CHUNK, L1_CHUNK = 4096, 1024  # the most longs that a chunk takes in each
@@ -140,13 +140,23 @@ class Transfers:
         for chunk, route in self._routed(stored, slots.tolist()):
             addresses, pending = pending[: len(chunk.slots)], pending[len(chunk.slots) :]
             span, last = self.to_l2bm(block.bank, addresses, chunk, form, op if Unit.L1B in reduced else "")
-            earliest = max(
-                last + L2_TO_MV, buffer.read, route.ready, self.after_writers(buffer, *_extent(stored, chunk))
-            )
+
             moves = _moves(form, chunk, route, span.start, op if reduced & L2BS else "")
-            span.reader = route.entries.reader = self.timeline.move(moves, earliest, upward=True)
-            self._last_store = span.reader.issued + 2
-            buffer.writers.append((span.reader, *_extent(stored, chunk)))
+            earliest = max(last + L2_TO_MV, route.ready)
+            route.entries.reader = self.issue_store(moves, span, earliest, buffer, _extent(stored, chunk))
+
+    def take_for_store(self, size: int, step: int) -> tuple[Span, int]:
+        # Waiting for space before the last store has been issued would leave DRAM idle.
+        return self.take(self.l2_out, size, self.timeline.first_free(max(step, self._last_store), upward=True))
+
+    def issue_store(
+        self, moves: Sequence[tuple[str, str]], span: Span, earliest: int, buffer: Buffer, extent: tuple[int, int]
+    ) -> Flight:
+        earliest = max(earliest, buffer.read, self.after_writers(buffer, *extent))
+        flight = span.reader = self.timeline.move(moves, earliest, upward=True)
+        self._last_store = flight.issued + 2
+        buffer.writers.append((flight, *extent))
+        return flight
 
     def _routed(self, stored: Stored, slots: Sequence[int]) -> Iterator[tuple[Chunk, Route]]:
         """Chunks, with their DRAM operands. Run-time addresses are sent for several chunks at once."""
@@ -252,9 +262,7 @@ class Transfers:
         """Sends a chunk up from the PEs. Returns where it lies in L2BM, and the last step that writes it."""
         timeline, staged = self.timeline, self.to_l1bm(bank, addresses, chunk, form, self.l1_out)
         size = round_up(chunk.size * form.l2_longs, 256)
-        # Waiting for space before the last store has been issued would leave DRAM idle.
-        needed = timeline.first_free(max(timeline.now - 1 + PE_TO_L2, self._last_store), upward=True)
-        span, earliest = self.take(self.l2_out, size, needed)
+        span, earliest = self.take_for_store(size, timeline.now - 1 + PE_TO_L2)
         opcode, l1_rate, l2_rate = ("l2bmd", 32, 256)
         if Unit.L1B in form.shared:
             opcode, l1_rate, l2_rate = (f"l2bmr{op}" if op else "l2bm@0", 64, 64)

@@ -1,0 +1,167 @@
+"""Rearranges a large array in time proportional to its size, with all 64 L1Bs at work.
+
+For each tile of the result, every L1B first gathers what it holds of that tile into *lines* of 128 elements, sorted by
+the L1B that they are for. The lines go to DRAM, MVs take each run of them to its L1B, and a second gather there puts
+the elements in their places.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from accelc.backends.mncore.chip.gather import ROW_WORDS, Tables, from_pes, gather_tile, tables_for, word_positions
+from accelc.backends.mncore.chip.layout import ABOVE_MABS, Layout, Unit, parts_of, round_up
+from accelc.backends.mncore.chip.machine import Chip
+from accelc.backends.mncore.chip.memory import Array, Block, Stored
+from accelc.backends.mncore.chip.steps import Steps, apply_steps
+from accelc.backends.mncore.chip.storage import LINES, MV_LONGS, Form, Tiling, box_shape
+from accelc.backends.mncore.chip.transfers import L2_TO_MV, L2_TO_PE, LOOKAHEAD, PE_TO_L2, Arrival, Chunk
+
+SMALLEST_ROUTED = 2**17  # elements; below that, broadcasting them all is as quick
+TILE_SLOTS = 128
+L1BS, PER_L2B = 64, 8
+BATCH = 8  # lines of each L1B that pass through L2BM together
+
+_UNITS = ((Unit.L1B, Unit.L2B, Unit.GROUP), (Unit.LANE, Unit.PE, Unit.MAB_LOW, Unit.MAB_HIGH))
+
+
+@dataclass
+class _Tile:
+    sorting: Tables
+    sent: np.ndarray  # by L1B and line that it receives: the sender's number times 2**32 plus its own line, or -1
+    placing: Tables
+
+
+def can_route(array: Array, target: Layout) -> bool:
+    is_everywhere = ABOVE_MABS.isdisjoint(array.layout.repeated | target.repeated)
+    return is_everywhere and parts_of(array.dtype) == 1 and np.prod(target.shape) >= SMALLEST_ROUTED
+
+
+def route_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
+    tiling = Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
+    form = Form.sharing(array.layout.repeated | ABOVE_MABS)
+    result = chip.allocate(tiling, array.dtype, bank="n")
+    for box, tile in zip(tiling.boxes(), _plan(array.layout, form, steps, tiling), strict=True):
+        sorting = tile.sorting
+        lines = chip.dram.scratch(round_up(sorting.tiling.layout.slots, BATCH) * PER_L2B, LINES)
+        table = chip.constant(sorting.addresses, sorting.tiling)
+        for cut, plan in zip(sorting.tiling.boxes(), sorting.plans, strict=True):
+            block = chip.local.take(box_shape(cut), 1, "n", insist=True)
+            gather_tile(chip, partial(from_pes, chip, array, form), plan, chip.read(table, cut, "n"), block)
+            _send(chip, block, lines, cut[1].start)
+        placing = tile.placing
+        block = chip.local.take(box_shape(box), 1, "n", insist=True)
+        addresses = chip.read(chip.constant(placing.addresses, placing.tiling), next(placing.tiling.boxes()), "n")
+        gather_tile(chip, partial(_receive, chip, lines, tile.sent), placing.plans[0], addresses, block)
+        chip.write(result, box, block)
+    return result
+
+
+def _l1b_numbers(layout: Layout) -> np.ndarray:
+    at = layout.coordinates()
+    return np.broadcast_to((at[Unit.L1B] + 8 * at[Unit.L2B] + 16 * at[Unit.GROUP]).astype(np.int16), layout.shape)
+
+
+@lru_cache(maxsize=4)
+def _plan(source: Layout, form: Form, steps: Steps, tiling: Tiling) -> list[_Tile]:
+    slots, layout = np.arange(source.slots).reshape(*source.local, 1), tiling.layout
+    positions = apply_steps(steps, word_positions(source, slots, form, 0), blank=-1)
+    pairs = apply_steps(steps, _l1b_numbers(source)) * L1BS + _l1b_numbers(layout)
+    tiles = []
+    for box in tiling.boxes():
+        cuts = tuple(slice(cut.start * n, cut.stop * n) for cut, n in zip(box, layout.ways, strict=True))
+        shape, wanted, pair = positions[cuts].shape, positions[cuts].ravel(), pairs[cuts].ravel()
+        order = np.flatnonzero(wanted >= 0)
+        order = order[np.argsort(pair[order], kind="stable")]
+        pair = pair[order]
+        counts = np.bincount(pair, minlength=L1BS * L1BS)
+        rank = np.arange(len(order)) - (np.cumsum(counts) - counts)[pair]
+        lines = -(-counts.reshape(L1BS, L1BS) // ROW_WORDS)  # by sender and receiver
+        first_sent, first_received = lines.cumsum(1) - lines, lines.cumsum(0) - lines
+
+        outgoing = np.full((L1BS, max(1, lines.sum(1).max()) * ROW_WORDS), -1, np.int32)
+        outgoing[pair // L1BS, first_sent.ravel()[pair] * ROW_WORDS + rank] = wanted[order]
+        arriving = np.full(len(wanted), -1, np.int32)
+        arriving[order] = (first_received.ravel()[pair] * ROW_WORDS + rank) ^ 1  # lane 0 is the second word
+        sent = np.full((L1BS, max(1, lines.sum(0).max())), -1)
+        for sender, receiver in np.argwhere(lines).tolist():
+            count, at = lines[sender, receiver], first_received[sender, receiver]
+            sent[receiver, at : at + count] = (sender << 32) + first_sent[sender, receiver] + np.arange(count)
+        in_lines = Tiling(Layout(outgoing.shape, _UNITS), (1, min(TILE_SLOTS, outgoing.shape[1] // ROW_WORDS)), (0, 1))
+        placing = tables_for(arriving.reshape(shape), Tiling.whole(Layout(shape, layout.units)))
+        tiles.append(_Tile(tables_for(outgoing, in_lines), sent, placing))
+    return tiles
+
+
+def _address(lines: Stored, l1b: int, line: int) -> int:
+    """Where a line lies in the DRAM of its sender's group."""
+    batch, within = divmod(line, BATCH)
+    number = (batch * PER_L2B + l1b % PER_L2B) * BATCH + within
+    return lines.buffer.address + l1b // PER_L2B % 2 * lines.plane_longs + number * MV_LONGS
+
+
+def _send(chip: Chip, block: Block, lines: Stored, first: int) -> None:
+    timeline, transfers, addresses = chip.timeline, chip.transfers, block.addresses.ravel().tolist()
+    for start in range(0, len(addresses), BATCH):
+        slots = list(range(len(addresses[start : start + BATCH])))
+        staged = transfers.to_l1bm(
+            block.bank, addresses[start : start + BATCH], Chunk([(0, BATCH)], slots), LINES, transfers.l1_out
+        )
+        size = PER_L2B * BATCH * MV_LONGS
+        span, earliest = transfers.take_for_store(size, timeline.now - 1 + PE_TO_L2)
+        ups = [
+            f"l2bm@{l1b} $lb{staged.start + slot * MV_LONGS} $lc{span.start + (l1b * BATCH + slot) * MV_LONGS}"
+            for l1b in range(PER_L2B)
+            for slot in slots
+        ]
+        staged.free = timeline.transfer(ups, earliest, upward=True) + 1
+        moves = [
+            (f"mvp/n{size}", f"$lc{span.start}@.{l2b} $d{_address(lines, l2b * PER_L2B, first + start)}")
+            for l2b in range(2)
+        ]
+        low = (first + start) * PER_L2B
+        transfers.issue_store(moves, span, staged.free - 1 + L2_TO_MV, lines.buffer, (low, low + PER_L2B * BATCH))
+
+
+def _receive(chip: Chip, lines: Stored, sent: np.ndarray, rows: list[int]) -> Iterator[Arrival]:
+    timeline, transfers, buffer = chip.timeline, chip.transfers, lines.buffer
+    for start in range(0, len(rows), BATCH):
+        batch = sent[:, rows[start : start + BATCH]].tolist()
+        span, earliest = transfers.take(transfers.l2_in, PER_L2B * BATCH * MV_LONGS)
+        earliest = max(earliest, transfers.after_writers(buffer, 0, lines.period))
+        moves = defaultdict(list)  # by the sender's group, since one tag serves only those
+        for receiver in sorted(range(L1BS), key=lambda l1b: l1b % PER_L2B):
+            for at, count, sender, line in _runs(batch[receiver]):
+                target = span.start + (receiver % PER_L2B * BATCH + at) * MV_LONGS
+                source = f"$d{_address(lines, sender, line)}@{sender // 16}"
+                moves[sender // 16].append(
+                    (f"mvp/n{count * MV_LONGS}", f"{source} $lc{target}@{receiver // 16}.{receiver // PER_L2B % 2}")
+                )
+        flights = [timeline.move(group, earliest, upward=False) for group in moves.values()]
+        arrived, free = transfers.take(transfers.l1_in, BATCH * MV_LONGS)
+        needed = max(free, timeline.now - LOOKAHEAD, *(flight.issued for flight in flights))
+        landed = max((timeline.land(flight, needed) for flight in flights), default=needed)
+        slots = list(range(len(batch[0])))
+        downs = [
+            f"l2bmb@{l1b} $lc{span.start + (l1b * BATCH + slot) * MV_LONGS} $lb{arrived.start + slot * MV_LONGS}"
+            for l1b in range(PER_L2B)
+            for slot in slots
+        ]
+        last = timeline.transfer(downs, max(landed, earliest), upward=False)
+        span.free, buffer.read = last + 1, max(buffer.read, landed + 1)
+        yield Arrival(arrived, slots, last + L2_TO_PE)
+
+
+def _runs(origins: list[int]) -> list[list[int]]:
+    """The first place, the length, the sender and its first line, of each run of lines that are neighbours in DRAM."""
+    runs: list[list[int]] = []
+    for at, origin in enumerate(origins):
+        sender, line = divmod(origin, 1 << 32)
+        if at and origin == origins[at - 1] + 1 and origin > 0 and line % BATCH:
+            runs[-1][1] += 1
+        elif origin >= 0:
+            runs.append([at, 1, sender, line])
+    return runs
