@@ -128,8 +128,13 @@ class Candidates:
         return np.ceil(longs / 4) * (reduced @ _EXCHANGE_STEPS) + tiles * (reduced @ _EXCHANGE_LATENCY)
 
     def best(self, steps: np.ndarray) -> Layout:
-        """Among equals, the first gives the low units to the last axes, which suits the host."""
-        owners = self.owners[np.argmin(steps)]
+        """Among equals, the first gives the low units to the last axes, which suits the host.
+
+        An axis with units both within and above an L1B is the costliest to shift or transpose later.
+        """
+        inner, outer = self.owners[:, : Unit.L1B, None], self.owners[:, None, Unit.L1B :]
+        is_mixed = ((inner == outer) & (outer >= 0)).any(axis=(1, 2))
+        owners = self.owners[np.argmin(steps * (1 + is_mixed / 1000))]
         units = [tuple(unit for unit in Unit if owners[unit] == axis) for axis in range(len(self.space))]
         for layout in reversed(self._settled):
             units = [

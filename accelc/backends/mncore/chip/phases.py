@@ -101,15 +101,17 @@ def _program(phase: Phase, masked: Shape, checked: Shape, code_of: Callable[[Che
             value = b.add("select", node(axis), value, b.constant(otherwise, b.nodes[value].dtype))
         return value
 
-    status = None
+    failures = []
     for op in phase.ops:
         b.location = op.location
         operands = [node(operand) for operand in op.operands]
         if op.kind != "check":
             nodes[op.result] = b.add(op.kind, *operands, dtype=op.result.dtype)
-            continue
-        code = b.add("select", *operands, b.constant(code_of(Check(op.attrs["message"], op.location))), b.constant(0))
-        status = code if status is None else b.add("max", status, code)
+        else:
+            failures.append((operands[0], code_of(Check(op.attrs["message"], op.location))))
+    status = b.constant(0) if failures else None
+    for failed, code in sorted(failures, key=lambda failure: failure[1]):
+        status = b.add("select", failed, b.constant(code), status)
     outputs: dict[Value | Op, int] = {
         result: nodes[result] for op in phase.ops for result in op.results if result in phase.needed
     }
