@@ -17,7 +17,7 @@ from accelc.backends.mncore.chip.layout import ABOVE_MABS, Layout, Unit, parts_o
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block, Stored
 from accelc.backends.mncore.chip.steps import Steps, apply_steps
-from accelc.backends.mncore.chip.storage import LINES, MV_LONGS, Form, Tiling, box_shape
+from accelc.backends.mncore.chip.storage import DRAM_LONGS, LINES, MV_LONGS, Form, Tiling, box_shape
 from accelc.backends.mncore.chip.transfers import L2_TO_MV, L2_TO_PE, LOOKAHEAD, PE_TO_L2, Arrival, Chunk
 
 SMALLEST_ROUTED = 2**17  # elements; below that, broadcasting them all is as quick
@@ -131,7 +131,7 @@ def _receive(chip: Chip, lines: Stored, sent: np.ndarray, rows: list[int]) -> It
     for start in range(0, len(rows), BATCH):
         batch = sent[:, rows[start : start + BATCH]].tolist()
         span, earliest = transfers.take(transfers.l2_in, PER_L2B * BATCH * MV_LONGS)
-        earliest = max(earliest, transfers.after_writers(buffer, 0, lines.period))
+        earliest = max(earliest, transfers.after_writers(buffer, 0, DRAM_LONGS))
         moves = defaultdict(list)  # by the sender's group, since one tag serves only those
         for receiver in sorted(range(L1BS), key=lambda l1b: l1b % PER_L2B):
             for at, count, sender, line in _runs(batch[receiver]):

@@ -10,7 +10,7 @@ import numpy as np
 from accelc.backends.mncore.chip.layout import L2BS, Unit, round_up
 from accelc.backends.mncore.chip.memory import Block, Buffer, LocalMemory, Ring, Span, Stored, other_bank
 from accelc.backends.mncore.chip.operands import CYCLE_MASKS, CYCLES, spelled, vectors
-from accelc.backends.mncore.chip.storage import DRAM_CHUNK, Form
+from accelc.backends.mncore.chip.storage import DRAM_CHUNK, DRAM_LONGS, Form
 from accelc.backends.mncore.chip.timeline import Flight, Timeline
 from accelc.errors import InternalError
 
@@ -367,4 +367,4 @@ def _addresses(stored: Stored, chunk: Chunk) -> list[tuple[int, int]]:
 
 def _extent(stored: Stored, chunk: Chunk) -> tuple[int, int]:
     """The range of its buffer's slots that a chunk may touch."""
-    return (0, stored.period) if stored.displacements or stored.is_raw else (chunk.runs[0][0], sum(chunk.runs[-1]))
+    return (0, DRAM_LONGS) if stored.displacements or stored.is_raw else (chunk.runs[0][0], sum(chunk.runs[-1]))
