@@ -6,4 +6,4 @@ PROBLEMS = sorted(
     (problem for module in (original, layers, transfers, products) for problem in module.PROBLEMS),
     key=lambda problem: problem.id,
 )
-VARIANTS = list(variants.PROBLEMS)
+VARIANTS = [*variants.PROBLEMS, *transfers.VARIANTS, *products.VARIANTS]

@@ -318,7 +318,7 @@ class Evaluator:
             if all(UNIT_LEVELS[level] in each.repeated for each in local):
                 share = -(-longs // count)
                 runs = [*(1 << power for power in range(4) if 1 << power < share), share]
-                options = [*runs, 0] if longs > _CROWDED else [0, *runs]
+                options = [*runs, 0] if longs > _CROWDED else [0, *reversed(runs)]
                 run = self.planner.choices.pick(f"{question} over {UNIT_LEVELS[level]}", options, weighty=True)
                 table = self.planner.derive(spread, table, level, run * lanes) if run else table
         return table
