@@ -120,8 +120,9 @@ class Program:
     def _in_order(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         names = self.build.emitted.parameters
         if len(arrays) > len(names) or set(named) != set(names[len(arrays) :]):
+            given = ", ".join([*[f"{len(arrays)} by position"] * (bool(arrays) or not named), *named])
             raise InputError(
-                f"{self.name} takes {len(names)} arrays ({', '.join(names)}), and got {len(arrays) + len(named)}",
+                f"{self.name} takes the arrays ({', '.join(names)}), and got {given}",
                 hint="Pass each array once. Constants were fixed when the program was compiled.",
             )
         return [*arrays, *(named[name] for name in names[len(arrays) :])]

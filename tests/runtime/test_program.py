@@ -177,7 +177,7 @@ def test_refusals():
         (lambda: promised(X), "outside its range"),
         (lambda: promised(X / 4), "whole number"),
         (lambda: promised.compile()(X[:2]), r"compiled for float32\[3,4\]"),
-        (lambda: promised.compile()(), "takes 1 arrays"),
+        (lambda: promised.compile()(), r"takes the arrays \(x\), and got 0"),
         (lambda: promised(accelc.to_device(X, "tensix")), "is on wormhole"),
         (lambda: promised(X.astype(complex)), "complex128 is not supported"),
         (lambda: append.on("mncore")(X, X[0], 1), "belongs to the caller"),
