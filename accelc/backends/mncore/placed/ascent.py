@@ -42,6 +42,8 @@ from accelc.backends.mncore.placed.tables import (
 
 WIDE_REDUCTIONS = ("ffadd", "fmax", "fmin", "ibor")
 
+_STAGING = f"@{STAGING_GROUP}"
+
 
 @dataclass
 class Ascent:
@@ -189,10 +191,9 @@ def _deliver_from_l2bms(dram: np.ndarray, op: str) -> Iterator[Hop]:
     size = dram.shape[1]
     if op:
         yield Hop(moves(f"mvr{op}", len(mixed), ("lc", 0, ""), ("d", 0, ""), 1 / 4), mixed[None])
-        staging = f"@{STAGING_GROUP}"
-        transfers = moves(f"mvr{op}", dram.size, ("lc", 0, ""), ("p", 0, staging))
+        transfers = moves(f"mvr{op}", dram.size, ("lc", 0, ""), ("p", 0, _STAGING))
         for group in range(groups):
-            transfers += moves("mvp", size, ("p", group * size, staging), ("d", 0, f"@{group}"))
+            transfers += moves("mvp", size, ("p", group * size, _STAGING), ("d", 0, f"@{group}"))
         yield Hop(transfers, dram.reshape(1, -1))
         return
     one_side = np.full((2 * groups - 1, size), NOTHING)
@@ -218,7 +219,7 @@ def _deliver_from_l2bms(dram: np.ndarray, op: str) -> Iterator[Hop]:
         yield Hop([each for transfers in singles for each in transfers], parts[:used])
         dealt = padded(dram[0], 8 * MV_UNIT).reshape(-1, 8, CHUNK).transpose(1, 0, 2).reshape(8, -1)
         if dealt.shape[1] <= LONGEST_MV:
-            staging = ("p", 0, f"@{STAGING_GROUP}")
+            staging = ("p", 0, _STAGING)
             collect = moves("mvd", dealt.shape[1], ("lc", 0, ""), staging)
             yield Hop(collect + moves("mvp", size, staging, ("d", 0, "@0")), dealt)
 

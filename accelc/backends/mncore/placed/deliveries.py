@@ -84,14 +84,20 @@ def _ranked(evaluator: Evaluator, value: Value, table: np.ndarray) -> list[Deliv
     return sorted(_deliveries(table, lanes, (), ""), key=cost)[:_DELIVERIES_TRIED]
 
 
+def _near_dram(table: np.ndarray, lanes: int) -> Table:
+    """Each group's elements in its first L2B. Every way up takes consecutive longs from the four PEs in turn."""
+    by_l2b = np.full((2 * len(table) - 1, 1, 1, 1, table.shape[1]), NOTHING)
+    by_l2b[::2, 0, 0, 0] = table
+    return spread(by_l2b, PE, lanes)
+
+
 def _from_partial_results(
     evaluator: Evaluator, value: Value, origin: Value, table: np.ndarray
 ) -> tuple[Ascent, Found] | None:
     """A delivery that takes sums from where they were made, and finishes them on the way."""
     planner, lanes = evaluator.planner, lanes_in(value.dtype)
     elements = planner.plan(("in origin", value, fingerprint(table)), lambda: _in_origin(value, table))
-    # Every way up takes consecutive longs from the four PEs in turn.
-    source = evaluator.source(origin, planner.derive(spread, elements.reshape(1, 1, 1, 1, -1), PE, lanes))
+    source = evaluator.source(origin, planner.derive(_near_dram, elements, lanes))
     if not isinstance(source, Tensor) or not (source.pending or origin.kind == "matmul"):
         return None
     pending, op = source.pending, source.op

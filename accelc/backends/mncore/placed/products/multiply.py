@@ -114,7 +114,8 @@ def _spreads(survey: _Survey, sites: Sites, level: int, format: Format, axis: in
     outputs = math.prod(len(survey.sites.share(each)) for each in (BATCH, ROWS, COLUMNS))
     gathering = outputs / 16 if sites is survey.sites else 0
     costs = {sites: float(_steps(survey, sites, format, axis))}
-    for spread in sites.spreads(level):
+    is_across = any(lie.pes(TERMS) is not None for lie in survey.operands.values())
+    for spread in sites.spreads(level, splits_tiles=not is_across):
         option = sites.spread(spread)
         costs[option] = _steps(survey, option, format, axis) + _SPREADING_STEPS[level] + gathering
     ranked = sorted(costs, key=costs.__getitem__)
@@ -165,8 +166,8 @@ class _Multiplier:
         counts = (tiling.batches, len(tiling.matrix_tiles), len(tiling.cycles))
         keys = list(combinations(*map(range, counts)))
         buffer = planner.block.buffer(16 * len(keys)) if tiling.format is HALF else None
-        targets = {key: buffer and buffer.vector(16 * at, width=4) for at, key in enumerate(keys)}
-        sums: dict[tuple[int, int, int], Ref] = {}
+        targets = {key: buffer.vector(16 * at, width=4) if buffer else None for at, key in enumerate(keys)}
+        sums: dict[tuple[int, ...], Ref] = {}
         for batch, steps, tiles in combinations(range(tiling.batches), self._passes, self._groups):
             for term in terms:
                 slab = batch * tiling.depth + term

@@ -35,7 +35,10 @@ class Lie(NamedTuple):
 
         address, lane = (edges(np.asarray(0 if each is None else each)) for each in (homes.address, homes.lane))
         orders = {axis: 4 * address[axis] + lane[axis] for axis in address}
-        return cls(tuple(None if each is None else edges(each) for each in homes.levels), orders, homes.weight)
+        levels = [None if each is None else edges(each) for each in homes.levels]
+        if homes.weight == 0 and homes.levels[PE] is None and homes.address is not None:
+            levels[PE] = {axis: line % 4 for axis, line in address.items()}  # as longs come down from DRAM
+        return cls(tuple(levels), orders, homes.weight)
 
     def pes(self, axis: int) -> np.ndarray | None:
         """Each index's PE, if the axis runs across the PEs."""
@@ -114,7 +117,7 @@ class Sites:
 
     @property
     def is_valid(self) -> bool:
-        if (sum(offsets.max(0) for offsets in self.offsets) >= UNIT_COUNTS[:PE]).any():
+        if (np.sum([offsets.max(0) for offsets in self.offsets], 0) >= UNIT_COUNTS[:PE]).any():
             return False
         if math.prod(len(offsets) for offsets, _ in self._groups) > math.prod(UNIT_COUNTS[:PE]):
             return False
@@ -145,7 +148,7 @@ class Sites:
     def is_idle(self, level: int) -> bool:
         return not any(offsets[:, level].any() for offsets in self.offsets)
 
-    def spreads(self, level: int) -> Iterator[Spread]:
+    def spreads(self, level: int, splits_tiles: bool) -> Iterator[Spread]:
         """Ways to use an idle level, from the longest axis on. Terms go only where the network can add them up."""
         count = UNIT_COUNTS[level]
         for axis in sorted(AXES, key=lambda axis: (axis == TERMS, -self._tiles(axis))):
@@ -155,7 +158,7 @@ class Sites:
             elif axis == TERMS:
                 for ways in (count, 4) if level == MAB else (count,):
                     if tiles >= ways:
-                        yield from (Spread(level, axis, run, ways) for run in (1, _TILE[axis]))
+                        yield from (Spread(level, axis, run, ways) for run in (1, _TILE[axis])[not splits_tiles :])
 
     def spread(self, spread: Spread) -> "Sites":
         members = self._groups[spread.axis][1]
