@@ -48,8 +48,9 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
     axis, chips, pages = op.attrs["mesh_axis"], op.attrs["parts"], max(out_pages, source.layout.page_count)
     block = pages if kind == "shift" else ceil_div(pages, chips)
     workers = {core: (way, link) for (along, way, link), core in _workers(context.chip, mesh).items() if along == axis}
-    # A shift goes one way only, and the other way's workers would need the same routers to signal.
-    used = [core for core, (way, _) in workers.items() if kind != "shift" or way == 1]
+    # On a ring each worker keeps to one router, so a shift takes those that lead the shorter way round.
+    shorter = -1 if mesh.wraps[axis] and op.attrs.get("by", 0) % chips > chips // 2 else 1
+    used = [core for core, (way, _) in workers.items() if kind != "shift" or way == shorter]
     share = ceil_div(block, len(used))
     used = used[: ceil_div(block, share)]
     batch = SMALL_BATCH if share <= 4 * SMALL_BATCH else BATCH_BYTES // out.tile_bytes
