@@ -10,7 +10,7 @@ from accelc.backends.mncore.isa.chip import MEMORIES
 from accelc.backends.mncore.layout import Placement
 from accelc.backends.mncore.pe import Block, Buffer, Place, Ref, Region, Selector, Vector
 from accelc.backends.mncore.placed.choices import Choices, Infeasible
-from accelc.backends.mncore.placed.tables import Table, fingerprint, round_up
+from accelc.backends.mncore.placed.tables import Table, compact, fingerprint, round_up
 from accelc.errors import CompileError
 
 Result = TypeVar("Result")
@@ -89,7 +89,7 @@ class Planner:
         tables = [each for each in arguments if isinstance(each, np.ndarray)]
         key = (function, *(fingerprint(each) if isinstance(each, np.ndarray) else each for each in arguments))
         if key not in self._plans:
-            self.charge(sum(table.size for table in tables))
+            self.charge(sum(compact(table).size for table in tables))
         return self.plan(key, lambda: function(*arguments))
 
     def charge(self, entries: int) -> None:
