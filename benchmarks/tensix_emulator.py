@@ -118,16 +118,15 @@ def scalar_code() -> None:
         f"{seconds / native:.0f}x np.take",
     )
 
-    start = time.perf_counter()
-    for _ in range(10):
+    start = sum(os.times()[:4])
+    for _ in range(20):
         toolchain._compile(program.kernels[0].unit)
-    show("compiling one kernel's C++", f"{(time.perf_counter() - start) * 100:.0f} ms")
+    show("compiling one kernel's C++", f"{(sum(os.times()[:4]) - start) * 50:.0f} ms")
 
 
 def meshes() -> None:
-    touched = 2048 * 2048 * 2 * (1 + 8 + 4 * 4) / 2**20  # a, b on each row, and four buffers of partial sums a column
     peak = float(output_of(sys.executable, "-c", GALAXY))
-    show("peak memory, 2048^3 product on a Galaxy", f"{peak:.0f} MB", f"at most {1024 + 1.25 * touched:.0f} MB")
+    show("peak memory, 2048^3 product on a Galaxy", f"{peak:.0f} MB", "at most 1 GB and 1.25 times the data")
     mesh = accelc.Mesh("blackhole", (36, 32))
     x, w = (
         accelc.to_device(each, mesh, shard=shard)

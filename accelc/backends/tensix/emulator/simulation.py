@@ -25,8 +25,9 @@ from accelc.backends.tensix.images import to_image
 from accelc.errors import EmulationError, InputError
 
 WORK_BETWEEN_RETURNS = 1 << 18  # some tens of milliseconds, after which Python can take a Ctrl-C
-MAX_SKEW = 30_000  # cycles between the chips' starts
-MAX_SPANS = 100_000
+# When chips start, by the sum of their coordinates. Neighbours differ, and ranks with four chips each stay in step.
+SKEWS = (0, 30_000, 10_000, 20_000)
+MAX_SPANS = 24_000
 NEVER = float("inf")
 
 Images = Mapping[str, np.ndarray]
@@ -59,7 +60,7 @@ class Simulation:
         addresses = {}
         for number, chip in self.chips.items():
             data, stamps = self._map_dram(images[number] or constants)
-            started = (number * 0.6180339887 % 1) * MAX_SKEW // 1 if skewed else 0
+            started = SKEWS[sum(divmod(number, program.mesh.shape[1])) % len(SKEWS)] if skewed else 0
             addresses[number] = chip.reset(
                 number=number, machine=self._address, costs=costs_address, images=data, stamps=stamps, started=started
             )

@@ -47,8 +47,8 @@ def add_stalls(code: list[list[int]]) -> None:
     """
     ends = {index + 1 for index, (op, *_) in enumerate(code) if op >= Op.BEQ and op not in (Op.FENCE, Op.CHECK_STACK)}
     targets = {target for op, *_, target in code if Op.BEQ <= op <= Op.JAL}
-    for instruction in code:
-        instruction.append(0)
+    for each in code:
+        each.append(0)
     for start, end in pairwise(sorted({0, len(code)} | ends | targets)):
         time = 0
         awaited: list[tuple[int, int, list[int]]] = []  # accesses under way: their ends, registers and instructions

@@ -98,8 +98,8 @@ def place_port(port: Port, order: int, noc: int, position: int, bank: int) -> No
 
 def record(chip: Chip, start: float, end: float, kernel: int, core: int, pc: int) -> None:
     machine = chip.machine
-    # Waits leave room for the launches and the kernels that are still to come.
-    room = machine.span_limit if pc < 0 else machine.span_limit // 2
+    # Waits leave room for the kernels that are still to come, and those for the launches.
+    room = machine.span_limit * (1 + (pc < 0) + (kernel < 0)) // 3
     if machine.span_count < room:
         span = machine.spans[machine.span_count]
         span.start, span.end, span.kernel, span.core, span.pc = start, end, kernel, core, pc
