@@ -22,8 +22,7 @@ from accelc.ir.interpreter import evaluate
 from accelc.ir.types import INT32, Shape
 from accelc.passes.fuse import Group, fuse
 
-MOST_FUSED = 600  # ops in a group
-MOST_OPERANDS = 48
+MOST_FUSED = 320  # ops in a group, so that a slot of each value fits in local memory
 MOST_UNCHECKED = 16
 
 
@@ -39,11 +38,7 @@ def root_of(value: Value) -> Value:
 
 
 def _fits(group: Group, op: Op) -> bool:
-    if len(group.ops) < MOST_OPERANDS // 3:
-        return True
-    made = set(group.ops)
-    read = {value for member in made for value in member.operands if value.op not in made and value.splat is None}
-    return len(made) < MOST_FUSED and len(read) < MOST_OPERANDS
+    return len(group.ops) < MOST_FUSED
 
 
 @dataclass
