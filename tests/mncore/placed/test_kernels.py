@@ -73,6 +73,23 @@ def test_random_layouts(name, seed):
     check_random_case(name, seed)
 
 
+def choose_at_random(monkeypatch, seed):
+    """The search keeps only short code, so most options would otherwise never be run."""
+
+    def answer(self, key, options):
+        self.asked[key] = len(options)
+        return options[self.decisions.get(key, random.Random(f"{key}{seed}").randrange(len(options))) % len(options)]
+
+    monkeypatch.setattr(choices.Choices, "_answer", answer)
+    monkeypatch.setattr(choices._Explorer, "_should_go_on", lambda self, until: self._shortest >> 59 and self.work > 0)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_choice_is_right(name, monkeypatch):
+    choose_at_random(monkeypatch, name)
+    check_random_case(name, 2)
+
+
 ROW = Spec(16, "float32", memory="$lm[0:16]", layout="/((8:1, 2_W:1))")
 
 

@@ -175,7 +175,7 @@ class _CopyFolder:
     def _is_disturbed(self, target: Buffer, moves: dict[int, int], first: int, copies: list[int]) -> bool:
         """Whether anything else touches the target's words between the first new write and the last copy."""
         if target.banks == _ONLY_T:  # of the buffers that must lie in T, only one can be live
-            between = self._expressions[first + 1 : copies[-1]]
+            between = self._expressions[first : copies[-1]]
             return any(ref.buffer.banks == _ONLY_T for each in between for ref in each.reads())
         words = sum(1 << word for word in moves.values())
         for page in {_ANY_PAGE, *(word // _PAGE for word in moves.values())}:

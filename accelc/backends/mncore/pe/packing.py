@@ -152,6 +152,8 @@ class Packer:
         buffer = read.ref.buffer
         homes, allowed = self.homes.get(buffer, ()), self._allowed[buffer]
         ways = [*homes, *(bank for bank in allowed if bank not in homes)]
+        if self._graph.needs_t and len(allowed) > 1 and self._remaining.get(buffer, 0) > 1 and "t" not in homes:
+            ways = [way for way in ways if way != "t"]  # it would hold T against the next address
         if (write := read.forward) is not None and step - write.time <= _LONGEST_FORWARD:
             adjacent = step - write.time == 1 or self._preference & 2
             ways.insert(0 if adjacent else min(len(ways), 3), FORWARD[write.producer])
