@@ -182,7 +182,7 @@ class _Work:
             "stages_rows": stages_rows,
             "steps_in_flight": ceil_div(queued if plan.streams(job) else BLOCK, plan.width),
             "load": "transpose" if matrix.transposed else "copy",
-            "mixed": matrix.transposed or matrix.tensor.format != wide_format,
+            "mixed": matrix.tensor.format != wide_format,
             "sum_format": SUM_FORMATS.get(wide_format, "Float32"),
             "finish": [FIRST_ROWS_ONLY.sub(r"\1, VectorMode::R);", line) for line in self.finish.lines],
             "rounds_to_bfloat16": out.dtype == BFLOAT16 and out.format == "bfloat16",
