@@ -16,7 +16,7 @@ from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.multicast import STAGES, add_feeds, add_relay, group_origins, largest_grid
 from accelc.backends.tensix.matmul.product import slab_in
-from accelc.backends.tensix.matmul.rates import RATES
+from accelc.backends.tensix.matmul.rates import RATES, overlapped
 from accelc.backends.tensix.matmul.softmax_pattern import MASKING, Attention, Bias, by_diagonal
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
@@ -176,7 +176,7 @@ def _cycles(plan: Tiling, sizes: Sizes, band: Band, context: Context) -> tuple[f
     ).max()
     reading = sizes.slabs * keys.sum() * (sizes.depth + sizes.width) * sizes.tile_bytes / rates.dram_read
     first = 2 * block_feed + groups * plan.cores * plan.rows * sizes.depth * sizes.tile_bytes / rates.dram_read
-    return first + (busiest**4 + reading**4) ** 0.25, (*plan.group, plan.rows, plan.block)
+    return first + overlapped(float(busiest), float(reading), 4), (*plan.group, plan.rows, plan.block)
 
 
 def _addends(

@@ -207,7 +207,8 @@ class _Multiplication:
         phase = Phase(name, list(places), [self.location], job.fidelity, plan.wide, plan.full_sync)
         for number, argument in enumerate(("group", "group_column", "group_row")):
             phase.argument(argument, {core: place[number] for core, place in places.items()})
-        by_column, by_row = row_and_column_senders(job.chip, origins, plan.group)
+        row_weight = plan.block_m * job.left_bytes / (plan.block_n * job.right_bytes)
+        by_column, by_row = row_and_column_senders(job.chip, origins, plan.group, row_weight)
         for operand, audiences in (("left", by_row), ("right", by_column)):
             if audiences:
                 add_relay(phase, job.chip, operand, audiences)

@@ -16,7 +16,7 @@ from typing import Any
 from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.multicast import STAGES
-from accelc.backends.tensix.matmul.rates import PHASE_CYCLES, RATES, Rates
+from accelc.backends.tensix.matmul.rates import PHASE_CYCLES, RATES, Rates, overlapped
 from accelc.backends.tensix.plan.layout import TILE, ceil_div
 from accelc.errors import CompileError
 
@@ -270,8 +270,7 @@ def _total_cycles(job: Job, blocking: Blocking, step: float, last_step: float, c
     arithmetic = reading / (rounds * steps) + (rounds - 1) * item + (steps - blocking.closing_steps(job)) * step
     traffic = reading + (rounds - 1) * write * rates.interleaving
     # Two resources that are nearly as busy as each other get in each other's way, the more so with a short ring.
-    power = 4 * blocking.ring
-    cycles = feed + (arithmetic**power + traffic**power) ** (1 / power) + (closing**4 + write**4) ** (1 / 4)
+    cycles = feed + overlapped(arithmetic, traffic, 4 * blocking.ring) + overlapped(closing, write, 3)
     if not blocking.finishes(job):
         cycles += rates.phase + 2 * blocking.written_bytes(job) / rates.dram_read
     return cycles

@@ -1,6 +1,6 @@
 """Groups of cores, and the relays by which one core feeds a rectangle of them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,8 +45,10 @@ def group_origins(grid: tuple[int, int], group: tuple[int, int], count: int) -> 
     return [(number % across * group[0], number // across * group[1]) for number in range(count)]
 
 
-def row_and_column_senders(chip: Chip, origins: Sequence[Core], group: tuple[int, int]) -> tuple[Audiences, Audiences]:
-    """A sender for each column and each row of every group. None is both.
+def row_and_column_senders(
+    chip: Chip, origins: Sequence[Core], group: tuple[int, int], row_weight: float
+) -> tuple[Audiences, Audiences]:
+    """A sender for each column and each row of every group. None is both. A row's reads `row_weight` times as much.
 
     Replies from DRAM share fewest links when readers are spread evenly over the columns, and over the two sides of
     the DRAM that runs down the middle of the chip.
@@ -57,9 +59,9 @@ def row_and_column_senders(chip: Chip, origins: Sequence[Core], group: tuple[int
     for x0, y0 in origins if rows > 1 else ():
         for x in range(x0, x0 + columns):
             by_column[x, y0 + (x - x0) % rows] = rectangle(x, y0, x, y0 + rows - 1)
-    in_column = Counter(x for x, _ in by_column)
+    in_column: dict[int, float] = defaultdict(float, Counter(x for x, _ in by_column))
 
-    def crowding(core: Core) -> tuple[int, int]:
+    def crowding(core: Core) -> tuple[float, float]:
         side = chip.worker_columns[core[0]] < middle
         return sum(count for x, count in in_column.items() if (chip.worker_columns[x] < middle) == side), in_column[
             core[0]
@@ -70,7 +72,7 @@ def row_and_column_senders(chip: Chip, origins: Sequence[Core], group: tuple[int
             row = rectangle(x0, y, x0 + columns - 1, y)
             sender = min((core for core in row if core not in by_column), key=crowding)
             by_row[sender] = row
-            in_column[sender[0]] += 1
+            in_column[sender[0]] += row_weight
     return by_column, by_row
 
 

@@ -46,6 +46,12 @@ class Rates:
 
 
 RATES = {
-    "wormhole": Rates(47, 29, 185, 160, 1.3, 22.2, 450, 800, 3000),
-    "blackhole": Rates(70, 55, 280, 245, 1.1, 46.3, 550, 1000, 3500),
+    "wormhole": Rates(47, 29, 180, 140, 1.3, 22.2, 450, 800, 3000),
+    "blackhole": Rates(70, 55, 280, 205, 1.1, 46.3, 550, 1000, 3500),
 }
+
+
+def overlapped(first: float, second: float, sharpness: int) -> float:
+    """The time of two things that run side by side: somewhat more than the longer one's, if they are alike."""
+    longer = max(first, second)
+    return longer * (1 + (min(first, second) / longer) ** sharpness) ** (1 / sharpness)

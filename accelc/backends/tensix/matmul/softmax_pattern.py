@@ -137,7 +137,7 @@ def by_diagonal(value: Value, rows: int, columns: int) -> np.ndarray | None:
             return np.full(distances.shape, value.splat)
         if (found := along(_line(value))) is not None:
             return found.astype(value.dtype)
-        if value.kind in ops.COMPARISONS and (found := along(_combined(*map(_line, value.operands), -1))) is not None:
+        if value.kind in ops.COMPARISONS and (found := along(_combined(value, -1, MAX_NODES))) is not None:
             return evaluate(value.kind, [found, np.zeros_like(found)], {}, value.dtype)
         if _keeps_matrices(value):
             return visit(value.operands[0])
@@ -163,7 +163,7 @@ def _line(value: Value, budget: int = MAX_NODES) -> _Line | None:
     if value.kind == "iota":
         return _Line(0, 1, 0)
     if value.kind in ("add", "sub"):
-        return _combined(*(_line(x, budget // 2) for x in value.operands), 1 if value.kind == "add" else -1)
+        return _combined(value, 1 if value.kind == "add" else -1, budget // 2)
     if value.kind == "cast" or _keeps_matrices(value):
         return _line(value.operands[0], budget - 1)
     if (
@@ -176,5 +176,7 @@ def _line(value: Value, budget: int = MAX_NODES) -> _Line | None:
     return None
 
 
-def _combined(a: _Line | None, b: _Line | None, sign: int) -> _Line | None:
+def _combined(value: Value, sign: int, budget: int) -> _Line | None:
+    """The sum or the difference of the value's two operands."""
+    a, b = (_line(operand, budget) for operand in value.operands)
     return _Line(*(x + sign * y for x, y in zip(a, b, strict=True))) if a and b else None

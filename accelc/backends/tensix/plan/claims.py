@@ -67,6 +67,10 @@ class Context(Protocol):
         """Keeps small phases off these cores, so that their readers can run ahead of the barriers."""
         ...
 
+    def pick_cores(self, jobs: int, banked: bool = False) -> list[Core]:
+        """At most so many cores, and for a small phase none of the reserved ones."""
+        ...
+
     def wish(self, value: Value) -> Layout | None:
         """The layout that spares the value's reader a conversion."""
         ...
