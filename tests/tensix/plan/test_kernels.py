@@ -113,6 +113,7 @@ CASES = {
     "loop over layers": (layers, normal(50), normal(7, 50)),
     "nested loops": (nested, normal(40, 40)),
     "updates in a loop": (row_by_row, normal(20, 50)),
+    "many operands": (lambda *xs: sum(x * (k + 1) for k, x in enumerate(xs)), *(normal(40, seed=k) for k in range(70))),
     "the argument itself": (lambda x: (x, x), normal(5)),
 }
 

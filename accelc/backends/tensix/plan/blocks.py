@@ -70,9 +70,21 @@ class BlockPlanner:
         for number, group in enumerate(self.groups):
             self.now, op = number, group.ops[0]
             try:
-                self.plan_group(group)
+                self.plan_or_simplify(group)
             except TooLarge as problem:
                 raise does_not_fit(op.kind, str(problem), op.location) from None
+
+    def plan_or_simplify(self, group: Group) -> None:
+        """If reading through the operands' movement takes too much code, they go to memory first."""
+        try:
+            self.plan_group(group)
+        except TooLarge:
+            if group.ops[0].kind in ("loop", "custom"):
+                raise
+            for value in group.inputs:
+                if value.kind in ops.MOVEMENT and value.splat is None:
+                    self.program.tensor(value)
+            self.plan_group(group)
 
     def plan_group(self, group: Group) -> None:
         op = group.ops[0]

@@ -133,11 +133,16 @@ def _exact_loads(stores: Sequence[Store], results: Sequence[Node], fitted: Fitte
 
 def _only_moves(node: Node, fitted: Fitted) -> bool:
     """Whether every element is a bfloat16 that came from memory or a constant, with no arithmetic."""
-    if node.kind == "select":
-        return all(_only_moves(operand, fitted) for operand in node.operands[1:])
-    if node.kind == "load":
-        return all(read.tensor.format == "bfloat16" for read in accesses.reads(fitted.fetches[node].access))
-    return node.kind == "constant" and node.dtype == BFLOAT16
+    choices = [node]
+    for choice in choices:
+        if choice.kind == "select":
+            choices += [operand for operand in choice.operands[1:] if operand not in choices]
+        elif choice.kind == "load":
+            if any(read.tensor.format != "bfloat16" for read in accesses.reads(fitted.fetches[choice].access)):
+                return False
+        elif choice.kind != "constant":
+            return False
+    return node.dtype == BFLOAT16
 
 
 def _widen(load: Node) -> Node:

@@ -33,6 +33,7 @@ class Sharing:
     cycles: float
     parts: int  # above 1, cores share each reduction, and a further phase combines their results
     banked: bool  # every bank has as many cores, which read no other
+    writes: bool = False  # to DRAM, enough to matter in placing the cores
     local: bool = False  # most of the traffic is to arrays in L1
 
 
@@ -124,11 +125,15 @@ class _Model:
         for parts in self.part_counts(tiling):
             jobs = tiling.items * parts if self.sweep.reduced else tiling.steps
             options.append(
-                Sharing(self.cycles(tiling, work, parts, False), parts, False, work.in_l1 > work.read + work.written)
+                Sharing(
+                    self.cycles(tiling, work, parts, False), parts, False, local=work.in_l1 > work.read + work.written
+                )
             )
             if jobs >= self.banks <= self.cores and jobs * tiling.steps > 4 * self.cores:
                 if tiling.keeps_banks(parts if self.sweep.reduced else self.banks, self.banks):
-                    options.append(Sharing(self.cycles(tiling, work, parts, True), parts, True))
+                    options.append(
+                        Sharing(self.cycles(tiling, work, parts, True), parts, True, work.written > work.read / 2)
+                    )
         best = min(options)
         return replace(best, cycles=best.cycles + work.afterwards)
 

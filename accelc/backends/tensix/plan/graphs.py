@@ -26,7 +26,7 @@ def repeatable_ops(block: Block) -> set[Op]:
                 formula[op.result] = 0
         elif op.kind in ops.MOVEMENT and op.kind != "update":
             read = op.operands[:1] if op.kind in ops.VIEWS else op.operands
-            count, level = sum(pieces.get(x, 1) for x in read), 1 + max(depth.get(x, 0) for x in read)
+            count, level = sum(pieces.get(x, 1) for x in read), _depth(op) + max(depth.get(x, 0) for x in read)
             if count <= MAX_PIECES and level <= MAX_DEPTH:
                 found.add(op)
                 pieces[op.result], depth[op.result] = count, level
@@ -37,6 +37,12 @@ def repeatable_ops(block: Block) -> set[Op]:
                 found.add(op)
                 formula[op.result] = size
     return found
+
+
+def _depth(op: Op) -> int:
+    """A reshape that regroups axes multiplies the length of an index expression."""
+    before, after = ([size for size in value.shape if size > 1] for value in (op.operands[0], op.result))
+    return 4 if op.kind == "reshape" and before != after else 1
 
 
 class Graph:

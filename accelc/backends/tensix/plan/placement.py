@@ -1,26 +1,35 @@
-"""Placing readers where the replies of their DRAM banks share few links."""
+"""Placing cores where their traffic with their DRAM banks shares few links."""
 
 from collections import Counter
 from functools import lru_cache
 
 from accelc.backends.tensix.chips import Chip, Core
 
-READER_NOC = 0
+READER_NOC, WRITER_NOC = 0, 1
+
+Link = tuple[int, Core, int]  # a NoC, the router that the link leaves, and its axis
 
 
 @lru_cache(maxsize=8)
-def cores_by_bank(chip: Chip, cores: tuple[Core, ...]) -> tuple[Core, ...]:
-    """All of `cores`, ordered so that the i-th is well placed to read bank i modulo the number of banks."""
+def cores_by_bank(chip: Chip, cores: tuple[Core, ...], writes: bool = False) -> tuple[Core, ...]:
+    """All of `cores`, ordered so that the i-th suits reading, and perhaps writing, bank i modulo their number."""
     ports = chip.dram_ports[READER_NOC]
-    routes = [{core: chip.route(port, chip.physical(core), READER_NOC) for core in cores} for port in ports]
-    banks_on: dict[tuple[Core, int], set[int]] = {}
-    load: Counter[tuple[Core, int]] = Counter()
+
+    def links(bank: int, core: Core) -> list[Link]:
+        here = chip.physical(core)
+        replies = [(READER_NOC, *link) for link in chip.route(ports[bank], here, READER_NOC)]
+        sent = chip.route(here, chip.dram_ports[WRITER_NOC][bank], WRITER_NOC) if writes else []
+        return replies + [(WRITER_NOC, *link) for link in sent]
+
+    routes = [{core: links(bank, core) for core in cores} for bank in range(len(ports))]
+    banks_on: dict[Link, set[int]] = {}
+    load: Counter[Link] = Counter()
     free, placed = list(cores), []
 
     def cost(bank: int, core: Core) -> tuple[int, int, int]:
         route = routes[bank][core]
         shared = [load[link] for link in route if banks_on.get(link, {bank}) != {bank}]
-        return max(shared, default=0), sum(axis for _, axis in route) > 0, len(route)
+        return max(shared, default=0), any(axis for noc, _, axis in route if noc == READER_NOC), len(route)
 
     while free:
         # Banks that share a row with no core choose last, from what the others leave.

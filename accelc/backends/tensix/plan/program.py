@@ -103,7 +103,11 @@ class Program:
 
     def graph(self, shape: Shape, group: Iterable[Op] = ()) -> Graph:
         members = set(group)
-        return Graph(self.resolver, lambda op: op in members or op in self.repeatable, shape, self.may_be_nan)
+
+        def inlined(op: Op) -> bool:
+            return op in members or (op in self.repeatable and op.result not in self.stored)
+
+        return Graph(self.resolver, inlined, shape, self.may_be_nan)
 
     def node(self, value: Value) -> Node:
         """The graph that reads a value, from memory or through the ops that are repeated."""
@@ -128,7 +132,7 @@ class Program:
     def reserve(self, cores: Iterable[Core]) -> None:
         self._reserved.update(cores)
 
-    def pick_cores(self, jobs: int, banked: bool = False, local: bool = False) -> list[Core]:
+    def pick_cores(self, jobs: int, banked: bool = False, writes: bool = False, local: bool = False) -> list[Core]:
         """Job j goes to the j-th, modulo their number. Small phases take turns, so that they can run side by side."""
         spare = [core for core in self.cores if core not in self._reserved]
         if not spare or jobs > SMALL_PHASE * len(spare):
@@ -140,7 +144,7 @@ class Program:
         if local:  # in the order in which an array in L1 is dealt out
             return spare[:jobs]
         count = len(spare) - len(spare) % self.chip.dram_banks * banked or len(spare)
-        return list(cores_by_bank(self.chip, tuple(spare))[: min(jobs, count)])
+        return list(cores_by_bank(self.chip, tuple(spare), writes)[: min(jobs, count)])
 
     def add(self, phase: Phase) -> None:
         self.steps.append(phase)

@@ -34,7 +34,7 @@ class Program(Protocol):
 
     def temporary(self, name: str, shape: Shape, dtype: np.dtype, format: str | None = None) -> Tensor: ...
 
-    def pick_cores(self, jobs: int, banked: bool = False, local: bool = False) -> list[Core]: ...
+    def pick_cores(self, jobs: int, banked: bool = False, writes: bool = False, local: bool = False) -> list[Core]: ...
 
     def add(self, phase: Phase) -> None: ...
 
@@ -122,7 +122,8 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
     free = [store.tensor for store in stores if store.tensor.chosen is None]
     for store in stores:
         store.tensor.chosen = store.wish
-    cores = program.pick_cores(tiling.items * parts if sweep.reduced else tiling.steps, sharing.banked, sharing.local)
+    jobs = tiling.items * parts if sweep.reduced else tiling.steps
+    cores = program.pick_cores(jobs, sharing.banked, sharing.writes, sharing.local)
     try:
         phase = build_phase(replace(sweep, stores=stores), fitted, sharing, cores, program.chip, program.settings)
     except NeedsMemory as shortage:
