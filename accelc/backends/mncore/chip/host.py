@@ -77,10 +77,10 @@ class Argument(Source):
         if self.home is None and 0 not in self.shape:
             self._settle(piece or self._plain_piece())
 
-    def overwritable(self) -> Array | None:
+    def overwritable(self, indexed: Shape = ()) -> Array | None:
         if not self.is_updated:
             return None
-        self.settle()
+        self.settle(None if self.home else self._plain_piece(indexed))
         return self.settled(()) if self.home and self.home.overwritable() else None
 
     def info(self) -> ArrayInfo:
@@ -89,10 +89,9 @@ class Argument(Source):
         role: Role = "inout" if self.is_updated else "input"
         return ArrayInfo(role, self.shape, self.dtype, describe(self.pieces), {"address": self._address})
 
-    def _plain_piece(self) -> Piece:
-        return Piece(
-            (), plain_tiling(View.of(self), self.keep_local, self.is_updated), parts_of(self.dtype), self.narrow
-        )
+    def _plain_piece(self, indexed: Shape = ()) -> Piece:
+        tiling = plain_tiling(View.of(self), self.keep_local, indexed if self.is_updated else None)
+        return Piece((), tiling, parts_of(self.dtype), self.narrow)
 
     def _settle(self, piece: Piece) -> None:
         if not self.pieces:

@@ -109,7 +109,7 @@ def _program(phase: Phase, masked: Shape, checked: Shape, code_of: Callable[[Che
             nodes[op.result] = b.add(op.kind, *operands, dtype=op.result.dtype)
         else:
             failures.append((operands[0], code_of(Check(op.attrs["message"], op.location))))
-    status = b.constant(0) if failures else None
+    status = b.constant(0)
     for failed, code in sorted(failures, key=lambda failure: failure[1]):
         status = b.add("select", failed, b.constant(code), status)
     outputs: dict[Value | Op, int] = {
@@ -121,6 +121,6 @@ def _program(phase: Phase, masked: Shape, checked: Shape, code_of: Callable[[Che
             outputs[op] = where_real(masked, node(operand), identity(ops.REDUCTIONS[op.attrs["op"]], operand.dtype))
         elif operand.op in phase.ops:
             outputs[operand] = nodes[operand]
-    status = None if status is None else where_real(checked, status, 0)
-    body = b.body(*outputs.values(), status=status) if outputs or status is not None else None
+    checking = where_real(checked, status, 0) if failures else None
+    body = b.body(*outputs.values(), status=checking) if outputs or failures else None
     return Program(body, inputs, list(outputs))

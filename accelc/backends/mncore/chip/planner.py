@@ -216,7 +216,7 @@ class Planner:
         if not old.shape:
             return part
         window = Window.of(part.shape, attrs, rest)
-        if self._is_last_use(old, [part, *rest]) and (array := old.source.overwritable()):
+        if self._is_last_use(old, [part, *rest]) and (array := old.source.overwritable(tuple(window.offsets))):
             self.finish_checks()
             mover.update_in_place(array, part, window)
             return old

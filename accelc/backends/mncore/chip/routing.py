@@ -5,6 +5,7 @@ the L1B that they are for. The lines go to DRAM, MVs take each run of them to it
 the elements in their places.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class _Tile:
 
 def can_route(array: Array, target: Layout) -> bool:
     is_everywhere = ABOVE_MABS.isdisjoint(array.layout.repeated | target.repeated)
-    return is_everywhere and parts_of(array.dtype) == 1 and np.prod(target.shape) >= SMALLEST_ROUTED
+    return is_everywhere and parts_of(array.dtype) == 1 and math.prod(target.shape) >= SMALLEST_ROUTED
 
 
 def route_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:

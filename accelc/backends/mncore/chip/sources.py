@@ -9,7 +9,7 @@ from accelc.backends.mncore.chip.routing import can_route, route_view
 from accelc.backends.mncore.chip.steps import Steps
 from accelc.backends.mncore.chip.storage import Tiling
 from accelc.backends.mncore.chip.views import Source, View
-from accelc.ir.types import INT32
+from accelc.ir.types import INT32, Shape
 
 INDEX_TILE = 128
 
@@ -41,7 +41,7 @@ class OnChip(Source):
             return not set(self.array.block.leases).isdisjoint(source.array.block.leases)
         return self is source
 
-    def overwritable(self) -> Array | None:
+    def overwritable(self, indexed: Shape = ()) -> Array | None:
         if self.array.is_borrowed:
             return None
         self._last = None

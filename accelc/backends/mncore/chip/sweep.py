@@ -122,6 +122,7 @@ def choose_layout(
     within_l1b: bool = False,
     keep_local: Shape = (),
     must_be_local: Shape = (),
+    indexed: Shape = (),
 ) -> Layout:
     """The best layout for `work` steps on each vector. Rows are read twice unless `row_longs` a slot fit in a PE."""
     candidates = Candidates(space, operands)
@@ -145,18 +146,23 @@ def choose_layout(
             ).clip(0, 3)
         if within_l1b:
             steps += FORBIDDEN * candidates.owned_by(reduced)[:, list(ABOVE_MABS)].any(axis=1)
+    for axis in indexed:  # a row at a run-time position is read and written with all that shares its slots
+        steps += 2 * candidates.streaming(space, 1) / candidates.local[axis]
     for axis in keep_local:
         steps += (100 + math.prod(space) / 16) * candidates.owned_by([axis]).any(axis=1)
     return candidates.best(steps + FORBIDDEN * candidates.owned_by(must_be_local).any(axis=1))
 
 
-def plain_tiling(view: View, keep_local: Shape = (), by_slices: bool = False) -> Tiling:
-    """A good way to stream an array on its own: whole, or with one index at a time along the axes kept local."""
-    output = Operand(view.shape, parts_of(view.dtype))
-    layout = choose_layout(view.shape, (Operand.of(view),), (output,), keep_local=keep_local)
-    if by_slices and keep_local and not any(layout.units[axis] for axis in keep_local):
+def plain_tiling(view: View, keep_local: Shape = (), updated_along: Shape | None = None) -> Tiling:
+    """A good way to stream an array on its own. One that is updated in place has its run-time axes given."""
+    output, indexed = Operand(view.shape, parts_of(view.dtype)), updated_along or ()
+    layout = choose_layout(view.shape, (Operand.of(view),), (output,), keep_local=keep_local, indexed=indexed)
+    if updated_along is not None and keep_local and not any(layout.units[axis] for axis in keep_local):
+        # It is used one index at a time along those axes, so the layout is the one that suits such a slice.
         part = Operand(tuple(1 if axis in keep_local else size for axis, size in enumerate(view.shape)), output.parts)
-        layout = Layout(view.shape, choose_layout(part.shape, (part,), (part._replace(is_local=True),), work=4).units)
+        own = tuple(axis for axis in indexed if axis not in keep_local)
+        units = choose_layout(part.shape, (part,), (part._replace(is_local=True),), work=4, indexed=own).units
+        layout = Layout(view.shape, units)
     return Tiling.of_size(layout, streaming_slots(layout, output.parts))
 
 

@@ -36,8 +36,8 @@ class Source:
     def reads(self, source: Source) -> bool:
         return self is source
 
-    def overwritable(self) -> Array | None:
-        """The whole array, if whoever holds the last view of it may change it."""
+    def overwritable(self, indexed: Shape = ()) -> Array | None:
+        """The whole array, if whoever holds the last view of it may change it, along these axes at run time."""
         return None
 
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
