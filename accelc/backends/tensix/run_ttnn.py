@@ -140,16 +140,20 @@ class Launcher:
         def cores(item: dict[str, Any]) -> Any:
             return self.core_set(item["cores"]) if item.get("cores") else everywhere
 
-        buffers: dict[int, Any] = {}
+        buffers: list[Any] = []
+        holders: dict[tuple[int, Core], Any] = {}  # different cores may have different buffers under one index
         for buffer in stage.get("buffers", []):
             dtype = getattr(ttnn, TTNN_FORMATS.get(buffer["format"], buffer["format"]))
             page_bytes = buffer.get("page_bytes") or ttnn.Tile([32, 32]).get_tile_size(dtype)
             format = ttnn.CBFormatDescriptor(buffer["index"], dtype, page_bytes)
+            places = cores_of(buffer.get("cores") or [box for kernel in stage["kernels"] for box in kernel["cores"]])
             if buffer.get("shares") is not None:
-                shared = buffers[buffer["index"]] = buffers[buffer["shares"]]
-                shared.format_descriptors = [*shared.format_descriptors, format]
-                continue
-            own = buffers[buffer["index"]] = ttnn.CBDescriptor(buffer["pages"] * page_bytes, cores(buffer), [format])
+                own = holders[buffer["shares"], places[0]]
+                own.format_descriptors = [*own.format_descriptors, format]
+            else:
+                own = ttnn.CBDescriptor(buffer["pages"] * page_bytes, cores(buffer), [format])
+                buffers.append(own)
+            holders |= {(buffer["index"], place): own for place in places}
             if buffer.get("array"):
                 tensor = self.tensors[buffer["array"]]
                 own.set_buffer_from_cb(
@@ -159,7 +163,7 @@ class Launcher:
             ttnn.SemaphoreDescriptor(item["id"], core_ranges=cores(item), initial_value=item.get("initial", 0) % 2**32)
             for item in stage.get("semaphores", [])
         ]
-        program = ttnn.ProgramDescriptor([], semaphores, list({id(cb): cb for cb in buffers.values()}.values()))
+        program = ttnn.ProgramDescriptor([], semaphores, buffers)
 
         def words(arguments: list[Any], core: Core = (0, 0)) -> list[int]:
             return [word % 2**32 for item in arguments for word in self.argument(item, chip, core, indices, program)]
