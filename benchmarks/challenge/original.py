@@ -139,6 +139,11 @@ def modulo_three(x):
     return x % 3
 
 
+def as_floats(x):
+    """Under one exponent, small whole numbers subtract as floats."""
+    return (x.astype(np.uint32) | np.float32(2**23).view(np.uint32)).view(np.float32)
+
+
 @problem(
     "challenge/15-contains",
     given("uint64", 1024, "$lm[0:32]", "(8_L2B:1, 8_L1B:1, 16:1)", "PE,MAB", (0, 1000)),
@@ -149,10 +154,9 @@ def modulo_three(x):
     reference=np.isin,
 )
 def contains(a, b):
-    """Under one exponent whole numbers subtract as floats, and as bits a zero difference is the least of all."""
-    a, b = ((x.astype(np.uint32) | np.float32(2**23).view(np.uint32)).view(np.float32) for x in (a, b))
-    nearest = (a[:, None, None] - b.reshape(64, -1)).view(np.uint32).min(axis=2)
-    return (nearest == 0).any(axis=1).astype(np.uint64)
+    """As bits, a zero difference is the least of all."""
+    nearest = (as_floats(b).reshape(64, -1, 1) - as_floats(a)).view(np.uint32).min(axis=1)
+    return (1 - np.minimum(nearest, 1).min(axis=0)).astype(np.uint64)
 
 
 @problem("challenge/16-count-up", out=wanted("uint32", 32768, "$d[0:16384]@0", "(16384:1, 2_W:1)"), record=21, peer=43)
@@ -165,19 +169,18 @@ def inversions_by_definition(a):
 
 
 def inversions(a):
-    """A pair is inverted if the value falls while the index rises."""
-    a, order = a.view(np.int64), np.arange(a.shape[1])
-    is_inverted = np.minimum(a[:, :, None] - a[:, None, :], order - order[:, None]) >= 1
-    return np.where(is_inverted, 1.0, 0.0).sum(axis=(1, 2)).astype(np.uint64)
+    """A pair is inverted if the value falls while the index rises, so that both differences have the sign bit."""
+    order = np.arange(a.shape[1]).astype(a.dtype)
+    return (((a[:, :, None] - a[:, None, :]) & (order - order[:, None])) >> 63).sum(axis=(1, 2))
 
 
 def inversions_by_blocks(a):
     """Compares blocks of eight, each with itself and with the later ones."""
-    blocks = a.reshape(len(a), -1, 8)
-    first, second = np.triu_indices(blocks.shape[1], 1)
-    between = blocks[:, first, :, None] > blocks[:, second, None, :]
-    within = (blocks[:, :, :, None] > blocks[:, :, None, :]) & (np.arange(8)[:, None] < np.arange(8))
-    return np.concatenate([between, within], axis=1).sum(axis=(1, 2, 3), dtype=a.dtype)
+    blocks, order = as_floats(a).reshape(len(a), -1, 8), np.arange(8)
+    first, second = (np.r_[: blocks.shape[1], later] for later in np.triu_indices(blocks.shape[1], 1))
+    rises = np.where((first == second)[:, None, None], order[:, None] - order, -1).astype(np.uint32)
+    falls = (blocks[:, second, None, :] - blocks[:, first, :, None]).view(np.uint32)
+    return ((falls & rises) >> 31).sum(axis=(1, 2, 3), dtype=a.dtype)
 
 
 problem(

@@ -76,6 +76,8 @@ def _merge_runs(planner: Planner, op: str, tensor: Tensor, run: int) -> Tensor:
 
 def _merge_equally(planner: Planner, op: str, tensor: Tensor, rows: np.ndarray, run: int) -> Tensor:
     """Combines the runs in each row. With few rows, each is split so that all four cycles have work."""
+    if rows.shape == (1, 4) and run == tensor.lanes and planner.choices.policy("fold four cycles late", (True, False)):
+        return _fold_cycles(planner, op, tensor, rows[0])
     while len(rows) * run * 2 <= 4 * tensor.lanes and rows.shape[1] % 2 == 0 and rows.shape[1] > 2:
         if rows.shape[1] <= 8 and planner.choices.policy("leave cycles idle", (False, True)):
             break
@@ -87,6 +89,18 @@ def _merge_equally(planner: Planner, op: str, tensor: Tensor, rows: np.ndarray, 
             columns = np.stack([columns, np.full_like(columns, NOTHING)], -1).ravel()
         parts.append(pick(planner, tensor, np.where(columns < tensor.table.shape[-1], columns, NOTHING)))
     return _fold(planner, op, parts)
+
+
+def _fold_cycles(planner: Planner, op: str, tensor: Tensor, longs: np.ndarray) -> Tensor:
+    """Combines four longs into one. No cycle reads a long from more than one cycle after it, which saves a wait."""
+
+    def cycles(source: Tensor, chosen: np.ndarray) -> Tensor:
+        return pick(planner, source, (source.lanes * chosen[:, None] + np.arange(source.lanes)).ravel())
+
+    pairs = _combine(planner, op, cycles(tensor, longs[[0, 0, 2, 2]]), cycles(tensor, longs[[1, 1, 3, 3]]))
+    total = _combine(planner, op, cycles(pairs, np.arange(4) * 0), cycles(pairs, np.array([1, 2, 2, 2])))
+    is_total = np.arange(total.table.shape[-1]) // total.lanes == 1
+    return replace(total, table=np.where(is_total, total.table, NOTHING))
 
 
 def _around_mab(planner: Planner, op: str, tensor: Tensor) -> Tensor:
@@ -142,7 +156,8 @@ def reduce(planner: Planner, op: str, tensor: Tensor, in_network: str, may_use_m
     pending = tuple(level for level in (L2B, L1B, MAB) if in_network and is_repeated(tensor.table, level))
     columns = np.flatnonzero((tensor.table >= 0).any((0, 1, 2, 3)))
     is_scattered = any(tensor.table.shape[level] > 1 for level in {L1B, MAB} - set(pending))
-    if len(columns) <= columns.max(initial=0) and planner.choices.policy("pack sums", (is_scattered, not is_scattered)):
+    has_gaps = len(columns) <= columns.max(initial=0) and len(np.unique(columns // tensor.lanes)) > 1
+    if has_gaps and planner.choices.policy("pack sums", (is_scattered, not is_scattered)):
         tensor = pick(planner, tensor, columns)
     table = tensor.table[tuple(slice(0, 1) if level in pending else slice(None) for level in range(PE))]
     if tensor.vectors is None:

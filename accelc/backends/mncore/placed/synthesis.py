@@ -69,6 +69,11 @@ def _words(planner: Planner, words: np.ndarray, is_used: np.ndarray) -> list[Ref
         if not terms.any():
             return column_constants(planner, members, count)
         by_unit = unit_constant(planner, terms.reshape(units), used.reshape(units))
+        is_counting = all(members.get(column ^ 1) == term + (-1) ** column for column, term in members.items())
+        if is_counting and terms.min() >= 0 and terms.max() < _WORD // 2:
+            # Adding one to a long adds it to the second lane alone.
+            by_unit = block.alu("linc", by_unit)
+            members = {column: term - column % 2 for column, term in members.items()}
         if (stepped := _in_steps(planner, by_unit, members, count)) is not None:
             return stepped
         columns = column_constants(planner, members, count)
@@ -222,7 +227,7 @@ def _sum(planner: Planner, start: int, weights: dict[str, list[int]], letter: st
     block, bits = planner.block, 64 if letter == "l" else 32
     fields: dict[tuple[int, bool], list[Ref | str]] = defaultdict(list)
     for name, by_bit in weights.items():
-        low = 0
+        low, below = 0, None
         while low < len(by_bit):
             high = low + 1
             while high < len(by_bit) and by_bit[high] == 2 * by_bit[high - 1]:
@@ -231,14 +236,21 @@ def _sum(planner: Planner, start: int, weights: dict[str, list[int]], letter: st
             field: Ref | str = name
             if high == len(by_bit) and low and digits in ([(0, False)], [(0, True)]):
                 field, low = _shifted(planner, name, -low, letter), 0
+            elif digits and high == len(by_bit) and below is not None:
+                field = block.alu(letter + "xor", name, below)  # the rest of the number needs no mask of its own
             elif digits and high - low < len(by_bit):
                 field = block.alu(letter + "and", name, block.constant((1 << high) - (1 << low)))
+            below = field if low == 0 and isinstance(field, Ref) else None
             for shift, minus in digits:
                 fields[shift - low, minus].append(field)
             low = high
     terms: tuple[list[Ref | str], list[Ref | str]] = [block.constant(start, bits)] if start % (1 << bits) else [], []
-    for (shift, minus), group in fields.items():
-        terms[minus].append(_shifted(planner, _total(planner, group, letter), shift, letter))
+    for shift, minus in sorted(fields, reverse=True):
+        total = _total(planner, fields[shift, minus], letter)
+        if shift > 1 and (shift - 1, minus) in fields:  # doubling needs no count
+            fields[shift - 1, minus].append(_shifted(planner, total, 1, letter))
+        else:
+            terms[minus].append(_shifted(planner, total, shift, letter))
     total = _total(planner, terms[False], letter)
     if terms[True]:
         total = block.alu(letter + "sub", total, _as_ref(planner, _total(planner, terms[True], letter), letter))
