@@ -17,7 +17,8 @@ void kernel_main() {
             }
         }
         if (reach) {
-            fabric_multicast_noc_unicast_atomic_inc(&worker.sender, worker.header(), {get_noc_addr(worker.arrived), 1}, 1, reach);
+            fabric_multicast_noc_unicast_atomic_inc(
+                &worker.sender, worker.header(), {get_noc_addr(worker.arrived), 1}, 1, reach);
         }
         noc_semaphore_wait_min(word(worker.arrived), worker.behind < distance ? worker.behind : distance);
     }

@@ -35,7 +35,8 @@ void kernel_main() {
                         matmul_block_init(LEFT, RIGHT, false, sub_width, sub_height, inner);
                     }
                     for (uint32_t k = 0; k < inner; ++k) {
-                        matmul_block(LEFT, RIGHT, top * inner + k, k * width + left, 0, false, sub_width, sub_height, inner);
+                        matmul_block(
+                            LEFT, RIGHT, top * inner + k, k * width + left, 0, false, sub_width, sub_height, inner);
                     }
                     tile_regs_commit();
                     cb_reserve_back(target, tiles);

@@ -34,7 +34,8 @@ void kernel_main() {
             } else if (resident) {
                 noc_semaphore_wait(word(ready), receivers);
                 noc_semaphore_set(word(ready), 0);
-                noc_async_write_multicast_loopback_src(get_write_ptr(3), line(address), tiles * tile_bytes, receivers + 1, true);
+                noc_async_write_multicast_loopback_src(
+                    get_write_ptr(3), line(address), tiles * tile_bytes, receivers + 1, true);
                 noc_semaphore_set_multicast_loopback_src(one, line(valid), receivers + 1);
                 noc_semaphore_wait(word(valid), 1);
                 noc_async_writes_flushed();

@@ -3,7 +3,8 @@
 
 void kernel_main() {
     const Relay relay;
-    const InterleavedAddrGen<true> own{get_common_arg_val<uint32_t>(7), PAGE}, passed{get_common_arg_val<uint32_t>(8), PAGE};
+    const InterleavedAddrGen<true> own{get_common_arg_val<uint32_t>(7), PAGE},
+        passed{get_common_arg_val<uint32_t>(8), PAGE};
     auto* arrived = reinterpret_cast<volatile uint32_t*>(get_common_arg_val<uint32_t>(4));
     relay.for_each_chunk([&](uint32_t slice, uint32_t chunk, uint32_t page, uint32_t count) {
         auto fetch = [&](uint32_t cb, const auto& array, uint32_t first) {

@@ -22,12 +22,14 @@ void kernel_main() {
                 fabric_unicast_noc_scatter_write(
                     &worker.sender, worker.header(), address + done * PAGE, taken * PAGE, {targets, sizes, taken}, 1);
             }
-            fabric_unicast_noc_unicast_atomic_inc(&worker.sender, worker.header(), {get_noc_addr(worker.arrived), 1}, 1);
+            fabric_unicast_noc_unicast_atomic_inc(
+                &worker.sender, worker.header(), {get_noc_addr(worker.arrived), 1}, 1);
         }
         // This chip's own part of the result: the finished sum, or a copy of its input.
         if (relay.reducing ? slice >= relay.outgoing : !slice && (relay.ring || !relay.backwards || !relay.behind)) {
             for (uint32_t index = 0; index < count; ++index) {
-                noc_async_write_page(page + (relay.chips - 1 - slice) * relay.pages + index, passed, address + index * PAGE);
+                noc_async_write_page(
+                    page + (relay.chips - 1 - slice) * relay.pages + index, passed, address + index * PAGE);
             }
         }
         noc_async_writes_flushed();

@@ -53,12 +53,10 @@ struct AtRectangle {
 template <typename T>
 struct Endpoint;
 
-#define ACCELC_ENDPOINT(Type, Where, address)                                              \
-    struct Endpoint<Type> {                                                                \
-        using Arguments = Where;                                                           \
-        FORCE_INLINE static uint64_t locate(const Type& it, const Where& at, bool source) { \
-            return address;                                                                \
-        }                                                                                  \
+#define ACCELC_ENDPOINT(Type, Where, address)                                                                 \
+    struct Endpoint<Type> {                                                                                   \
+        using Arguments = Where;                                                                              \
+        FORCE_INLINE static uint64_t locate(const Type& it, const Where& at, bool source) { return address; } \
     }
 
 template <>
@@ -80,7 +78,8 @@ ACCELC_ENDPOINT(ShardView<Accessor>, AtShard, it.accessor.get_shard_noc_addr(at.
 template <typename T>
 ACCELC_ENDPOINT(CoreLocalMem<T>, Offset, get_noc_addr(it.get_address() + at.offset_bytes));
 template <>
-ACCELC_ENDPOINT(CircularBuffer, Offset, get_noc_addr((source ? it.get_read_ptr() : it.get_write_ptr()) + at.offset_bytes));
+ACCELC_ENDPOINT(
+    CircularBuffer, Offset, get_noc_addr((source ? it.get_read_ptr() : it.get_write_ptr()) + at.offset_bytes));
 template <CircularBuffer::AddrSelector selector>
 ACCELC_ENDPOINT(
     CircularBufferView<selector>, Offset,

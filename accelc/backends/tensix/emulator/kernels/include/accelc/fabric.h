@@ -44,7 +44,8 @@ struct NocUnicastScatterCommandHeader {
         }
     }
     template <size_t count>
-    FORCE_INLINE NocUnicastScatterCommandHeader(const uint64_t (&addresses)[count], const uint16_t (&sizes)[count - 1]) :
+    FORCE_INLINE NocUnicastScatterCommandHeader(
+        const uint64_t (&addresses)[count], const uint16_t (&sizes)[count - 1]) :
         NocUnicastScatterCommandHeader(addresses, sizes, count) {}
 };
 struct NocUnicastScatterAtomicIncFusedCommandHeader {
@@ -80,13 +81,14 @@ struct PacketHeader {
         set_increment(0, command.noc_address, command.val, command.flush);
         return finish(1, 0);
     }
-    FORCE_INLINE Self to_noc_fused_unicast_write_atomic_inc(
-        const NocUnicastAtomicIncFusedCommandHeader& command, size_t size) volatile {
+    FORCE_INLINE Self
+    to_noc_fused_unicast_write_atomic_inc(const NocUnicastAtomicIncFusedCommandHeader& command, size_t size) volatile {
         set(0, command.noc_address, size, ACCELC_WRITE);
         set_increment(1, command.semaphore_noc_address, command.val, command.flush);
         return finish(2, size);
     }
-    FORCE_INLINE Self to_noc_unicast_scatter_write(const NocUnicastScatterCommandHeader& command, size_t size) volatile {
+    FORCE_INLINE Self
+    to_noc_unicast_scatter_write(const NocUnicastScatterCommandHeader& command, size_t size) volatile {
 #pragma unroll
         for (uint32_t index = 0, left = size; index < 4; ++index) {
             if (index >= command.chunk_count) {
@@ -137,11 +139,15 @@ public:
     }
 
     template <bool... options>
-    FORCE_INLINE void open() { tt_fabric_connect(router_, true); }
+    FORCE_INLINE void open() {
+        tt_fabric_connect(router_, true);
+    }
     template <bool... options>
     FORCE_INLINE void open_start() {}
     template <bool... options>
-    FORCE_INLINE void open_finish() { open(); }
+    FORCE_INLINE void open_finish() {
+        open();
+    }
     FORCE_INLINE void close() {
         tt_fabric_connect(router_, false);
         noc_async_write_barrier();
@@ -191,19 +197,21 @@ public:
 
 namespace accelc {
 template <typename Sender>
-FORCE_INLINE void send_packet(Sender* sender, volatile PACKET_HEADER_TYPE* header, uint32_t source = 0, uint32_t size = 0) {
+FORCE_INLINE void send_packet(
+    Sender* sender, volatile PACKET_HEADER_TYPE* header, uint32_t source = 0, uint32_t size = 0) {
     sender->send_payload_without_header_non_blocking_from_address(source, size);
     sender->send_payload_flush_non_blocking_from_address(uint32_t(header), sizeof(PACKET_HEADER_TYPE));
 }
 }  // namespace accelc
 
 // The calls differ in the command that they set, and in the parameters of their route.
-#define ACCELC_FABRIC_CALLS(CALL, PAYLOAD_CALL)                                                                          \
-    CALL(unicast_atomic_inc, NocUnicastAtomicIncCommandHeader, to_noc_unicast_atomic_inc)                                \
-    CALL(unicast_inline_write, NocUnicastInlineWriteCommandHeader, to_noc_unicast_inline_write)                          \
-    PAYLOAD_CALL(unicast_write, NocUnicastCommandHeader, to_noc_unicast_write)                                           \
-    PAYLOAD_CALL(scatter_write, NocUnicastScatterCommandHeader, to_noc_unicast_scatter_write)                            \
-    PAYLOAD_CALL(fused_unicast_with_atomic_inc, NocUnicastAtomicIncFusedCommandHeader, to_noc_fused_unicast_write_atomic_inc) \
-    PAYLOAD_CALL(                                                                                                        \
-        fused_scatter_write_atomic_inc, NocUnicastScatterAtomicIncFusedCommandHeader,                                    \
+#define ACCELC_FABRIC_CALLS(CALL, PAYLOAD_CALL)                                                                      \
+    CALL(unicast_atomic_inc, NocUnicastAtomicIncCommandHeader, to_noc_unicast_atomic_inc)                            \
+    CALL(unicast_inline_write, NocUnicastInlineWriteCommandHeader, to_noc_unicast_inline_write)                      \
+    PAYLOAD_CALL(unicast_write, NocUnicastCommandHeader, to_noc_unicast_write)                                       \
+    PAYLOAD_CALL(scatter_write, NocUnicastScatterCommandHeader, to_noc_unicast_scatter_write)                        \
+    PAYLOAD_CALL(                                                                                                    \
+        fused_unicast_with_atomic_inc, NocUnicastAtomicIncFusedCommandHeader, to_noc_fused_unicast_write_atomic_inc) \
+    PAYLOAD_CALL(                                                                                                    \
+        fused_scatter_write_atomic_inc, NocUnicastScatterAtomicIncFusedCommandHeader,                                \
         to_noc_fused_unicast_scatter_write_atomic_inc)

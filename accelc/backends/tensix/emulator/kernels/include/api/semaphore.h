@@ -22,7 +22,8 @@ public:
     }
     FORCE_INLINE void inc_multicast(
         const Noc& noc, uint32_t x0, uint32_t y0, uint32_t x1, uint32_t y1, uint32_t amount, uint32_t receivers) {
-        noc_semaphore_inc_multicast(get_noc_multicast_addr(x0, y0, x1, y1, address_), amount, receivers, noc.get_noc_id());
+        noc_semaphore_inc_multicast(
+            get_noc_multicast_addr(x0, y0, x1, y1, address_), amount, receivers, noc.get_noc_id());
     }
     FORCE_INLINE void relay_unicast(const Noc& noc, const Semaphore& target, uint32_t x, uint32_t y) {
         noc_semaphore_set_remote(address_, get_noc_addr(x, y, target.address_), noc.get_noc_id());
@@ -32,8 +33,8 @@ public:
         const Noc& noc, const Semaphore& target, uint32_t x0, uint32_t y0, uint32_t x1, uint32_t y1, uint32_t receivers,
         bool linked = false) {
         noc.async_write_multicast<options>(
-            UnicastEndpoint{}, MulticastEndpoint{}, 4, receivers, {.addr = address_}, {x0, y0, x1, y1, {target.address_}},
-            linked);
+            UnicastEndpoint{}, MulticastEndpoint{}, 4, receivers, {.addr = address_},
+            {x0, y0, x1, y1, {target.address_}}, linked);
     }
     template <NocOptions options = NocOptions::DEFAULT>
     FORCE_INLINE void set_multicast(

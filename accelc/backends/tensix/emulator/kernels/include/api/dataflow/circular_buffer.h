@@ -30,7 +30,9 @@ struct CircularBufferView {
 };
 
 template <CircularBuffer::AddrSelector selector>
-FORCE_INLINE constexpr CircularBufferView<selector> use(const CircularBuffer& cb) { return {cb}; }
+FORCE_INLINE constexpr CircularBufferView<selector> use(const CircularBuffer& cb) {
+    return {cb};
+}
 
 #ifndef COMPILE_FOR_TRISC
 #include "api/dataflow/noc.h"

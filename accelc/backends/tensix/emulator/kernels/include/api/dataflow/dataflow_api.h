@@ -53,7 +53,8 @@ FORCE_INLINE const LocalCBInterface get_local_cb_interface(uint32_t cb) {
 // Reads
 
 template <uint32_t max_size = NOC_MAX_BURST_SIZE + 1, bool traced = true>
-FORCE_INLINE void noc_async_read(uint64_t source, uint32_t target, uint32_t size, uint8_t noc = noc_index, uint32_t = 0) {
+FORCE_INLINE void noc_async_read(
+    uint64_t source, uint32_t target, uint32_t size, uint8_t noc = noc_index, uint32_t = 0) {
     accelc::read(source, target, size, noc, max_size <= NOC_MAX_BURST_SIZE ? ACCELC_ONE_PACKET : 0);
 }
 template <bool traced = true>
@@ -78,7 +79,8 @@ template <bool counted = true, bool use_channel = false>
 FORCE_INLINE void noc_async_read_one_packet_with_state(
     uint32_t source, uint32_t target, uint32_t = 0, uint8_t noc = noc_index) {
     auto& state = accelc::state[noc];
-    accelc::read(accelc::join(state.read_target, source), target, state.read_size, noc, ACCELC_STATEFUL | ACCELC_ONE_PACKET);
+    accelc::read(
+        accelc::join(state.read_target, source), target, state.read_size, noc, ACCELC_STATEFUL | ACCELC_ONE_PACKET);
 }
 FORCE_INLINE void noc_async_read_inc_num_issued(uint32_t, uint8_t = noc_index) {}
 FORCE_INLINE void noc_async_read_set_trid(uint32_t tag = 0, uint8_t noc = noc_index) {
@@ -104,7 +106,8 @@ FORCE_INLINE void noc_async_write_one_packet(
     noc_async_write<NOC_MAX_BURST_SIZE, traced, posted>(source, target, size, noc, channel);
 }
 template <bool posted = false>
-FORCE_INLINE void noc_async_write_set_state(uint64_t target, uint8_t noc = noc_index, uint8_t channel = accelc::unicast) {
+FORCE_INLINE void noc_async_write_set_state(
+    uint64_t target, uint8_t noc = noc_index, uint8_t channel = accelc::unicast) {
     accelc::state[noc].write_target = target >> 32;
     accelc::state[noc].write_flags = accelc::flags(noc, channel, posted) | ACCELC_STATEFUL;
 }
@@ -165,7 +168,8 @@ FORCE_INLINE void noc_async_read_page(
 }
 template <typename Pages, bool traced = true, bool posted = false>
 FORCE_INLINE void noc_async_write_page(
-    uint32_t page, const Pages& pages, uint32_t source, uint32_t size = 0, uint32_t offset = 0, uint8_t noc = noc_index) {
+    uint32_t page, const Pages& pages, uint32_t source, uint32_t size = 0, uint32_t offset = 0,
+    uint8_t noc = noc_index) {
     noc_async_write<NOC_MAX_BURST_SIZE + 1, traced, posted>(
         source, pages.get_noc_addr(page, offset), size ? size : pages.page_size, noc);
 }
@@ -195,7 +199,9 @@ FORCE_INLINE void noc_async_read_barrier(uint8_t noc = noc_index) { tt_barrier(A
 FORCE_INLINE void noc_async_write_barrier(uint8_t noc = noc_index) { tt_barrier(ACCELC_WRITES, noc, accelc::all_tags); }
 FORCE_INLINE void noc_async_writes_flushed(uint8_t noc = noc_index) { tt_barrier(ACCELC_FLUSH, noc, accelc::all_tags); }
 FORCE_INLINE void noc_async_posted_writes_flushed(uint8_t noc = noc_index) { noc_async_writes_flushed(noc); }
-FORCE_INLINE void noc_async_atomic_barrier(uint8_t noc = noc_index) { tt_barrier(ACCELC_ATOMICS, noc, accelc::all_tags); }
+FORCE_INLINE void noc_async_atomic_barrier(uint8_t noc = noc_index) {
+    tt_barrier(ACCELC_ATOMICS, noc, accelc::all_tags);
+}
 FORCE_INLINE void noc_async_full_barrier(uint8_t noc = noc_index) {
     noc_async_read_barrier(noc);
     noc_async_write_barrier(noc);
@@ -215,9 +221,13 @@ FORCE_INLINE void reset_noc_trid_barrier_counter(uint32_t = 0, uint32_t = noc_in
 // Semaphores
 
 template <ProgrammableCoreType type = ProgrammableCoreType::TENSIX>
-FORCE_INLINE uintptr_t get_semaphore(uint32_t id) { return ACCELC_SEMAPHORE_BASE + id * L1_ALIGNMENT; }
+FORCE_INLINE uintptr_t get_semaphore(uint32_t id) {
+    return ACCELC_SEMAPHORE_BASE + id * L1_ALIGNMENT;
+}
 FORCE_INLINE void noc_semaphore_wait(volatile uint32_t* word, uint32_t value) { tt_semaphore_wait(word, value, false); }
-FORCE_INLINE void noc_semaphore_wait_min(volatile uint32_t* word, uint32_t value) { tt_semaphore_wait(word, value, true); }
+FORCE_INLINE void noc_semaphore_wait_min(volatile uint32_t* word, uint32_t value) {
+    tt_semaphore_wait(word, value, true);
+}
 FORCE_INLINE void noc_semaphore_set(volatile uint32_t* word, uint32_t value) { tt_semaphore_set(word, value, false); }
 template <bool posted = false>
 FORCE_INLINE void noc_semaphore_inc(
@@ -226,7 +236,8 @@ FORCE_INLINE void noc_semaphore_inc(
 }
 template <bool posted = false>
 FORCE_INLINE void noc_semaphore_inc_multicast(
-    uint64_t target, uint32_t amount, uint32_t receivers, uint8_t noc = noc_index, uint8_t channel = accelc::multicast) {
+    uint64_t target, uint32_t amount, uint32_t receivers, uint8_t noc = noc_index,
+    uint8_t channel = accelc::multicast) {
     tt_signal(target, amount, accelc::flags(noc, channel, posted) | ACCELC_MULTICAST | ACCELC_INCREMENT, receivers);
 }
 FORCE_INLINE void noc_semaphore_set_remote(uint32_t source, uint64_t target, uint8_t noc = noc_index) {

@@ -15,7 +15,9 @@ FORCE_INLINE void print_value(double value) { tt_print('d', __builtin_bit_cast(u
 FORCE_INLINE void print_value(bf16_t value) { tt_print('f', uint32_t(value.bits) << 16); }
 FORCE_INLINE void print_value(const char* text) { tt_print('s', uintptr_t(text)); }
 template <typename T>
-FORCE_INLINE void print_value(T value) { tt_print(__is_signed(T) ? 'i' : 'u', int64_t(value)); }
+FORCE_INLINE void print_value(T value) {
+    tt_print(__is_signed(T) ? 'i' : 'u', int64_t(value));
+}
 
 template <typename... Values>
 FORCE_INLINE void print(const char* format, Values... values) {

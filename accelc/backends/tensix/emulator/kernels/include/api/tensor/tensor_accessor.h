@@ -7,7 +7,8 @@
 template <size_t first, size_t first_common = 0>
 struct TensorAccessorArgs {
     static constexpr uint32_t flags = get_compile_time_arg_val(first);
-    static_assert(flags < 4, "these compile_args are not an {\"accessor\": ...}, or they put its shape in runtime_args");
+    static_assert(
+        flags < 4, "these compile_args are not an {\"accessor\": ...}, or they put its shape in runtime_args");
     static constexpr bool is_sharded = flags & 1, is_dram = flags & 2;
     static constexpr uint32_t AlignedPageSize = get_compile_time_arg_val(first + 1);
     static constexpr uint32_t rank = is_sharded ? get_compile_time_arg_val(first + 2 * is_sharded) : 0;
@@ -108,11 +109,14 @@ public:
     FORCE_INLINE bool is_local_addr(uint64_t address, uint8_t = noc_index) const {
         return address >> 32 == ::get_noc_addr(0) >> 32;
     }
-    FORCE_INLINE bool is_local_page(uint32_t page, uint8_t = noc_index) const { return is_local_addr(get_noc_addr(page)); }
+    FORCE_INLINE bool is_local_page(uint32_t page, uint8_t = noc_index) const {
+        return is_local_addr(get_noc_addr(page));
+    }
     FORCE_INLINE bool is_local_shard(uint32_t shard, uint8_t = noc_index) const {
         return is_local_addr(get_shard_noc_addr(shard));
     }
-    FORCE_INLINE tensor_accessor::Pages<TensorAccessor> pages(uint32_t first = 0, uint32_t stop = 0, uint8_t = 0) const {
+    FORCE_INLINE tensor_accessor::Pages<TensorAccessor> pages(
+        uint32_t first = 0, uint32_t stop = 0, uint8_t = 0) const {
         if (Args::is_sharded && !stop) {
             stop = 1;
             for (uint32_t axis = 0; axis < Args::rank; ++axis) {

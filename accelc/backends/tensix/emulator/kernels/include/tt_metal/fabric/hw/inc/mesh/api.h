@@ -2,21 +2,21 @@
 #pragma once
 #include "accelc/fabric.h"
 
-#define ACCELC_MESH_CALL(name, Command, set)                                                                     \
-    template <typename Sender>                                                                                   \
-    FORCE_INLINE void fabric_unicast_noc_##name(                                                                 \
-        Sender* sender, volatile PacketHeader* header, uint8_t device, uint16_t mesh, Command command) {         \
-        fabric_set_unicast_route(header, device, mesh);                                                          \
-        accelc::send_packet(sender, header->set(command));                                                       \
+#define ACCELC_MESH_CALL(name, Command, set)                                                             \
+    template <typename Sender>                                                                           \
+    FORCE_INLINE void fabric_unicast_noc_##name(                                                         \
+        Sender* sender, volatile PacketHeader* header, uint8_t device, uint16_t mesh, Command command) { \
+        fabric_set_unicast_route(header, device, mesh);                                                  \
+        accelc::send_packet(sender, header->set(command));                                               \
     }
 
-#define ACCELC_MESH_PAYLOAD_CALL(name, Command, set)                                                             \
-    template <typename Sender>                                                                                   \
-    FORCE_INLINE void fabric_unicast_noc_##name(                                                                 \
+#define ACCELC_MESH_PAYLOAD_CALL(name, Command, set)                                                                  \
+    template <typename Sender>                                                                                        \
+    FORCE_INLINE void fabric_unicast_noc_##name(                                                                      \
         Sender* sender, volatile PacketHeader* header, uint8_t device, uint16_t mesh, uint32_t source, uint32_t size, \
-        Command command) {                                                                                       \
-        fabric_set_unicast_route(header, device, mesh);                                                          \
-        accelc::send_packet(sender, header->set(command, size), source, size);                                   \
+        Command command) {                                                                                            \
+        fabric_set_unicast_route(header, device, mesh);                                                               \
+        accelc::send_packet(sender, header->set(command, size), source, size);                                        \
     }
 
 namespace tt::tt_fabric::mesh::experimental {
