@@ -1,5 +1,6 @@
 """Compiles and checks the problems, and prints each one's lines beside mncompile's and the human record."""
 
+import os
 import statistics
 import sys
 import time
@@ -19,6 +20,7 @@ from benchmarks.challenge.catalogue import PROBLEMS, VARIANTS
 @click.option("--trials", default=20, type=click.IntRange(0), help="Random inputs for each answer.")
 def main(patterns: tuple[str, ...], out: Path | None, effort: int, trials: int) -> None:
     """PATTERNS keep the problems whose id contains one of them."""
+    os.environ["ACCELC_NO_CACHE"] = "1"  # so that the times are those of compiling
     chosen = [each for each in (*PROBLEMS, *VARIANTS) if not patterns or any(part in each.id for part in patterns)]
     lines, failures, slowest = {}, 0, 0.0
     print(f"{'problem':52} {'ours':>5} {'mncompile':>9} {'record':>6} {'CPU s':>6}")
@@ -45,7 +47,7 @@ def main(patterns: tuple[str, ...], out: Path | None, effort: int, trials: int) 
         print(f"geometric mean to the records {ratio:.3f} (target 1.15)")
         print(f"at or below the record        {sum(mine <= best for mine, _, best in scored)} (target 36)")
         print(f"longer than mncompile's       {sum(mine > other for mine, other, _ in scored)} (target 0)")
-        print(f"slowest compilation           {slowest:.1f} s (target {30 if effort else 2}; 0 means cached)")
+        print(f"slowest compilation           {slowest:.1f} s (target {30 if effort else 2})")
     print(f"wrong                         {failures}")
     sys.exit(bool(failures))
 

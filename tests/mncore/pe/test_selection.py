@@ -7,7 +7,7 @@ import pytest
 
 from accelc.backends.mncore.asm import assemble
 from accelc.backends.mncore.emulator import Machine
-from accelc.backends.mncore.pe import PRIMITIVES, Block, ConstantPool, Region, Selector, join, schedule
+from accelc.backends.mncore.pe import PRIMITIVES, Block, Region, Selector, schedule
 
 DTYPES = [np.dtype(name) for name in ("bool", "int32", "uint32", "int64", "uint64", "float32", "float64")]
 UFUNCS = {
@@ -59,9 +59,9 @@ def draw(rng, dtype):
 class RandomProgram:
     """Builds a block and its expected results side by side. Floats stay small enough to be exact."""
 
-    def __init__(self, seed, size, rules, pool=None, scratch=None):
+    def __init__(self, seed, size, rules, scratch=None):
         self.chance, rng = random.Random(seed), np.random.default_rng(seed)
-        self.block = Block(rules, scratch, pool)
+        self.block = Block(rules, scratch)
         self.selector = Selector(self.block)
         self.regions = {"lm0": Region("m", 0, 512), "lm1": Region("n", 0, 512)}
         self.inputs, self.outputs, self.values = {}, {}, []
@@ -141,11 +141,3 @@ def test_search_keeps_results_and_never_lengthens(seed):
 def test_values_overflow_into_local_memory(seed):
     program = RandomProgram(seed, 150, "hardware", scratch={"r": range(64), "s": range(64), "n": range(1024, 4096)})
     program.check(schedule(program.block).render())
-
-
-def test_pooled_constants():
-    pool = ConstantPool()
-    program = RandomProgram(0, 100, "hardware", pool)
-    body = schedule(program.block)
-    assert not any("imm" in line for line in body.pattern)
-    program.check(join([(schedule(pool.prologue()), None), (body, None)]))

@@ -148,6 +148,12 @@ def test_overlapping_parameters_are_refused():
         compiled(lambda a, b: a + b, ROW, ROW)
 
 
+def test_a_result_in_dram_owns_its_last_block():
+    first, second = (Spec(32, "float32", memory=f"$d[{at}:{at + 16}]", layout="/((16:1, 2_W:1))") for at in (0, 16))
+    with pytest.raises(InputError, match="overlap in DRAM"):
+        compiled(lambda x: x + 1, second, out=first)
+
+
 def test_a_reduction_that_is_too_large_is_refused():
     wide = Spec(8192, "float32", memory="$lm[0:128]", layout="/((16_MAB:1, 4_PE:1, 64:1, 2_W:1))")
     with pytest.raises(CompileError, match="at most"):

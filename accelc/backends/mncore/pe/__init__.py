@@ -1,17 +1,15 @@
 """The optimiser for PE code: sequential expressions over virtual vectors in, packed VLIW lines out."""
 
 from accelc.backends.mncore.pe.block import Block
-from accelc.backends.mncore.pe.constants import ConstantPool
 from accelc.backends.mncore.pe.scheduling import schedule
 from accelc.backends.mncore.pe.selection import PRIMITIVES, Selector, Vector
-from accelc.backends.mncore.pe.template import Template, join
+from accelc.backends.mncore.pe.template import Template
 from accelc.backends.mncore.pe.values import Buffer, Mask, Place, Ref, Region
 
 __all__ = [
     "PRIMITIVES",
     "Block",
     "Buffer",
-    "ConstantPool",
     "Mask",
     "Place",
     "Ref",
@@ -19,6 +17,5 @@ __all__ = [
     "Selector",
     "Template",
     "Vector",
-    "join",
     "schedule",
 ]

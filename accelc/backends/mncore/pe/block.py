@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from accelc.backends.mncore.pe import transfers
-from accelc.backends.mncore.pe.constants import POOL_WORDS, ConstantPool
 from accelc.backends.mncore.pe.values import (
     CYCLES,
     EVERY_CYCLE,
@@ -37,15 +36,11 @@ class Block:
         self,
         rules: str = "hardware",
         scratch: Mapping[str, range] | None = None,
-        pool: ConstantPool | None = None,
         flat: bool = False,
     ) -> None:
-        self.rules, self.pool = rules, pool
+        self.rules = rules
         self.flat = flat or rules == "contest"  # whether each cycle may have its own address
         self.scratch = {**DEFAULT_SCRATCH, **(scratch or {})}
-        if pool is not None:
-            for bank in "rs":
-                self.scratch[bank] = range(self.scratch[bank].start, min(self.scratch[bank].stop, POOL_WORDS.start))
         self.expressions: list[Expression] = []
         self.location: Location | None = None
         self._matrices = {name: Region(name, 0, _MATRIX_ROWS) for name in "xy"}
@@ -100,16 +95,6 @@ class Block:
         (self.mau if is_mau else self.alu)(opcode, *sources, to=flags.vector(), mask=mask)
         return flags
 
-    def flags_of(self, value: Ref) -> Mask:
-        """The flags that came with a fresh vector, at no further cost."""
-        producer = self._producers[value.buffer]
-        for destination in producer.destinations:
-            if isinstance(destination.ref.buffer, Mask):
-                return destination.ref.buffer
-        flags = Mask()
-        producer.destinations.append(Destination(flags.vector()))
-        return flags
-
     def producer(self, value: Ref) -> Expression | None:
         """The expression whose whole result `value` is."""
         producer = self._producers.get(value.buffer)
@@ -129,8 +114,6 @@ class Block:
         return self._constants[long, width]
 
     def _make_constant(self, long: int, width: int) -> Ref:
-        if self.pool is not None and width == 2 and (pooled := self.pool.find(long)):
-            return pooled
         if long == 0 and self.rules == "contest":
             return self.zeros(CYCLES * width).vector(width=width)
         # Unlike an immediate, these leave LM0 free in their step.
@@ -187,10 +170,6 @@ class Block:
             for original in [original for original in snapshots if original.via is not None]:
                 self._originals.pop(snapshots.pop(original).buffer, None)
         return self.copy(index, to=Buffer(CYCLES * 2, ("t",)).vector())
-
-    def indexed(self, region: Buffer, index: Ref, offset: int = 0, width: int = 2) -> Ref:
-        """Reads LM0 at an address that differs by PE and cycle."""
-        return self.snapshot(region.vector(offset, 0, width)._replace(via=self.address(index)))
 
     def mwrite(self, precision: str, source: Ref, matrix: str, row: int) -> None:
         wide = precision == "h" and source.width == 4 and not source.conversion

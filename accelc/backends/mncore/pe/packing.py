@@ -308,9 +308,6 @@ class Packer:
                 if set(avoided) >= set("rsmn"):
                     return self._copy_result(task, task.writes[write_banks.index("n")], write_banks)
                 return self._copy_operand(task, read, avoided)
-        shared = [read for read in task.reads if read.ref.buffer.base is not None and len(read.ref.buffer.banks) > 1]
-        if shared and len(shared) + ("r" in read_banks) + ("s" in read_banks) > 2:
-            return self._copy_operand(task, shared[0], ["r", "s", *read_banks, *write_banks])
         return []
 
     def _relieve(self, task: Task) -> list[Task]:

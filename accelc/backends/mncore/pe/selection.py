@@ -126,14 +126,6 @@ class Selector:
         count = _part_count(np.dtype(dtype))
         return self.wrap(dtype, *(self.block.snapshot(region.vector(offset + 8 * part)) for part in range(count)))
 
-    def splat(self, dtype: DTypeLike, region: Buffer, offset: int = 0) -> Vector:
-        if np.dtype(dtype).itemsize == 8:
-            return self.wrap(dtype, *[self.block.snapshot(region.vector(offset, stride=0))] * 2)
-        vector = self.block.buffer(ELEMENTS).vector()
-        for lane in range(2):
-            self.block.copy(region.vector(offset, stride=0, width=1), vector.part(lane, 1), fold=False)
-        return self.wrap(dtype, vector)
-
     def store(self, vector: Vector, region: Buffer, offset: int = 0) -> None:
         for part, ref in enumerate(self.refs(vector)):
             self.block.copy(ref, region.vector(offset + 8 * part))

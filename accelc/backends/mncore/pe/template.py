@@ -2,14 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
 from pathlib import PurePath
 from typing import NamedTuple
 
 from accelc.backends.mncore.pe.claims import FORWARDS, RESOURCES
-from accelc.backends.mncore.pe.dependences import TRANSFER_CYCLES, TRANSFER_STEPS, Access, Task
+from accelc.backends.mncore.pe.dependences import Access, Task
 from accelc.backends.mncore.pe.packing import Packer
 from accelc.backends.mncore.pe.values import Buffer, Mask, Ref, Region, Source, Span, WriteMask, stride_of
 from accelc.errors import Location
@@ -17,12 +15,6 @@ from accelc.errors import Location
 MV_TAG = "i30"
 
 _WIDTH = {1: "", 2: "l", 4: "ll"}
-# Steps from a write to a read that are safe whatever the addresses; a bank stands for its own reads and writes.
-_SAFE_DISTANCE = {
-    **{(bank, bank): 3 for bank in "rsmn"},
-    **{units: -(-(cycles + 3) // 4) for units, cycles in TRANSFER_CYCLES.items()},
-    **TRANSFER_STEPS,
-}
 
 
 class Field(NamedTuple):
@@ -42,61 +34,11 @@ class Template:
     first_reads: dict[str, int]  # the step, by bank or by the unit that transfers
     last_writes: dict[str, int]
 
-    @cached_property
-    def _stencil(self) -> tuple[str, list[tuple[Region, int]]]:
-        holes: dict[tuple[Region, int], int] = {}
-
-        def hole(region: Region, offset: int) -> str:
-            return f"{{{holes.setdefault((region, offset), len(holes))}}}"
-
-        texts = [address_text(offsets, width, partial(hole, region)) for region, width, offsets in self.fields]
-        lines = [line + comment for line, comment in zip(self.pattern, self.comments, strict=True)]
-        return "\n".join(lines).format(*texts), list(holes)
-
-    def render(self, bases: Mapping[Region, int] | None = None, wait: str | None = None) -> list[str]:
-        base, (stencil, holes) = (bases or {}).get, self._stencil
-        text = stencil.format(*[base(region, region.base) + offset for region, offset in holes])
-        lines = text.split("\n") if text else []
-        if wait is not None:
-            if not lines or lines[0].startswith("mv"):
-                lines.insert(0, "nop")
-            lines[0] = _with_wait(lines[0], wait)
-        return lines
-
-    def gap_after(self, previous: "Template") -> int:
-        """The idle steps that must separate `previous`, and whatever came before that, from this template."""
-        gap = 0
-        for (writer, reader), distance in _SAFE_DISTANCE.items():
-            if reader in self.first_reads:
-                since_write = previous.steps - previous.last_writes.get(writer, -1)
-                gap = max(gap, distance - since_write - self.first_reads[reader])
-        return gap
-
-    @property
-    def drain(self) -> int:
-        """The idle steps after which anything may follow."""
-        needed = [
-            distance - (self.steps - self.last_writes[writer])
-            for (writer, _), distance in _SAFE_DISTANCE.items()
-            if writer in self.last_writes
-        ]
-        return max([0, *needed])
-
-
-def join(parts: Iterable[tuple[Template, Mapping[Region, int] | None]]) -> list[str]:
-    lines: list[str] = []
-    previous = None
-    for template, bases in parts:
-        if previous is not None:
-            lines += ["nop"] * template.gap_after(previous)
-        lines += template.render(bases)
-        previous = template
-    return lines
-
-
-def _with_wait(line: str, tag: str) -> str:
-    code, mark, comment = line.partition("  #")
-    return f"{code}; wait {tag}{mark}{comment}"
+    def render(self) -> list[str]:
+        """The lines, with each region at its own base."""
+        texts = [address_text(offsets, width, region.base) for region, width, offsets in self.fields]
+        lines = "\n".join(self.pattern).format(*texts).splitlines()
+        return [line + comment for line, comment in zip(lines, self.comments, strict=True)]
 
 
 def _comment(location: Location) -> str:
@@ -220,7 +162,7 @@ class Printer:
         if isinstance(ref.buffer, Region):
             return prefix + self._field(Field(ref.buffer, ref.width, ref.offsets))
         base = self._packer.homes[ref.buffer][bank].address
-        return prefix + address_text(ref.offsets, ref.width, lambda offset: str(base + offset))
+        return prefix + address_text(ref.offsets, ref.width, base)
 
     def _entry(self, mask: Buffer) -> int:
         return self._packer.homes[mask]["k"].address
@@ -234,11 +176,11 @@ class Printer:
         return span.spelling.format(self._field(Field(span.place.region, 0, (span.place.offset,))))
 
 
-def address_text(offsets: tuple[int, ...], width: int, spell: Callable[[int], str] = str) -> str:
+def address_text(offsets: tuple[int, ...], width: int, base: int = 0) -> str:
     stride = stride_of(offsets) if width else 0
     if stride is None:
-        return f"[{','.join(map(spell, offsets))}]"
-    return spell(offsets[0]) + ("" if stride == 0 else "v" if stride == width else f"v{stride}")
+        return f"[{','.join(str(base + offset) for offset in offsets)}]"
+    return str(base + offsets[0]) + ("" if stride == 0 else "v" if stride == width else f"v{stride}")
 
 
 def _follows(task: Task, accesses: list[Access]) -> bool:

@@ -63,7 +63,8 @@ def check_apart(placements: dict[str, Placement], is_written: set[str]) -> None:
     for index, first in enumerate(names):
         for second in names[:index]:
             memory, one, other = placements[first].memory, extent(first), extent(second)
-            may_overlap = (first in is_written) != (second in is_written)
+            is_in_place = memory != "dram" or one.start == other.start
+            may_overlap = is_in_place and (first in is_written) != (second in is_written)
             if memory == placements[second].memory and max(one.start, other.start) < min(one.stop, other.stop):
                 if not may_overlap:
                     hint = f"A result in DRAM takes whole blocks of {MV_UNIT} long words." if memory == "dram" else ""
