@@ -83,7 +83,7 @@ class RandomProgram:
 
     def pick(self, dtype):
         if self.chance.random() < 0.15:
-            value = np.array(self.chance.choice([0, 1, -1, 3, 20])).astype(dtype)
+            value = np.array(self.chance.choice([0, 1, -1, 2, 20, 31])).astype(dtype)
             return self.selector.constant(value, dtype), np.full(SHAPE, value)
         candidates = [value for value in self.values if value[1].dtype == dtype]
         return self.chance.choice(candidates[-3:] if self.chance.random() < 0.7 else candidates)

@@ -179,8 +179,13 @@ class Selector:
             return self._alu_operation("sub", self.constant(0, dtype), first)
         if kind == "abs":
             return first if dtype.kind == "u" else self._alu_operation("max", first, self._alu_operation("neg", first))
-        if kind == "add" and first.value is not None and last.value is None:
+        if kind in ("add", "and", "or", "xor") and first.value is not None and last.value is None:
             return self._alu_operation(kind, last, first)
+        if last.value is not None and dtype.kind != "f" and len(operands) == 2:
+            if last.value == (np.invert(dtype.type(0)) if kind == "and" else 0) and kind not in ("min", "max"):
+                return first
+            if kind == "shr" and dtype.kind == "u" and last.value == 8 * dtype.itemsize - 1:
+                return replace(self._top_bit(first, dtype), bits=_trace_bits(kind, first, last))
         if kind in ("add", "sub") and last.value is not None and int(last.value) in (1, -1):
             return self._alu(_letter(dtype) + ("inc" if (kind == "add") == (last.value == 1) else "dec"), dtype, first)
         bits = _trace_bits(kind, first, last)
@@ -199,6 +204,9 @@ class Selector:
         if kind == "and" and last.value is not None:
             result = replace(result, masked=(first, last))
         return replace(result, bits=bits) if bits is not None and -1 in bits.positions else result
+
+    def _top_bit(self, vector: Vector, dtype: np.dtype) -> Vector:
+        return self._alu(_integer_letter(vector.dtype) + "packbit", dtype, self.constant(0, vector.dtype), vector)
 
     def _signed_refs(self, vector: Vector) -> Parts:
         """Operands for the MAU, which negates for free."""
@@ -260,7 +268,7 @@ class Selector:
             larger, smaller = (left, right) if kind == "lt" else (right, left)
             condition = self._condition((at_least, (larger, smaller)), inverted=kind == "lt")
             if kind == "lt" and dtype.kind != "f" and dtype.itemsize == 4 and _differ_little(left, right):
-                sign = self._alu("uilsr", BOOL, self._alu("isub", dtype, left, right), self.constant(31, dtype))
+                sign = self._top_bit(self._alu("isub", dtype, left, right), BOOL)
                 assert condition.test is not None
                 self._words[condition.test, True] = sign.parts
             if dtype.kind == "i" and smaller.value == 0:
