@@ -66,9 +66,13 @@ class BlockPlanner:
             return False
         return self.last_read[value] <= self.now
 
-    def plan(self) -> None:
+    def plan(self, outermost: bool = False) -> None:
+        claiming = [
+            n for n, group in enumerate(self.groups) if any(op.kind == "custom" for op in Block(ops=group.ops).walk())
+        ]
         for number, group in enumerate(self.groups):
             self.now, op = number, group.ops[0]
+            self.program.claims_ended |= outermost and number > max(claiming, default=-1)
             try:
                 self.plan_or_simplify(group)
             except TooLarge as problem:

@@ -19,6 +19,7 @@ MAX_STEPS = 2048  # summed in two levels, so many tiles keep the contract's erro
 PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
 IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
 CALL_CYCLES = 230
+CORE_CYCLES = 12  # to start one more core, or to hear from it at a barrier
 L1_BYTES_PER_CYCLE = 16  # for each core
 TURNED_CYCLES = 5000  # for a tile that goes through a transposed copy
 OVERLAP = 0.85  # what is left of a graph's calls once some are fused
@@ -169,6 +170,7 @@ class _Model:
             rounds = ceil_div(tiling.steps, cores)
             computing = rounds * work.per_tile + work.per_job
         total = max(computing, memory) + 0.1 * min(computing, memory)
+        total += CORE_CYCLES * min(cores, tiling.items * parts if self.sweep.reduced else tiling.steps)
         if parts > 1:
             pages = parts * tiling.result_layout(True, None).page_count * (not tiling.gives_scalars)
             combining = max(pages / self.cores, min(pages, parts)) * CALL_CYCLES + 2 * PHASE_CYCLES

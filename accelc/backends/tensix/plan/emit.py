@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, cast
 
 from accelc.backends.tensix import launch as host
 from accelc.backends.tensix.chips import Chip, Core, rectangle
@@ -134,6 +135,8 @@ class _Kernel:
             self.run(self.stage.steps, main, ())
         if self.thread == "writer" and self.synchronises:
             main.add("noc_async_atomic_barrier();")
+        if self.connections:
+            main.add("close_connections();")
         masks = [f"const uint32_t runs{word} = get_arg_val<uint32_t>({n});" for word, n in self.masks.items()]
         helpers = [self.stage.barrier_helper(self.thread)] if self.synchronises else []
         if self.connections:  # a connection has several words, so these come after all other arguments
@@ -264,7 +267,7 @@ class _Kernel:
         if self.thread == "compute":
             phases = [phase for phase in self.team.phases if phase.compute]
             config = host.ComputeConfig(
-                math_fidelity=next((phase.fidelity for phase in phases if phase.fidelity), "HiFi4"),  # type: ignore[arg-type]
+                math_fidelity=cast(Any, next((phase.fidelity for phase in phases if phase.fidelity), "HiFi4")),
                 fp32_dest_acc_en=phases[0].wide_dst,
                 dst_full_sync_en=any(phase.full_sync for phase in phases),
                 unpack_to_dest=tuple(number for number, buffer in enumerate(self.team.numbered[0]) if buffer.to_dest),

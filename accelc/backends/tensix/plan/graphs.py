@@ -8,6 +8,7 @@ from accelc.backends.tensix.plan.layout import Shape
 from accelc.backends.tensix.plan.prepare import MAX_PIECES
 from accelc.backends.tensix.plan.sweeping import load
 from accelc.ir import Block, Op, Value, ops
+from accelc.ir.types import FLOATS
 
 MAX_DEPTH = 12  # of movement ops read through one another
 MAX_FORMULA = 12  # ops in a value made of indices and constants alone, that each reader computes for itself
@@ -32,6 +33,13 @@ def repeatable_ops(block: Block) -> set[Op]:
                 pieces[op.result], depth[op.result] = count, level
                 if op.kind in ops.VIEWS and op.operands[0] in formula:
                     formula[op.result] = formula[op.operands[0]]
+        elif (
+            op.kind == "cast"
+            and op.result.size == 1
+            and op.result.dtype in FLOATS
+            and op.operands[0] in block.parameters
+        ):
+            found.add(op)
         elif op.kind in ops.ELEMENTWISE and op.kind not in ops.ELEMENTARY and all(x in formula for x in op.operands):
             if (size := 1 + sum(formula[x] for x in op.operands)) <= MAX_FORMULA:
                 found.add(op)

@@ -46,7 +46,8 @@ def _split(lines: Sequence[str], formats: Mapping[str, str]) -> tuple[list[str],
         if len({formats[buffer] for buffer in buffers}) == 1 and made.isdisjoint(undoing):
             head |= {name: f"{name}({buffers[0]});" for name in names if name in made}
     rest = [line for line, (name, _) in zip(lines, calls, strict=True) if name not in head]
-    body, number = [], 0
+    body: list[str] = []
+    number = 0
     while number < len(rest):
         line, end = rest[number], number
         if line.lstrip().startswith("for "):

@@ -127,7 +127,7 @@ def plan(function: Function, program: Program, claimers: Mapping[frozenset[str],
             program.wishes[_unshaped(value)] = replace(wish, format=target.format)
         results.append(target)
 
-    BlockPlanner(program, body).plan()
+    BlockPlanner(program, body).plan(outermost=True)
     try:
         results = _deliver(program, body.results, results)
     except TooLarge as problem:

@@ -48,6 +48,7 @@ class Program:
         self.claimed: dict[Value, Value] = {}  # the outputs of the claim being built, as it knows them and as we do
         self.resolver = Resolver(self)
         self._reserved: set[Core] = set()
+        self.claims_ended = False  # the reserved cores, whose kernels have code space to spare, then take the rest
         self._next_core = 0
 
     # Arrays
@@ -134,7 +135,7 @@ class Program:
 
     def pick_cores(self, jobs: int, banked: bool = False, writes: bool = False, local: bool = False) -> list[Core]:
         """Job j goes to the j-th, modulo their number. Small phases take turns, so that they can run side by side."""
-        spare = [core for core in self.cores if core not in self._reserved]
+        spare = [core for core in self.cores if (core in self._reserved) == self.claims_ended]
         if not spare or jobs > SMALL_PHASE * len(spare):
             spare = list(self.cores)
         if jobs < len(spare) // 2:

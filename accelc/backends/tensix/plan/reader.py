@@ -154,7 +154,7 @@ class Reader:
             self.out.add(f"noc_async_read({self.array(tensor)}.get_noc_addr({page}), {to}, {size});")
 
     def branches(self, conditions: list[tuple[Within, ...]], scope: Scope) -> list[str]:
-        heads = []
+        heads: list[str] = []
         for tests in conditions[:-1]:
             texts = []
             for test in tests:
