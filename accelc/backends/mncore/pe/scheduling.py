@@ -131,7 +131,23 @@ class Search:
         if self._turned:
             turned = [_BY_TURNAROUND * (index in self._turned) for index in indices]
             plans.insert(2, _Plan(list(orders[1]), nothing, turned))
+        plans.insert(3, _Plan(self._depth_first(), nothing, plans[2].preferences))
         return plans
+
+    def _depth_first(self) -> list[float]:
+        """Ranks that finish one chain before the next, so that each task follows the one that it forwards from."""
+        predecessors: list[list[int]] = [[] for _ in range(self.size)]
+        for index, successors in enumerate(self._successors):
+            for later in successors:
+                predecessors[later].append(index)
+        ranks: dict[int, float] = {}
+        stack = [index for index in reversed(range(self.size)) if not self._successors[index]]
+        while stack:
+            if waiting := [index for index in predecessors[stack[-1]] if index not in ranks]:
+                stack += sorted(waiting, key=self._heads.__getitem__)
+            else:
+                ranks.setdefault(stack.pop(), len(ranks))
+        return [ranks[index] for index in range(self.size)]
 
     def _consider(self, plan: _Plan) -> None:
         order = self._order(plan.ranks)

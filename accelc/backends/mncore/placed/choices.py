@@ -135,7 +135,8 @@ def shortest(build: Callable[[Choices], Block], effort: int) -> Template:
         )
     best = searches[0]
     finalists = [search for search in searches if search.bound < best.length][: _FINALISTS * (1 + effort)]
-    share = min(max(explorer.work, 0), work * best.length // _PATIENT_LINES) // max(1, len(finalists))
+    left = max(explorer.work, int(work * (1 - _EXPLORING_SHARE)))
+    share = min(left, work * best.length // _PATIENT_LINES) // max(1, len(finalists))
     for search in finalists:
         if search.bound < best.length:
             search.improve(share // 2)
