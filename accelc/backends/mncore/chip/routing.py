@@ -19,7 +19,7 @@ from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block, Stored
 from accelc.backends.mncore.chip.steps import Steps, apply_steps
 from accelc.backends.mncore.chip.storage import DRAM_LONGS, LINES, MV_LONGS, Form, Tiling, box_shape
-from accelc.backends.mncore.chip.transfers import L2_TO_MV, L2_TO_PE, LOOKAHEAD, PE_TO_L2, Arrival, Chunk
+from accelc.backends.mncore.chip.transfers import L2_TO_MV, L2_TO_PE, LOOKAHEAD, MV_LATENCY, PE_TO_L2, Arrival, Chunk
 
 SMALLEST_ROUTED = 2**17  # elements; below that, broadcasting them all is as quick
 TILE_SLOTS = 128
@@ -143,7 +143,7 @@ def _receive(chip: Chip, lines: Stored, sent: np.ndarray, rows: list[int]) -> It
                 )
         flights = [timeline.move(group, earliest, upward=False) for group in moves.values()]
         arrived, free = transfers.take(transfers.l1_in, BATCH * MV_LONGS)
-        needed = max(free, timeline.now - LOOKAHEAD, *(flight.issued for flight in flights))
+        needed = max(free, timeline.now - LOOKAHEAD, *(flight.issued + MV_LATENCY for flight in flights))
         landed = max((timeline.land(flight, needed) for flight in flights), default=needed)
         slots = list(range(len(batch[0])))
         downs = [

@@ -133,8 +133,8 @@ def choose_layout(
         streaming = candidates.streaming(operand.shape, operand.parts)
         steps += uses * (candidates.rearranging(operand) + streaming * (0.25 if operand.is_local else 1))
     if any(output.is_local for output in outputs):
-        # A result that every L2B has whole can later be rearranged or reduced with no trip to DRAM.
-        steps += LEAVING_L2B * candidates.owned_by(range(len(space)))[:, list(L2BS)].any(axis=1)
+        # A result that every L2B has whole can later be rearranged, and reduced, with no trip to DRAM.
+        steps += 2 * LEAVING_L2B * candidates.owned_by(range(len(space)))[:, list(L2BS)].any(axis=1)
         steps += LEAVING_L1B * candidates.owned_by(range(len(space)))[:, Unit.L1B]
     if reduced:
         rows = candidates.slots(tuple(1 if axis in reduced else size for axis, size in enumerate(space)))

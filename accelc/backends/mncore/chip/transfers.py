@@ -17,7 +17,7 @@ from accelc.errors import InternalError
 L2_CHUNK, L1_CHUNK = 4096, 1024  # the most longs that a chunk takes in each
 LOOKAHEAD = 128  # steps of PE work that the L2BM transfers for later work may overlap
 MV_LATENCY = 64  # steps, as the cycle model assumes; a wait that comes sooner would hold up other work
-PACE = 0.75
+PACE = 0.5  # steps between loads that run ahead, for each step that one takes; waits make up the rest
 IN_USE = 1 << 62
 L2_TO_PE, PE_TO_L2, L2_TO_MV, L2_TURN = 3, 4, 3, 4  # steps from a write to a safe read
 
@@ -126,7 +126,7 @@ class Transfers:
             target, free = self.take(self.l1_in, _l1_longs(chunk, form))
             # The wait holds up everything behind it, so it goes no earlier than the transfer that needs it.
             arrived = min(flight.issued + 2 * duration + MV_LATENCY, horizon)
-            needed = timeline.first_free(max(free, flight.issued, arrived), upward=False)
+            needed = timeline.first_free(max(free, flight.issued + MV_LATENCY, arrived), upward=False)
             landed = timeline.land(flight, needed)
             buffer.read = max(buffer.read, landed + 1)
             route.entries.free = landed + 1
