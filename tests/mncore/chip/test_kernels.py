@@ -117,9 +117,10 @@ def test_shifts_of_an_array_on_the_chip(shape, by):
 
 
 @pytest.mark.parametrize("rearranged", [lambda x: x.T, lambda x: x.reshape(x.shape[::-1]), lambda x: x[::-1, ::-1].T])
-def test_large_arrays_on_the_chip_are_routed_between_l1bs(rearranged):
+@pytest.mark.parametrize("shape", [(500, 777), (1024, 1024)])
+def test_large_arrays_on_the_chip_are_routed_between_l1bs(rearranged, shape):
     double = accelc.kernel(lambda x: x + x, target="mncore")
-    a, b = RNG.random((500, 777), np.float32), RNG.random((777, 500), np.float32)
+    a, b = RNG.random(shape, np.float32), RNG.random(shape[::-1], np.float32)
     found = on_chip(lambda x, y: rearranged(x) + y, *(double(accelc.to_device(host, "mncore")) for host in (a, b)))
     np.testing.assert_array_equal(found, rearranged(a + a) + (b + b))
 

@@ -33,6 +33,7 @@ _UNITS = ((Unit.L1B, Unit.L2B, Unit.GROUP), (Unit.LANE, Unit.PE, Unit.MAB_LOW, U
 class _Tile:
     sorting: Tables
     sent: np.ndarray  # by L1B and line that it receives: the sender's number times 2**32 plus its own line, or -1
+    is_even: bool
     placing: Tables
 
 
@@ -56,7 +57,7 @@ def route_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
         placing = tile.placing
         block = chip.local.take(box_shape(box), 1, "n", insist=True)
         addresses = chip.read(chip.constant(placing.addresses, placing.tiling), next(placing.tiling.boxes()), "n")
-        gather_tile(chip, partial(_receive, chip, lines, tile.sent), placing.plans[0], addresses, block)
+        gather_tile(chip, partial(_receive, chip, lines, tile), placing.plans[0], addresses, block)
         chip.write(result, box, block)
     return result
 
@@ -81,19 +82,28 @@ def _plan(source: Layout, form: Form, steps: Steps, tiling: Tiling) -> list[_Til
         counts = np.bincount(pair, minlength=L1BS * L1BS)
         rank = np.arange(len(order)) - (np.cumsum(counts) - counts)[pair]
         lines = -(-counts.reshape(L1BS, L1BS) // ROW_WORDS)  # by sender and receiver
-        first_sent, first_received = lines.cumsum(1) - lines, lines.cumsum(0) - lines
+        # Where all pairs have about as many lines, those for the L1Bs of one L2B alternate, and so share an MV.
+        if is_even := bool(16 * L1BS * lines.max() <= 17 * lines.sum(1).max()):
+            lines[:] = lines.max()
+        first_sent, first_received, stride = lines.cumsum(1) - lines, lines.cumsum(0) - lines, 1
+        # Each L2B starts with its own senders, so that all four DRAMs are read at once.
+        starts = first_received[np.arange(L1BS) // PER_L2B * PER_L2B, np.arange(L1BS)]
+        first_received = (first_received - starts) % np.maximum(1, lines.sum(0))
+        if is_even:
+            first_sent, stride = first_sent[:, ::PER_L2B].repeat(PER_L2B, 1) + np.arange(L1BS) % PER_L2B, PER_L2B
 
         outgoing = np.full((L1BS, max(1, lines.sum(1).max()) * ROW_WORDS), -1, np.int32)
-        outgoing[pair // L1BS, first_sent.ravel()[pair] * ROW_WORDS + rank] = wanted[order]
+        line = first_sent.ravel()[pair] + rank // ROW_WORDS * stride
+        outgoing[pair // L1BS, line * ROW_WORDS + rank % ROW_WORDS] = wanted[order]
         arriving = np.full(len(wanted), -1, np.int32)
         arriving[order] = (first_received.ravel()[pair] * ROW_WORDS + rank) ^ 1  # lane 0 is the second word
         sent = np.full((L1BS, max(1, lines.sum(0).max())), -1)
-        for sender, receiver in np.argwhere(lines).tolist():
-            count, at = lines[sender, receiver], first_received[sender, receiver]
-            sent[receiver, at : at + count] = (sender << 32) + first_sent[sender, receiver] + np.arange(count)
+        senders, receivers, counted = np.nonzero(np.arange(lines.max()) < lines[..., None])
+        own_lines = first_sent[senders, receivers] + counted * stride
+        sent[receivers, first_received[senders, receivers] + counted] = (senders << 32) + own_lines
         in_lines = Tiling(Layout(outgoing.shape, _UNITS), (1, min(TILE_SLOTS, outgoing.shape[1] // ROW_WORDS)), (0, 1))
         placing = tables_for(arriving.reshape(shape), Tiling.whole(Layout(shape, layout.units)))
-        tiles.append(_Tile(tables_for(outgoing, in_lines), sent, placing))
+        tiles.append(_Tile(tables_for(outgoing, in_lines), sent, is_even, placing))
     return tiles
 
 
@@ -127,27 +137,28 @@ def _send(chip: Chip, block: Block, lines: Stored, first: int) -> None:
         transfers.issue_store(moves, span, staged.free - 1 + L2_TO_MV, lines.buffer, (low, low + PER_L2B * BATCH))
 
 
-def _receive(chip: Chip, lines: Stored, sent: np.ndarray, rows: list[int]) -> Iterator[Arrival]:
+def _receive(chip: Chip, lines: Stored, tile: _Tile, rows: list[int]) -> Iterator[Arrival]:
     timeline, transfers, buffer = chip.timeline, chip.transfers, lines.buffer
+    numbers = np.arange(PER_L2B * BATCH)
+    places = numbers.reshape(BATCH, PER_L2B).T if tile.is_even else numbers.reshape(PER_L2B, BATCH)  # in L2BM
     for start in range(0, len(rows), BATCH):
-        batch = sent[:, rows[start : start + BATCH]].tolist()
+        slots = list(range(len(rows[start : start + BATCH])))
+        origins = np.full((L1BS // PER_L2B, places.size), -1)
+        origins[:, places[:, slots]] = tile.sent[:, rows[start : start + BATCH]].reshape(-1, PER_L2B, len(slots))
         span, earliest = transfers.take(transfers.l2_in, PER_L2B * BATCH * MV_LONGS)
         earliest = max(earliest, transfers.after_writers(buffer, 0, DRAM_LONGS))
         moves = defaultdict(list)  # by the sender's group, since one tag serves only those
-        for receiver in sorted(range(L1BS), key=lambda l1b: l1b % PER_L2B):
-            for at, count, sender, line in _runs(batch[receiver]):
-                target = span.start + (receiver % PER_L2B * BATCH + at) * MV_LONGS
+        for l2b, wanted in enumerate(origins.tolist()):
+            for at, count, sender, line in _runs(wanted):
                 source = f"$d{_address(lines, sender, line)}@{sender // 16}"
-                moves[sender // 16].append(
-                    (f"mvp/n{count * MV_LONGS}", f"{source} $lc{target}@{receiver // 16}.{receiver // PER_L2B % 2}")
-                )
+                target = f"$lc{span.start + at * MV_LONGS}@{l2b // 2}.{l2b % 2}"
+                moves[sender // 16].append((f"mvp/n{count * MV_LONGS}", f"{source} {target}"))
         flights = [timeline.move(group, earliest, upward=False) for group in moves.values()]
         arrived, free = transfers.take(transfers.l1_in, BATCH * MV_LONGS)
         needed = max(free, timeline.now - LOOKAHEAD, *(flight.issued + MV_LATENCY for flight in flights))
         landed = max((timeline.land(flight, needed) for flight in flights), default=needed)
-        slots = list(range(len(batch[0])))
         downs = [
-            f"l2bmb@{l1b} $lc{span.start + (l1b * BATCH + slot) * MV_LONGS} $lb{arrived.start + slot * MV_LONGS}"
+            f"l2bmb@{l1b} $lc{span.start + places[l1b, slot] * MV_LONGS} $lb{arrived.start + slot * MV_LONGS}"
             for l1b in range(PER_L2B)
             for slot in slots
         ]
