@@ -31,7 +31,9 @@ def world() -> Any:
     try:
         from mpi4py import MPI
     except ImportError:
-        raise InputError("running a mesh under mpiexec needs mpi4py", hint='Install with `pip install ".[mpi]"`.') from None
+        raise InputError(
+            "running a mesh under mpiexec needs mpi4py", hint='Install with `pip install ".[mpi]"`.'
+        ) from None
     communicator, report = MPI.COMM_WORLD.Dup(), sys.excepthook
 
     def abort(*error: Any) -> None:
@@ -65,7 +67,9 @@ def from_all(value: Any) -> list[Any]:
         if isinstance(found, BaseException):
             raise value if world() is None or rank == world().rank else found
         if isinstance(found, str) and found == _LEFT:
-            raise EmulationError(f"rank {rank} has ended, and this run needs its chips", hint="Every rank must make the same calls.")
+            raise EmulationError(
+                f"rank {rank} has ended, and this run needs its chips", hint="Every rank must make the same calls."
+            )
     return values
 
 
@@ -73,7 +77,9 @@ def from_all(value: Any) -> list[Any]:
 def together(task: str) -> Iterator[None]:
     """Work that each rank does alone, between two roll calls. If one rank fails, all raise its error."""
     if len(set(tasks := from_all(task))) > 1:
-        raise EmulationError(f"the ranks run different programs: {', '.join(tasks)}", hint="Every rank must make the same calls.")
+        raise EmulationError(
+            f"the ranks run different programs: {', '.join(tasks)}", hint="Every rank must make the same calls."
+        )
     try:
         yield
     except Exception as error:

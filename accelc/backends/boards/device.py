@@ -31,17 +31,30 @@ class Boards:
         self.program, self.chip, self.shape = program, chip, program.mesh.shape
         self.loaded: dict[str, Executable] = {}
         try:
-            self.steps = [self._segment(stage) if "folder" in stage else self._exchange(stage) for stage in program.stages]
+            self.steps = [
+                self._segment(stage) if "folder" in stage else self._exchange(stage) for stage in program.stages
+            ]
         except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"program.json: a stage lacks, or has a wrong, {error}", hint="Compile it again.") from None
+            raise InputError(
+                f"program.json: a stage lacks, or has a wrong, {error}", hint="Compile it again."
+            ) from None
 
     def _segment(self, stage: dict[str, Any]) -> _Segment:
         folder, uses, program = stage["folder"], stage["arrays"], self.program
         if folder not in self.loaded:
-            files = {file.partition("/")[2]: text for file, text in program.files.items() if file.startswith(f"{folder}/")}
-            arrays = {own: replace(program.arrays[use["array"]], role=use["role"], place=use["place"]) for own, use in uses.items()}
-            self.loaded[folder] = self.chip.load(replace(program, files=files, arrays=arrays, stages=stage["stages"], mesh=None))
-        return _Segment(folder, self.loaded[folder], {own: use["array"] for own, use in uses.items() if use["role"] != "scratch"})
+            files = {
+                file.partition("/")[2]: text for file, text in program.files.items() if file.startswith(f"{folder}/")
+            }
+            arrays = {
+                own: replace(program.arrays[use["array"]], role=use["role"], place=use["place"])
+                for own, use in uses.items()
+            }
+            self.loaded[folder] = self.chip.load(
+                replace(program, files=files, arrays=arrays, stages=stage["stages"], mesh=None)
+            )
+        return _Segment(
+            folder, self.loaded[folder], {own: use["array"] for own, use in uses.items() if use["role"] != "scratch"}
+        )
 
     def _exchange(self, stage: dict[str, Any]) -> dict[str, Any]:
         setting = {"all_gather": "axis", "shift": "by", "all_to_all": "mesh_axis"}[stage["exchange"]]
@@ -70,12 +83,18 @@ class Boards:
 
     def _move(self, step: dict[str, Any], boards: dict[int, dict[str, Image]]) -> None:
         arrays, target, axis = self.program.arrays, self.program.target, step["mesh_axis"]
-        own = {board: self.chip.from_image(held[step["from"]], arrays[step["from"]], target) for board, held in boards.items()}
+        own = {
+            board: self.chip.from_image(held[step["from"]], arrays[step["from"]], target)
+            for board, held in boards.items()
+        }
         sent = {board: array for part in ranks.from_all(own) for board, array in part.items()}
         places = list(itertools.product(*map(range, self.shape)))
         for board, held in boards.items():
             position = places[board][axis]
-            line = [sent[int(np.ravel_multi_index(with_size(places[board], axis, other), self.shape))] for other in range(self.shape[axis])]
+            line = [
+                sent[int(np.ravel_multi_index(with_size(places[board], axis, other), self.shape))]
+                for other in range(self.shape[axis])
+            ]
             if step["exchange"] == "shift":
                 received = line[(position - step["by"]) % len(line)]
             elif step["exchange"] == "all_gather":
@@ -98,7 +117,9 @@ class Boards:
             total.dram_bytes += part.dram_bytes * repeat * count
             total.instruction_bytes += part.instruction_bytes * repeat
             total.buffers |= {name: max(size, total.buffers.get(name, 0)) for name, size in part.buffers.items()}
-            total.cycles_by_line |= {(f"{folder}/{file}", line): n * repeat for (file, line), n in part.cycles_by_line.items()}
+            total.cycles_by_line |= {
+                (f"{folder}/{file}", line): n * repeat for (file, line), n in part.cycles_by_line.items()
+            }
             for stream in part.detail.get("streams", []):
                 renamed = {"file": f"{folder}/{stream['file']}", "repeat": stream["repeat"] * repeat}
                 total.detail["streams"].append(stream | renamed)
@@ -113,7 +134,10 @@ class Boards:
                 traffic[track] += size * count
             total.timeline.append(Span(track, name, total.cycles, total.cycles + cycles))
             total.cycles += cycles
-        total.busy, total.traffic = {unit: cycles / max(total.cycles, 1) for unit, cycles in busy.items()}, dict(traffic)
+        total.busy, total.traffic = (
+            {unit: cycles / max(total.cycles, 1) for unit, cycles in busy.items()},
+            dict(traffic),
+        )
         return total
 
 
