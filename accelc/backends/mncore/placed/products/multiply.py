@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from accelc.backends.mncore.placed.evaluation import Evaluator
 
 _MOST_TILES = 4096  # in a MAB
+_MOST_WORDS = 4096  # of both operands and the result, in a PE
 _SPREADING_STEPS = {MAB: 2, L1B: 16, L2B: 24}  # to tell a level's units apart, and to hear back from them
 _WORTH_TRYING = 4  # steps by which an estimate may exceed the best
 _MOST_STEPS = 16  # of vectors in a pass, which bounds the partial sums that are live
@@ -53,11 +54,7 @@ def product(evaluator: "Evaluator", value: Value, wanted: Table | None) -> Tenso
     )
     assert value.op is not None
     planner.block.location = value.op.location
-    drains_slowly = (
-        compact(tiling.outputs).shape[L1B : MAB + 1] == (8, 16)
-        and compact(tiling.outputs).shape[L2B] < tiling.outputs.shape[L2B]
-    )
-    multiplier = _Multiplier(planner, registers, tiling, matrix, vectors, drains_slowly)
+    multiplier = _Multiplier(planner, registers, tiling, matrix, vectors)
     chains = [range(at, min(at + LONGEST_CHAIN, tiling.depth)) for at in range(0, tiling.depth, LONGEST_CHAIN)]
     return _summed(planner, value, joined(planner, [multiplier.partial_sums(chain) for chain in chains]))
 
@@ -83,7 +80,7 @@ def _tiling(evaluator: "Evaluator", value: Value, survey: _Survey) -> Tiling:
     for level in (MAB, L1B, L2B):
         options = planner.derive(_spreads, survey, sites, level, format, axis)
         sites = choices.pick(f"spread a product over {UNIT_LEVELS[level]}", options, weighty=True)
-    if sites.work > _MOST_TILES:
+    if sites.work > _MOST_TILES or sites.words > _MOST_WORDS:
         raise Infeasible
     # Wide writes cost a step of latency. They pay when writes are what is scarce, or when half the rows are idle.
     pays = survey.operands[ROWS + COLUMNS - axis].is_transposed(ROWS + COLUMNS - axis) or len(sites.share(axis)) <= 8
@@ -109,7 +106,7 @@ def _matrix_axis(planner: Planner, value: Value, survey: _Survey) -> int:
 def _spreads(survey: _Survey, sites: Sites, level: int, format: Format, axis: int) -> list[Sites]:
     """The ways to use a level that are worth trying, the likeliest first."""
     is_everywhere = all(lie.levels[level] is None for lie in survey.operands.values())
-    if not sites.is_idle(level) or not (is_everywhere or sites.work > _MOST_TILES):
+    if not sites.is_idle(level) or not (is_everywhere or sites.work > _MOST_TILES or sites.words > _MOST_WORDS):
         return [sites]
     outputs = math.prod(len(survey.sites.share(each)) for each in (BATCH, ROWS, COLUMNS))
     gathering = outputs / 16 if sites is survey.sites else 0
@@ -139,22 +136,14 @@ def _fetched(evaluator: "Evaluator", supply: Supply) -> Found:
 
 
 class _Multiplier:
-    def __init__(
-        self,
-        planner: Planner,
-        registers: Registers,
-        tiling: Tiling,
-        matrix: Factor,
-        vectors: Factor,
-        drains_slowly: bool,
-    ) -> None:
+    def __init__(self, planner: Planner, registers: Registers, tiling: Tiling, matrix: Factor, vectors: Factor) -> None:
         self._planner, self._registers, self._tiling = planner, registers, tiling
         self._matrix, self._vectors = matrix, vectors
         tiles, steps = len(tiling.matrix_tiles), len(tiling.cycles)
         pick = planner.choices.pick
         # Fewer steps in a pass load the matrices more often, but let the first results leave sooner.
         lengths = [min(steps, _MOST_STEPS), *(each for each in (2, 1) if each < steps and tiling.depth > 1)]
-        if len(lengths) > 1 and drains_slowly:
+        if len(lengths) > 1 and tiling.drains_slowly:
             lengths[:2] = lengths[1::-1]
         length, together = pick("steps in a pass", lengths), pick("matrices at a time", (2, 1)[tiles < 2 :])
         self._passes = [range(at, min(at + length, steps)) for at in range(0, steps, length)]

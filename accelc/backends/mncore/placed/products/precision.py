@@ -45,9 +45,10 @@ class Accuracy:
 
     @classmethod
     def of(cls, function: Function, precision: str, atol: float | None) -> "Accuracy":
-        """`atol` is a product's to spend if nothing else in the function computes."""
+        """`atol` is a product's to spend if nothing else in the function computes or rounds."""
         computing = [op.kind for op in function.body.walk() if op.kind not in (*ops.MOVEMENT, "constant")]
-        return cls(precision == "fast", atol if atol and computing == ["matmul"] else 0.0)
+        is_alone = computing == ["matmul"] and not any(spec.storage for spec in function.result_specs.values())
+        return cls(precision == "fast", atol if atol and is_alone else 0.0)
 
     def keeps(self, op: Op, operands: Sequence[Range]) -> bool:
         """Whether the matrix unit may compute this op."""

@@ -142,6 +142,12 @@ class Sites:
         """Tiles in each MAB."""
         return math.prod(self._tiles(axis) for axis in AXES)
 
+    @property
+    def words(self) -> int:
+        """Of the operands and the result, in each PE."""
+        batches, rows, columns, terms = (len(self.share(axis)) for axis in AXES)
+        return batches * (rows * terms + terms * columns + rows * columns) // UNIT_COUNTS[PE]
+
     def _tiles(self, axis: int) -> int:
         return -(-len(self.share(axis)) // _TILE[axis])
 

@@ -14,7 +14,7 @@ from accelc.backends.mncore.placed import views
 from accelc.backends.mncore.placed.products.precision import Format
 from accelc.backends.mncore.placed.products.sites import BATCH, COLUMNS, ROWS, TERMS, Lie, Sites
 from accelc.backends.mncore.placed.routes import stacked
-from accelc.backends.mncore.placed.tables import NOTHING, Table, columns_of, compact, padded
+from accelc.backends.mncore.placed.tables import MAB, NOTHING, Table, columns_of, compact, padded
 from accelc.ir import Value
 
 
@@ -44,6 +44,12 @@ class Tiling:
     matrix_tiles: np.ndarray  # [tile, row]
     cycles: np.ndarray  # [step, cycle]: the lines of the vectors
     outputs: Table  # columns run [batch, matrix tile, step, cycle, lane]
+
+    @property
+    def drains_slowly(self) -> bool:
+        """Whether most MABs have sums of their own that must all pass through L2BM, at a fraction of their rate."""
+        distinct = compact(self.outputs).shape
+        return distinct[MAB] > 4 and distinct[:MAB] != self.outputs.shape[:MAB]
 
 
 def _across_pes(share: np.ndarray, lanes: int, lie: Lie | None, axis: int) -> np.ndarray:
