@@ -35,6 +35,8 @@ def softmax(b, x):
         (lambda b, x, y: b.mul(x, y), floats([1, 0], [1, inf])),
         (lambda b, x, y: b.div(1, b.sub(x, y)), floats([inf], [inf])),
         (lambda b, x, y: b.tanh(b.add(x, y)), floats([inf], [-inf])),
+        (lambda b, x, y: [gap := b.sub(x, y), b.ne(gap, gap)], floats([inf], [inf])),
+        (lambda b, x: [total := b.reduce("sum", x, [0]), b.min(total, 3)], floats([inf, -inf])),
         (lambda b, x: b.sqrt(x), floats([-1])),
         (lambda b, x: b.div(x, x), floats([0])),
         (lambda b, x: b.sin(x), floats([inf])),

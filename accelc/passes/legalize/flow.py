@@ -52,8 +52,8 @@ def _completes_cover(op: Op, covered: dict[tuple[Value, int], np.ndarray]) -> bo
     return bool(seen.all())
 
 
-def origins(block: Block, seeds: Iterable[Value]) -> set[Value]:
-    """The seeds, and every value of which one may hold a copied element."""
+def origins(block: Block, seeds: Iterable[Value], sources: Sources = moved_operands) -> set[Value]:
+    """The seeds, and every value that may reach one: by default, as a copied element."""
     carried: dict[Value, tuple[Value, Value]] = {}
     for loop in (op for op in block.walk() if op.kind == "loop"):
         (body,) = loop.regions
@@ -65,5 +65,5 @@ def origins(block: Block, seeds: Iterable[Value]) -> set[Value]:
     while waiting:
         if (value := waiting.pop()) not in found:
             found.add(value)
-            waiting += carried.get(value) or (moved_operands(value.op) if value.op else ())
+            waiting += carried.get(value) or (sources(value.op) if value.op else ())
     return found

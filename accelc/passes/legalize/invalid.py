@@ -4,7 +4,7 @@ Most NaNs are *fatal*: they would certainly reach a result. Those are checked wh
 after that, and a parameter whose NaN would be fatal is refused by the runtime instead. The others (a side that may
 not be taken, an operand of `isnan`) carry a mask, which selects and comparisons obey, until it too becomes fatal. A
 NaN that is only copied stays in its own bits. And `inf - inf` needs no check at all if the infinity that the chip
-makes of it is certain to show in a result.
+makes of it is certain to show in every result that depends on it.
 
 Finding infinities in a matrix would cost a second pass over it, so a matrix product is kept from seeing any:
 parameters are promised finite and computed operands are checked. Once a parameter's declared range includes an
@@ -111,6 +111,15 @@ def _shows_infinity_of(op: Op) -> Iterable[Value]:
     return op.operands[:1] if op.kind == "div" else ()
 
 
+def _float_operands(op: Op) -> list[Value]:
+    return [x for x in op.operands if x.dtype in FLOATS]
+
+
+def _hides_infinity_of(op: Op) -> list[Value]:
+    passed = op.operands if op.regions or not op.results else [*_shows_infinity_of(op), *_chosen(op)]
+    return [x for x in _float_operands(op) if x not in passed]
+
+
 def _union(masks: Iterable[Term | None]) -> Term | None:
     present = [mask for mask in masks if mask is not None and mask.range.hi]
     return reduce(operator.or_, present) if present else None
@@ -125,7 +134,10 @@ class _Tracker:
         declared = [of_spec(parameter.spec) for parameter in function.parameters if parameter.spec.range]
         constants = [of_array(value.attrs["value"]) for value in factors if value.kind == "constant"]
         self.bounded = factors if all(found.finite for found in (*declared, *constants)) else set()
-        self.shown = surely_reached(body, [*body.results, *(self.bounded & self.fatal)], _shows_infinity_of)
+        # An infinity may stand in for a NaN where it is certain to raise, or to show in every result that it affects.
+        hidden = origins(body, (x for op in body.walk() for x in _hides_infinity_of(op)), _float_operands)
+        self.shown = surely_reached(body, body.results, _shows_infinity_of) - hidden
+        self.shown |= surely_reached(body, self.bounded & self.fatal, _shows_infinity_of)
         consumed = (x for op in arithmetic if op.result in self.fatal for x in _passes_nan_from(op))
         self.refused = (origins(body, consumed) | self.bounded).intersection(body.parameters)
         limits = {value: Range(-math.inf, math.inf) for value in self.refused}
@@ -296,7 +308,11 @@ def _accumulated_mask(op: Op, x: Term, mask: Term | None, may_cancel: bool) -> T
 
     combine, found = op.attrs.get("op", "sum"), [None if mask is None else somewhere(mask)]
     if combine == "sum" and may_cancel and x.range.lo == -math.inf and x.range.hi == math.inf:
-        found.append(somewhere(x.equals(math.inf)) & somewhere(x.equals(-math.inf)))
+        if op.kind == "reduce":
+            highest, lowest = (x.reduce(extreme, op.attrs["axes"]) for extreme in ("max", "min"))
+            found.append((highest >= math.inf) & (lowest <= -math.inf))
+        else:
+            found.append(somewhere(x >= math.inf) & somewhere(x <= -math.inf))
     if combine == "prod" and not x.range.finite and x.range.holds(0):
         found.append(somewhere(x.equals(0)) & somewhere(x.is_infinite))
     return _union(found)
