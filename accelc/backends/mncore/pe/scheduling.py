@@ -80,13 +80,10 @@ class Search:
     def _port_load(self, bank: str) -> int:
         """A local memory serves one operand a step, and an immediate takes LM0's turn."""
         tasks = self._graph.tasks
-        operands = {
-            access.ref
-            for task in tasks
-            for access in (*(read for read in task.reads if read.forward is None), *task.writes)
-            if access.ref.buffer.banks == (bank,)
-        }
-        return len(operands) + sum(bank == "m" and task.expression.is_immediate for task in tasks)
+        operands = {read.ref for task in tasks for read in task.reads if read.forward is None}
+        operands.update(write.ref for task in tasks for write in task.writes)
+        immediates = sum(task.expression.is_immediate for task in tasks) if bank == "m" else 0
+        return sum(operand.buffer.banks == (bank,) for operand in operands) + immediates
 
     def _link(self) -> None:
         tasks = self._graph.tasks
