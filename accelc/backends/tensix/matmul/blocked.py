@@ -77,7 +77,6 @@ class _Multiplication:
         job = replace(
             self.job(out, schedule.get("fidelity", fidelity), alone),
             strict=strict,
-            may_be_narrow=not strict and not alone.lines and "float32" not in (*formats, out.format),
             offset=strict and context.chip.name == "wormhole",
             side_bytes=tuple((side.tensor.tile_bytes, side.by_row, side.by_column) for side in sides),
         )
@@ -143,9 +142,7 @@ class _Multiplication:
         feeds = add_feeds(phase, blocks, plan.ring, out.name)
         block, steps, last_pages = plan.block_m * plan.block_n, plan.steps, prod(plan.last_sub_block)
         if plan.has_partial_sums(job):
-            phase.buffer(
-                "cb_partial", "float32" if plan.wide else "bfloat16", block, block, "compute", "compute", to_dest=True
-            )
+            phase.buffer("cb_partial", "float32", block, block, "compute", "compute", to_dest=True)
         phase.buffer("cb_out", out.format, plan.out_pages, last_pages, "compute", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
@@ -190,7 +187,6 @@ class _Multiplication:
         phase.notes |= {
             **plan.schedule(),
             "sub_block": plan.sub_block,
-            "dst_bits": 32 if plan.wide else 16,
             "estimated_cycles": round(plan.cycles),
         }
         return phase
@@ -204,7 +200,7 @@ class _Multiplication:
             for group, (x0, y0) in enumerate(origins)
             for x, y in rectangle(0, 0, columns - 1, rows - 1)
         }
-        phase = Phase(name, list(places), [self.location], job.fidelity, plan.wide, plan.full_sync)
+        phase = Phase(name, list(places), [self.location], job.fidelity, full_sync=plan.full_sync)
         for number, argument in enumerate(("group", "group_column", "group_row")):
             phase.argument(argument, {core: place[number] for core, place in places.items()})
         row_weight = plan.block_m * job.left_bytes / (plan.block_n * job.right_bytes)

@@ -21,9 +21,8 @@ from accelc.backends.tensix.plan.layout import TILE, ceil_div
 from accelc.errors import CompileError
 
 BLOCK_SIDES = (1, 2, 4, 6, 8, 12, 16, 24)  # the most tiles along a side of a core's block
-BLOCK_DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
-RINGS = (2, 3, 4, 6)
-MAX_NARROW_STEPS = 48  # that may be added up in bfloat16
+BLOCK_DEPTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32)
+RINGS = (2, 3, 4, 5, 6)
 KEPT = 16  # blockings that a search returns
 WIDE_BYTES, NARROW_BYTES = FORMATS["float32"].tile_bytes, FORMATS["bfloat16"].tile_bytes
 
@@ -44,7 +43,6 @@ class Job:
     out_bytes: int
     fidelity: str
     strict: bool = False
-    may_be_narrow: bool = False  # whether a 16-bit DST is accurate enough
     offset: bool = False  # sums start from an offset, which keeps them positive
     splits: int | None = None  # where another phase has fixed them
     side_bytes: tuple[tuple[int, bool, bool], ...] = ()  # the epilogue's inputs: a tile, varies by row, by column
@@ -61,7 +59,6 @@ class Blocking:
     block_k: int = 1
     steps: int = 1  # of an item; a multiple of the ring, or 1
     ring: int = 2
-    wide: bool = True  # 32-bit DST and partial sums
     sub_block: tuple[int, int] = (1, 1)  # rows and columns of tiles in DST
     last_sub_block: tuple[int, int] = (1, 1)  # in the last step, which leaves room for the epilogue
     full_sync: bool = False
@@ -111,7 +108,7 @@ class Blocking:
             "left operand": self.ring * left,
             "right operand": self.ring * right,
             "multicast staging": STAGES * (max(left * (self.group[0] > 1), right * (self.group[1] > 1)) + WIDE_BYTES),
-            "partial sums": m * n * (WIDE_BYTES if self.wide else NARROW_BYTES) * self.has_partial_sums(job),
+            "partial sums": m * n * WIDE_BYTES * self.has_partial_sums(job),
             "epilogue inputs": sides + 2 * m * n * NARROW_BYTES * job.offset,
         }
 
@@ -194,9 +191,7 @@ def _steppings(job: Job, outline: Blocking, schedule: Mapping[str, Any]) -> Iter
     for most, ring in combinations(depths, [max(schedule["depth"], 2)] if "depth" in schedule else RINGS):
         steps = min(ceil_div(depth, most * ring), least_depth // ring) * ring if most < depth else 0
         steps = steps or 1
-        narrow = job.may_be_narrow and outline.splits == 1 and steps <= MAX_NARROW_STEPS
-        for wide in (True, False) if narrow else (True,):
-            yield replace(outline, block_k=ceil_div(depth, steps), steps=steps, ring=ring, wide=wide)
+        yield replace(outline, block_k=ceil_div(depth, steps), steps=steps, ring=ring)
 
 
 def _is_accurate(job: Job, blocking: Blocking) -> bool:
@@ -222,14 +217,18 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
     rates, m, n, steps = RATES[job.chip.name], blocking.block_m, blocking.block_n, blocking.steps
     depth, closing = job.k / (blocking.splits * steps), blocking.closing_steps(job)
     finish_slots = max(job.finish_slots * blocking.finishes(job), job.offset)
-    finish = job.finish_cycles * blocking.finishes(job) + rates.copy(blocking.wide) * blocking.has_partial_sums(job)
+    finish = job.finish_cycles * blocking.finishes(job) + rates.copy * blocking.has_partial_sums(job)
     options = []
-    for full_sync in (False, True) if blocking.wide else (False,):
-        slots, overlap = 8 if full_sync or not blocking.wide else 4, sum if full_sync else max
+    for full_sync in (False, True):
+        slots, overlap = 8 if full_sync else 4, sum if full_sync else max
         sizes = (rates, job.fidelity, job.left_bytes, job.right_bytes, m, n)
         sub_block, cycles = _best_sub_block(*sizes, slots)
         last_sub_block, last_cycles = _best_sub_block(*sizes, slots - finish_slots)
-        step = overlap((depth * cycles + rates.restart * job.offset, rates.pack_adding(blocking.wide)))
+        shallow, share = divmod(depth, 1)  # steps differ in depth by one
+        step = sum(
+            weight * overlap((tiles * cycles + rates.restart * job.offset, rates.pack_adding))
+            for tiles, weight in ((shallow, 1 - share), (shallow + 1, share))
+        )
         last, final = (
             overlap((count * depth * last_cycles + finish, out_bytes / rates.pack_bytes))
             for count in (not job.offset, closing)

@@ -23,6 +23,8 @@ class Rates:
     both_unpack_bytes: float = 80
     pack_bytes: float = 64
     read_issue: float = 45
+    pack_adding: float = 144  # a float32 tile, added into L1
+    copy: float = 110  # a tile of partial sums into DST
     step: float = 150  # for a core to go from one block to the next
     restart: float = 60  # for each tile of a sub-block that starts from an offset
 
@@ -31,13 +33,6 @@ class Rates:
         left, right, products = rows * left_bytes, columns * right_bytes, rows * columns
         unpacking = max(max(left, right) / self.unpack_bytes, (left + right) / self.both_unpack_bytes)
         return (max(PHASE_CYCLES * PHASES[fidelity] * products, unpacking) + 6) / products
-
-    def copy(self, wide: bool) -> float:
-        """A tile of partial sums into DST."""
-        return 110 if wide else 50
-
-    def pack_adding(self, wide: bool) -> float:
-        return 144 if wide else 76
 
     def feed(self, tiles: float, tile_bytes: int, shared: bool) -> float:
         """For one core to read a block and, if it is shared, to multicast it."""
