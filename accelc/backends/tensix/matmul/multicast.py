@@ -58,7 +58,7 @@ def row_and_column_senders(
     by_row: dict[Core, Sequence[Core]] = {}
     for x0, y0 in origins if rows > 1 else ():
         for x in range(x0, x0 + columns):
-            by_column[x, y0 + (x - x0) % rows] = rectangle(x, y0, x, y0 + rows - 1)
+            by_column[x, y0 + (x == x0)] = rectangle(x, y0, x, y0 + rows - 1)  # the corner is left to its row
     in_column: dict[int, float] = defaultdict(float, Counter(x for x, _ in by_column))
 
     def crowding(core: Core) -> tuple[float, float]:
