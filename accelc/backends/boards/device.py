@@ -104,7 +104,7 @@ class Boards:
             held[step["to"]] = self.chip.to_image(received, arrays[step["to"]], target)
 
     def time(self, images: list[dict[str, Image]] | None, detail: bool = False) -> Timing:
-        """The boards run the same text side by side, so one is timed. An exchange goes up to the host and down again."""
+        """The boards run the same text side by side, so one is timed. An exchange goes to the host and back."""
         timings = {folder: executable.time(None, detail) for folder, executable in self.loaded.items()}
         count, first = math.prod(self.shape), next(iter(timings.values()))
         total = Timing(0, first.clock_hz, 0, detail=first.detail | {"streams": []} if detail else {})
