@@ -170,7 +170,8 @@ class _Allocator:
         operands = [origin(operand) for operand in node.operands]
         for kind in ("add", "sub", "mul"):
             if node.detail is calls.FLOAT_CALLS[kind]:
-                for scalar, other, name in ((*operands[::-1], kind), (*operands, kind.replace("sub", "rsub"))):
+                first, second = operands
+                for scalar, other, name in ((second, first, kind), (first, second, kind.replace("sub", "rsub"))):
                     if scalar in self.known and self.known[scalar].value:
                         return calls.with_value(name, self.known[scalar].value), [other]
         return node.detail, operands
