@@ -42,6 +42,16 @@ def test_padding_never_wins_a_reduction(dtype, axis):
     assert_like_numpy(lambda x: np.asarray(x.max(axis) + (x + 1).sum(axis) + (-x).min(axis)), x)
 
 
+@pytest.mark.parametrize("size", [1000, 2048])
+def test_terms_of_all_pairs_are_combined_as_they_are_made(size):
+    def pairs(a, b):
+        gap = a[:, None] - b
+        return (gap * gap).sum(1) + (gap * b).max(1) + np.sqrt(gap * gap).sum(1)
+
+    a, b = whole(size), whole(size)
+    np.testing.assert_allclose(on_chip(pairs, a, b), pairs(a, b), rtol=1e-6)
+
+
 def test_product_of_a_long_axis():
     assert_like_numpy(lambda x: x.prod(1), RNG.choice(np.float32([1, -1, 2, 0.5]), (3, 1000)))
 

@@ -94,6 +94,21 @@ def combining(kind: str, dtype: np.dtype, count: int = 2, result: np.dtype | Non
     return b.body(total)
 
 
+@lru_cache(maxsize=256)
+def folding(body: Body, count: int, kinds: tuple[str, ...]) -> Body:
+    """The body on `count` sets of inputs, with each output combined over them, so that products fuse with sums."""
+    b = BodyBuilder()
+    totals: list[int] = []
+    for _ in range(count):
+        made: list[int] = []
+        for kind, operands, dtype, detail, b.location in body.nodes:
+            sources = (made[operand] for operand in operands)
+            made.append(b.input(dtype) if kind == "input" else b.add(kind, *sources, dtype=dtype, detail=detail))
+        ends = [made[end] for end in (*body.outputs, *(() if body.status is None else (body.status,)))]
+        totals = [b.add(*terms) for terms in zip((*kinds, "max"), totals, ends, strict=False)] if totals else ends
+    return b.body(*totals[: len(kinds)], status=None if body.status is None else totals[-1])
+
+
 class _Field(NamedTuple):
     operand: int
     longs: tuple[int, ...]  # for each cycle, counted from the first long that the template takes of the operand

@@ -9,11 +9,12 @@ from types import MappingProxyType
 
 import numpy as np
 
+from accelc.backends.mncore.chip.bodies import folding
 from accelc.backends.mncore.chip.choice import FORBIDDEN, LEAVING_L1B, LEAVING_L2B, Candidates, Operand
 from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up
 from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip
 from accelc.backends.mncore.chip.memory import Array, Block, other_bank
-from accelc.backends.mncore.chip.phases import Phase, phases_of, split_at_reductions
+from accelc.backends.mncore.chip.phases import Phase, Program, phases_of, split_at_reductions
 from accelc.backends.mncore.chip.reductions import Accumulator, exchange, fold, network_op
 from accelc.backends.mncore.chip.sources import view_of
 from accelc.backends.mncore.chip.storage import Box, Form, Tiling, box_shape, part_of
@@ -25,6 +26,7 @@ from accelc.passes.fuse import Group
 
 TILE_LONGS = 8192  # of L2BM, for one array's tile: small enough that the rings run several tiles ahead
 NOTHING: Mapping[Value, str] = MappingProxyType({})
+FOLDED, MOST_FOLDED_NODES = 4, 120
 LARGEST_TILE = 256  # slots
 
 
@@ -131,6 +133,9 @@ def choose_layout(
     for operand in dict.fromkeys((*operands, *outputs)):
         uses = (operands.count(operand) + outputs.count(operand)) * operand.share
         streaming = candidates.streaming(operand.shape, operand.parts)
+        if operand in operands:  # one too large to stay in local memory is read again for each tile
+            own = candidates.slots(operand.shape)
+            streaming = streaming * np.where(own * operand.parts > LARGEST_TILE, np.sqrt(slots / own), 1)
         steps += uses * (candidates.rearranging(operand) + streaming * (0.25 if operand.is_local else 1))
     if any(output.is_local for output in outputs):
         # A result that every L2B has whole can later be rearranged, and reduced, with no trip to DRAM.
@@ -229,6 +234,8 @@ class _Run:
             thin = layout.restricted(shape)
             if (limit := streaming_slots(thin, parts_of(dtype))) < thin.slots:
                 slots = min(slots, limit * (layout.slots // thin.slots))
+        if self.sweep.reductions and slots > 4 * FOLDED:
+            slots = 1 << slots.bit_length() - 1
         if pinned := chip.schedule.tile:
             if (slots := min(pinned, layout.slots)) > fitting:
                 raise CompileError(
@@ -268,6 +275,8 @@ class _Run:
         inputs = [
             chip.valid(self.layout, key, box[key]) if isinstance(key, int) else blocks[key] for key in program.inputs
         ]
+        if self._fold(phase, program, inputs, box, blocks):
+            return
         arrays = [self.outputs.get(key) if isinstance(key, Value) else None for key in program.outputs]
         bank = other_bank(max(inputs, key=lambda block: block.addresses.size).bank) if inputs else None
         targets = [
@@ -280,10 +289,30 @@ class _Run:
             if array and not array.block:
                 chip.write(array, box, block)
 
+    def _fold(
+        self, phase: Phase, program: Program, inputs: list[Block], box: Box, blocks: dict[Value | Op, Block]
+    ) -> bool:
+        """Where a phase only makes the terms of reductions, its body combines several of them at once."""
+        readers = {op if op in program.outputs else op.operands[0]: op for op in phase.reductions}
+        if len(readers) < len(phase.reductions) or set(readers) != set(program.outputs) or phase.needed & set(readers):
+            return False
+        shape = box_shape(box)
+        if not readers or not inputs or math.prod(shape) % (FOLDED * 4):
+            return False
+        axis = max(self.sweep.group.reduced, key=shape.__getitem__)
+        if program.body is None or shape[axis] % FOLDED or len(program.body.nodes) > MOST_FOLDED_NODES:
+            return False
+        ordered, share = [readers[key] for key in program.outputs], shape[axis] // FOLDED
+        cuts = [(*(slice(None),) * axis, slice(at, at + share)) for at in range(0, shape[axis], share)]
+        terms = [block.broadcast(shape)[cut] for cut in cuts for block in inputs]
+        totals = self.chip.compute(folding(program.body, FOLDED, tuple(map(_kind, ordered))), terms)
+        blocks.update(zip(ordered, totals, strict=True))
+        return True
+
     def _reduce(self, op: Op, box: Box, blocks: dict[Value | Op, Block], is_last: bool) -> None:
         chip, kind, dtype, axes = self.chip, _kind(op), op.result.dtype, self.sweep.group.reduced
         chip.timeline.note([op.location])
-        terms = (blocks.pop(op, None) or blocks[op.operands[0]]).broadcast(box_shape(box))
+        terms = blocks.pop(op, None) or blocks[op.operands[0]].broadcast(box_shape(box))
         self.totals[op].add(fold(chip, terms, axes, kind, dtype))
         if is_last:
             units = frozenset(unit for axis in axes for unit in self.layout.units[axis])
