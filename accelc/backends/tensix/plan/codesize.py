@@ -14,6 +14,7 @@ from accelc.backends.tensix.plan.render import render
 PHASE_BYTES = 240  # its arguments, its call and its barrier
 OPERATOR_BYTES, STATEMENT_BYTES, ADDRESS_BYTES = 6, 15, 64
 START_BYTES, SHARED_CALL_BYTES = (600, 4000), (20, 32)  # on a data-movement core, and on the three TRISCs together
+MERGED_COMPUTE = 1.2  # real builds of many phases came out so much larger, for the variety of their routines
 CALL_BYTES = {"small": 60, "transfer": 90, "routine": 320}
 
 _NAMES = r"cb_[a-z]+_(?:back|front)|noc_(?:async|semaphore)_\w+|tile_regs_\w+|sfpu_\w+|reconfig_\w+|pack_\w+"
@@ -46,7 +47,8 @@ def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool, com
     uses = Counter(call for body in bodies for call in _measure(body)[1])
     for (name, _), count in uses.items():
         size += _call_bytes(name) + count * each if sharing else _call_bytes(name) * count
-    return size + sum(_measure(body)[0] for body in bodies)
+    size += sum(_measure(body)[0] for body in bodies)
+    return round(size * MERGED_COMPUTE) if computes and len(bodies) > 1 else size
 
 
 def shared_calls(bodies: Sequence[str]) -> str:
