@@ -6,7 +6,8 @@ import numpy as np
 
 import accelc
 
-Vectors = Annotated[np.ndarray, accelc.Spec((3, 512), "float32")]
+# The ranges rule out invalid operations, which MN-Core would otherwise have to check for.
+Vectors = Annotated[np.ndarray, accelc.Spec((3, 512), "float32", range=(-1e6, 1e6))]
 Masses = Annotated[np.ndarray, accelc.Spec((512,), "float32", range=(0, 1e6))]
 
 
