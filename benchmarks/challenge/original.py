@@ -154,9 +154,13 @@ def as_floats(x):
     reference=np.isin,
 )
 def contains(a, b):
-    """As bits, a zero difference is the least of all."""
-    nearest = (as_floats(b).reshape(64, -1, 1) - as_floats(a)).view(np.uint32).min(axis=1)
-    return (1 - np.minimum(nearest, 1).min(axis=0)).astype(np.uint64)
+    """As bits, a zero difference is the least of all, and any other is at least 1.0. Counts the rows of b that miss."""
+    rows = as_floats(b).reshape(-1, 16)
+    # Neighbours in a meet each pair of a row in opposite orders, so no value has to fill both lanes of a long word.
+    partners = np.r_[0:16:2, 1:16:2][:, None] ^ (np.arange(a.size) % 2)
+    nearest = (np.take(rows, partners, axis=1) - as_floats(a)).view(np.uint32).min(axis=1)
+    misses = np.minimum(nearest, np.float32(1).view(np.uint32)).view(np.float32).sum(axis=0)
+    return ((misses - len(rows)).view(np.uint32) >> 31).astype(np.uint64)
 
 
 @problem("challenge/16-count-up", out=wanted("uint32", 32768, "$d[0:16384]@0", "(16384:1, 2_W:1)"), record=21, peer=43)
