@@ -114,3 +114,15 @@ def test_bad_schedules_are_refused(schedule, message):
     spec = accelc.Spec((2048, 2048), BFLOAT16)
     with pytest.raises(accelc.CompileError, match=message):
         multiply.with_options(schedule=schedule).compile(spec, spec, target="wormhole")
+
+
+def test_fast_sums_of_one_sign_do_not_stall():
+    a, b = abs(normal((64, 4096), BFLOAT16)), abs(normal((4096, 64), BFLOAT16))
+    kernel = multiply.on("blackhole").with_options(precision="fast", schedule={"grid": (1, 1), "split_k": 1})
+    assert error_share(kernel(a, b), a, b) < 2.0**-6
+
+
+def test_offsets_arrive_while_results_wait_for_room():
+    specs = accelc.Spec((4096, 1536), BFLOAT16), accelc.Spec((1536, 1024), BFLOAT16)
+    kernel = multiply.with_options(schedule={"block_m": 256, "block_n": 128, "block_k": 256, "depth": 3})
+    assert kernel.compile(*specs, target="wormhole").profile().cycles > 4096 * 1536 * 1024 / 32**3 * 48 / 64
