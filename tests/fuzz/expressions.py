@@ -148,7 +148,7 @@ def creation(choose, x):
 
 def gather(choose, x):
     shape, axis = choose.value(x).shape, choose.axis(x)
-    if not shape or not shape[axis]:
+    if not shape or not shape[axis] or not shape[0]:
         return None
     along = (*shape[:axis], choose.number(1, 4), *shape[axis + 1 :])
     forms = [

@@ -193,7 +193,7 @@ class Reference:
             ulps = HALF_ULPS if precision.itemsize < 4 else ULPS.get(step.accuracy, 1)
             error = np.abs(wide[0]) * (ulps * float(info.eps))
             if precision.itemsize < 4 or precision != dtype:
-                exact = _evaluate(step, _widened(operands[0])).astype(FLOAT64)
+                exact = _evaluate(step, _widened(operands[0], step.accuracy == Accuracy.FUNCTION)).astype(FLOAT64)
                 if (np.isfinite(exact) & (np.abs(exact) > float(info.max))).any():
                     raise Unsuitable("a wider intermediate would not overflow")
         error = np.where(np.isfinite(wide[0]), error + 2 * float(info.tiny), 0)
