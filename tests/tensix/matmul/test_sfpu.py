@@ -142,3 +142,8 @@ def test_a_cache_gets_its_row_without_being_read(target):
     caches = [accelc.to_device(normal((2, 40, 32), seed=seed), target) for seed in range(2)]
     accelc.check(attend, np.int32(35), x, w, *caches, target=target)
     assert attend.compile(np.int32(0), x, w, *caches, target=target).files["plan.txt"].count("cb_runs") == 2
+
+
+def test_a_strided_matrix_of_less_than_a_tile_is_copied():
+    a, x = normal((2, 62, 40), BFLOAT16), normal((2, 33, 1), BFLOAT16)
+    accelc.check(accelc.kernel(lambda a, x: a[:, ::2, 3:-4] @ x), a, x, target="wormhole")

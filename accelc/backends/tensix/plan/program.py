@@ -193,6 +193,8 @@ class Program:
             if found := as_operand(need, Read(tensor, flatten(position, shape)), tiling):
                 sweeping.fill(self, self.graph(shape).of(value), tensor, shape, location)
                 return found
+        if layout != without_padding(layout):  # whole tiles of padding only serve to place pages in banks
+            return self.operand(replace(need, layout=without_padding(layout)), value, location)
         raise AssertionError("an array in the needed layout does not meet the need")
 
 
