@@ -78,3 +78,11 @@ def test_shapes_that_do_not_broadcast_are_refused_at_their_line(target):
     with pytest.raises(accelc.CompileError, match="broadcast") as raised:
         accelc.kernel(add, target=target)(np.ones((64, 64), f32), np.ones((50, 40), f32))
     assert raised.value.location[:2] == (__file__, add.__code__.co_firstlineno + 1)
+
+
+def test_a_sliced_batch_times_a_vector(target):
+    def product(a, b):
+        return a[:, 1:, :-1] @ b
+
+    a, b = np.arange(2 * 3 * 2 * 129, dtype=i32).reshape(2, 3, 2, 129), np.arange(129, dtype=i32)
+    np.testing.assert_array_equal(accelc.kernel(product, target=target)(a, b), product(a, b))
