@@ -94,7 +94,13 @@ class Allocation:
                     uses[name].append(position)
         self._place_in_dram([array for array in self.arrays.values() if array.in_dram])
         self.in_l1: list[Stored] = []
-        for array in sorted(self.arrays.values(), key=lambda array: array.role == "scratch"):
+
+        def rank(array: Stored) -> tuple[bool, int]:
+            """The longest-lived go on top. Lower down they would stand in the way of a later stage's buffers."""
+            used = uses[array.name]
+            return array.role == "scratch", used[0] - used[-1] if used and array.role == "scratch" else 0
+
+        for array in sorted(self.arrays.values(), key=rank):
             if not array.in_dram:
                 used = uses[array.name] if array.role == "scratch" else [0, len(stages)]
                 array.lifetime = range(used[0], used[-1] + 1) if used else range(0)
