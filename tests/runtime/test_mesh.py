@@ -67,6 +67,18 @@ def test_plain_arrays_and_every_collective(chip):
     accelc.check(lambda a, b: (a + b, b @ b.T + a[:, :1], np.roll(a, 1, 0), a.cumsum(0)), rows, columns, target=mesh)
 
 
+def test_a_view_of_a_loops_result_crosses_boards():
+    def function(x):
+        for _ in range(9):
+            if x < 7:
+                break
+            x = x / 2
+        return np.roll(x, 1, 0)
+
+    mesh = accelc.Mesh("mncore", (1, 2))
+    accelc.check(function, accelc.to_device(normal(3, 4) * 50, mesh, shard=(None, 1)), target=mesh)
+
+
 def test_presets_and_sub_meshes():
     galaxy = accelc.Mesh("galaxy")
     assert (galaxy.target, galaxy.shape, galaxy.wraps, galaxy.links) == ("wormhole", (8, 4), (True, True), 4)

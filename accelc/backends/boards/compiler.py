@@ -116,9 +116,12 @@ class _Linker:
         else:
             bases = {self.overwritten(value, number): result for result, value in enumerate(outputs)}
             targets, needed = {result: base for base, result in bases.items() if base}, []
-        for value in [*needed, *Block(ops=work).captures()]:
+        for value in needed:
             bring(value)
-        rewriter.inline(Block(ops=work))
+        for op in work:
+            for value in op.inputs:
+                bring(value)
+            rewriter.inline(Block(ops=[op]))
         body = rewriter.b.block
         body.results = list(map(bring, outputs))
         body.parameters, order = list(inputs.values()), list(inputs)
