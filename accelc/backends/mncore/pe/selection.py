@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from accelc.backends.mncore.pe.block import Block
+from accelc.backends.mncore.pe.multiples import float_bits, is_small_multiple, recipe_for
 from accelc.backends.mncore.pe.rotations import LANE_LETTERS, Bits
 from accelc.backends.mncore.pe.values import Buffer, Mask, Ref
 from accelc.errors import InternalError
@@ -36,13 +37,14 @@ _ALU_NAMES = {"shl": "lsl", "shr": "lsr", "rsqrt_seed": "rsqrt"}
 
 Bounds = tuple[float, float]
 Parts = tuple[Ref, ...]
+Terms = tuple[tuple[str, tuple[Parts, ...]], ...]  # each an opcode, and its operands
 
 
 @dataclass(frozen=True, eq=False)
 class _Test:
     """A conjunction of flag-setting operations. It is cheap to repeat, so its masks need not stay live."""
 
-    terms: tuple[tuple[str, tuple[Parts, ...]], ...]  # an opcode, and its operands
+    terms: Terms
     parts: int
 
 
@@ -61,6 +63,7 @@ class Vector:
     narrowed_from: "Vector | None" = None
     masked: "tuple[Vector, Vector] | None" = None  # the operands, if it is an AND
     threshold: "tuple[Vector, Vector] | None" = None  # x and a constant c, if the test is x >= c
+    multiple: "tuple[Vector, int] | None" = None  # x and c, if it is c * x by shifts and sums
 
 
 def _part_count(dtype: np.dtype) -> int:
@@ -106,6 +109,16 @@ def _trace_bits(kind: str, first: Vector, last: Vector) -> Bits | None:
     return bits.masked(number) if kind == "and" else bits.shifted(number if kind == "shl" else -number)
 
 
+def _trace_multiple(kind: str, first: Vector, last: Vector) -> tuple[Vector, int] | None:
+    base, factor = first.multiple or (first, 1)
+    if kind == "shl" and last.value is not None and 0 <= int(last.value) < 8 * first.dtype.itemsize:
+        return base, factor << int(last.value)
+    other, term = last.multiple or (last, 1)
+    if kind in ("add", "sub") and base.parts and base.parts == other.parts:
+        return base, factor + term if kind == "add" else factor - term
+    return None
+
+
 class Selector:
     """Appends to a block. Alternatives are emitted freely, since what stays unused is removed."""
 
@@ -144,6 +157,9 @@ class Selector:
         return self._words[key]
 
     def apply(self, kind: str, operands: Sequence[Vector], dtype: DTypeLike, bounds: Bounds | None = None) -> Vector:
+        factor = operands[-1].value
+        if kind == "mul" and factor is not None and factor.dtype in _INTEGERS:  # see `is_left_to_selection`
+            return replace(self._small_multiple(operands[0], int(factor)), bounds=bounds)
         if operands[-1].dtype not in PRIMITIVES.get(kind, ()):
             raise InternalError(f"{kind} on {operands[-1].dtype} must be expanded before selection")
         result = self._select(kind, operands, np.dtype(dtype))
@@ -164,7 +180,27 @@ class Selector:
             return self._compare(kind, *operands)
         if dtype.kind == "f" and kind in ("add", "sub", "mul", "fma", "neg", "abs"):
             return self._float_arithmetic(kind, *operands)
-        return self._alu_operation(kind, *operands)
+        result = self._alu_operation(kind, *operands)
+        if (multiple := _trace_multiple(kind, first, operands[-1])) is None:
+            return result
+        base, factor = multiple
+        if kind != "shl" and base.bounds and is_small_multiple(factor, *base.bounds):
+            if self._prefers("multiply integers on the MAU"):
+                result = self._small_multiple(base, factor)
+        return replace(result, multiple=multiple)
+
+    def _small_multiple(self, vector: Vector, factor: int) -> Vector:
+        """Works on words, so the high word of a long, which is zero, stays zero."""
+        block, recipe = self.block, recipe_for(factor)
+        start, scale, minus_addend = (
+            block.constant(float_bits(number)) for number in (recipe.start, recipe.scale, -recipe.addend)
+        )
+        # Read as halves, a negated start is a negative number and a zero, so its flags pick each word's low half.
+        terms = (("hvpassa", ((-start,),)),)
+        (low_halves,) = self._masks_of(self._test_with(terms, 1))
+        floats = (block.alu(recipe.opcode, start, ref) for ref in self.refs(vector))
+        products = (block.mau("fvfma", ref, scale, -minus_addend, flush=low_halves) for ref in floats)
+        return self.wrap(vector.dtype, *products)
 
     def _alu(self, opcode: str, dtype: np.dtype, *operands: Vector | str) -> Vector:
         count = _part_count(dtype)
@@ -342,7 +378,11 @@ class Selector:
         words = self._whole(self.refs(condition)[0])
         operands = (words,) if parts == 1 else (_half_of(words, 0), _half_of(words, 1))
         terms = (("ipassa" if parts == 1 else "lpassa", (operands,)),)
-        return next((test for test in self._masks if test.terms == terms), None) or _Test(terms, parts), True
+        return self._test_with(terms, parts), True
+
+    def _test_with(self, terms: Terms, parts: int) -> _Test:
+        """The same test again, if its masks are still live."""
+        return next((test for test in self._masks if test.terms == terms), None) or _Test(terms, parts)
 
     def _masks_of(self, test: _Test) -> tuple[Mask, ...]:
         if test not in self._masks:

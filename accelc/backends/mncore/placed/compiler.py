@@ -10,6 +10,7 @@ from accelc.backends.interface import ArrayInfo, Check, Emitted, Options, Role
 from accelc.backends.mncore.layout import Placement
 from accelc.backends.mncore.pe import Block, Template
 from accelc.backends.mncore.pe.idioms import apply_idioms
+from accelc.backends.mncore.pe.multiples import is_left_to_selection
 from accelc.backends.mncore.placed import storage
 from accelc.backends.mncore.placed.choices import Choices, shortest
 from accelc.backends.mncore.placed.evaluation import Evaluator, Program
@@ -53,7 +54,8 @@ def compile(function: Function, options: Options) -> Emitted:
     }
     function = run_passes(function, passes, options.observe)
     accuracy = Accuracy.of(function, options.precision, options.atol)
-    legal = legalize(function, replace(CHIP, keeps=accuracy.keeps), options.precision, options.atol)
+    chip = replace(CHIP, keeps=lambda op, ranges: accuracy.keeps(op, ranges) or is_left_to_selection(op, ranges))
+    legal = legalize(function, chip, options.precision, options.atol)
     function, checks = checks_to_status(legal.function)
     function = run_passes(function, {"legalize": simplify}, options.observe)
     template = _generate(function, read, written + [placements[status]] * bool(checks), options, accuracy)
