@@ -5,7 +5,8 @@ import numpy as np
 
 from accelc.arguments import Arguments
 from accelc.checking import CHIPS, check
-from accelc.cli.sources import chosen_target, find_kernels, given_arguments, kernel_options
+from accelc.cli.request import Request, kernel_options
+from accelc.cli.sources import find_kernels
 from accelc.errors import AccelcError
 from accelc.ir import Spec
 from accelc.ir.types import BOOL, FLOATS
@@ -16,25 +17,16 @@ from accelc.runtime.mesh import Target
 @click.command("check")
 @kernel_options()
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the arrays that --input does not give.")
-def command(
-    source: str | None,
-    target: str | None,
-    mesh: str | None,
-    topology: str | None,
-    args: tuple[str, ...],
-    inputs: tuple[str, ...],
-    seed: int,
-) -> None:
+def command(request: Request, seed: int) -> None:
     """Test a file's kernels against NumPy, on every chip unless --target names one.
 
     An array without --input is random: within its Spec's range, else normal for floats and -100 to 100 for integers.
     """
     has_failed = False
-    for kernel in find_kernels(source).values():
-        arguments = given_arguments(kernel, args, inputs)
+    for kernel in find_kernels(request.source).values():
+        arguments = request.arguments(kernel)
         arrays = seeded_arrays(arguments, seed)
-        chosen = chosen_target(target, mesh, topology) if target or mesh else None
-        for chip in [chosen] if chosen else CHIPS:
+        for chip in [request.target_for(kernel)] if request.target or request.mesh else CHIPS:
             has_failed |= not _passes(kernel, arguments, arrays, chip)
     if has_failed:
         raise SystemExit(1)

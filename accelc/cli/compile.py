@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from accelc.cli.sources import find_kernel, given_arguments, kernel_options, required_target
+from accelc.cli.request import Request, kernel_options
 from accelc.runtime.mesh import chip_of
 
 
@@ -16,27 +16,15 @@ from accelc.runtime.mesh import chip_of
 )
 @click.option("--rules", type=click.Choice(["hardware", "contest"]), default="hardware", help="For MN-Core.")
 @click.option("--effort", type=click.IntRange(0), help="Above 0, search longer for shorter code.")
-def command(
-    source: str | None,
-    target: str | None,
-    mesh: str | None,
-    topology: str | None,
-    args: tuple[str, ...],
-    inputs: tuple[str, ...],
-    output: Path | None,
-    emit: str,
-    rules: str,
-    effort: int | None,
-) -> None:
+def command(request: Request, output: Path | None, emit: str, rules: str, effort: int | None) -> None:
     """Compile a kernel, and write its program to a folder.
 
     Shapes come from --arg, --input or the kernel's annotations. With no file, it takes this folder's only kernel.
     """
-    kernel = find_kernel(source)
-    kernel = kernel.on(required_target(target, mesh, topology, kernel))
+    kernel = request.kernel()
     kernel = kernel if effort is None else kernel.with_options(effort=effort)
     observe = (lambda name, result: click.echo(f"// after {name}\n{result}")) if emit == "ir" else None
-    program = kernel.build(given_arguments(kernel, args, inputs), rules=rules, observe=observe)
+    program = kernel.build(request.arguments(kernel), rules=rules, observe=observe)
     if emit == "ir" and output is None:
         return
     folder = output or Path("build", f"{program.name}-{chip_of(program.target)}")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from accelc.cli.run import program_inputs, saved_program
-from accelc.cli.sources import find_kernel, given_arguments, kernel_options, required_target
+from accelc.cli.request import Request, kernel_options
 from accelc.profiling import units
 from accelc.profiling.machine import load_machine
 
@@ -17,29 +16,17 @@ from accelc.profiling.machine import load_machine
 @click.option("--html", type=click.Path(path_type=Path), help="Write a self-contained page.")
 @click.option("--trace", type=click.Path(path_type=Path), help="Write a timeline that Perfetto opens.")
 @click.option("--machine", metavar="NAME|FILE.toml", help="Also give the roofline on this machine, such as l1000.")
-def command(
-    source: str | None,
-    target: str | None,
-    mesh: str | None,
-    topology: str | None,
-    args: tuple[str, ...],
-    inputs: tuple[str, ...],
-    as_json: bool,
-    html: Path | None,
-    trace: Path | None,
-    machine: str | None,
-) -> None:
+def command(request: Request, as_json: bool, html: Path | None, trace: Path | None, machine: str | None) -> None:
     """Show the modelled cycles of a kernel or a saved program, and what limits them.
 
     Without --input it times without computing. A kernel whose addresses depend on its data needs --input.
     """
     other = load_machine(machine) if machine else None
-    if program := saved_program(source, target, mesh, args):
-        profile = program.profile(**(program_inputs(program, inputs) if inputs else {}))
+    if program := request.saved_program():
+        profile = program.profile(**(request.arrays_for(program) if request.inputs else {}))
     else:
-        kernel = find_kernel(source)
-        kernel = kernel.on(required_target(target, mesh, topology, kernel))
-        arguments = given_arguments(kernel, args, inputs)
+        kernel = request.kernel()
+        arguments = request.arguments(kernel)
         profile = arguments.call(kernel.profile, [a.spec if a.array is None else a.array for a in arguments.arrays])
     if html:
         profile.save_html(html, other)

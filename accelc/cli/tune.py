@@ -15,7 +15,7 @@ import numpy as np
 from accelc.arguments import Arguments
 from accelc.checking import check
 from accelc.cli.check import seeded_arrays
-from accelc.cli.sources import find_kernel, given_arguments, kernel_options, required_target
+from accelc.cli.request import Request, kernel_options
 from accelc.errors import AccelcError, CompileError
 from accelc.kernels import Kernel
 
@@ -40,25 +40,14 @@ class Trial:
 )
 @click.option("--trials", type=click.IntRange(1), default=24, show_default=True, help="The most schedules to time.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the arrays that --input does not give.")
-def command(
-    source: str | None,
-    target: str | None,
-    mesh: str | None,
-    topology: str | None,
-    args: tuple[str, ...],
-    inputs: tuple[str, ...],
-    choices: tuple[str, ...],
-    trials: int,
-    seed: int,
-) -> None:
+def command(request: Request, choices: tuple[str, ...], trials: int, seed: int) -> None:
     """Time other schedules on the cycle model, and print the fastest as a schedule= to paste.
 
     A schedule counts only once its output has passed the same test as in `accelc check`.
     """
     asked = [change for choice in choices for change in _changes(choice)]
-    kernel = find_kernel(source)
-    kernel = kernel.on(required_target(target, mesh, topology, kernel))
-    arguments = given_arguments(kernel, args, inputs)
+    kernel = request.kernel()
+    arguments = request.arguments(kernel)
     search = _Search(kernel, arguments, seeded_arrays(arguments, seed))
     start = search.timed(dict(kernel.settings.schedule or {}))
     search.verify(start.schedule)
