@@ -59,7 +59,7 @@ def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array
     else:
         slots, plane_longs = np.arange(layout.slots * parts).reshape(*layout.local, parts), 0
         form = Form.sharing(layout.repeated | (ABOVE_MABS if scope is Unit.L1B else L2BS))
-        rows = partial(from_pes, chip, array, form)
+        rows = rows_from_pes(chip, array, form)
     tiling = Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
     # Rows are counted from the first one, so that each layer of a stack has the same plan.
     lowest = int(slots.min()) // 16 * 16 if scope is Unit.GROUP else 0
@@ -94,7 +94,7 @@ def gather_along(chip: Chip, source: Array, indices: Array, tiling: Tiling, axis
         row = Array(Layout((source.layout.local[axis],), ((),)), source.dtype, chip.read(source, whole).reshaped(-1))
         (addresses,) = chip.compute(_address_of_index(parts), [chip.read(indices, box)])
         addresses = addresses.broadcast(box_shape(box))
-        _gather_into(chip, partial(from_pes, chip, row, ROWS), plan, addresses, result, box)
+        _gather_into(chip, rows_from_pes(chip, row, ROWS), plan, addresses, result, box)
     return result
 
 
@@ -103,7 +103,13 @@ def _from_dram(chip: Chip, stored: Stored) -> Rows:
     return partial(chip.transfers.fetch, Stored(stored.buffer, ROWS, 0, stored.slots, is_raw=True))
 
 
-def from_pes(chip: Chip, array: Array, form: Form, rows: list[int]) -> Iterator[Arrival]:
+def rows_from_pes(chip: Chip, array: Array, form: Form) -> Rows:
+    if not array.block:  # unpacking it during a gather would overwrite the registers that hold the addresses
+        array = Array(array.layout, array.dtype, stored=chip.spill(array))
+    return partial(_from_pes, chip, array, form)
+
+
+def _from_pes(chip: Chip, array: Array, form: Form, rows: list[int]) -> Iterator[Arrival]:
     """The rows that an array's slots would fill in L1BM, or in L2BM if the form does not share the L1Bs."""
     transfers, parts, per_chunk = chip.transfers, parts_of(array.dtype), L1_CHUNK // MV_LONGS
     for number, members in groupby(rows, lambda row: row // per_chunk):

@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from accelc.backends.mncore.chip.gather import ROW_WORDS, Tables, from_pes, gather_tile, tables_for, word_positions
+from accelc.backends.mncore.chip.gather import ROW_WORDS, Tables, gather_tile, rows_from_pes, tables_for, word_positions
 from accelc.backends.mncore.chip.layout import ABOVE_MABS, Layout, Unit, parts_of, round_up
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block, Stored
@@ -45,6 +45,7 @@ def can_route(array: Array, target: Layout) -> bool:
 def route_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
     tiling = Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
     form = Form.sharing(array.layout.repeated | ABOVE_MABS)
+    rows = rows_from_pes(chip, array, form)
     result = chip.allocate(tiling, array.dtype, bank="n")
     for box, tile in zip(tiling.boxes(), _plan(array.layout, form, steps, tiling), strict=True):
         sorting = tile.sorting
@@ -52,7 +53,7 @@ def route_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
         table = chip.constant(sorting.addresses, sorting.tiling)
         for cut, plan in zip(sorting.tiling.boxes(), sorting.plans, strict=True):
             block = chip.local.take(box_shape(cut), 1, "n", insist=True)
-            gather_tile(chip, partial(from_pes, chip, array, form), plan, chip.read(table, cut, "n"), block)
+            gather_tile(chip, rows, plan, chip.read(table, cut, "n"), block)
             _send(chip, block, lines, cut[1].start)
         placing = tile.placing
         block = chip.local.take(box_shape(box), 1, "n", insist=True)
