@@ -17,6 +17,7 @@ from accelc.backends.tensix.plan.layout import Layout, Tensor
 from accelc.backends.tensix.plan.phase import Loop
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.row_update import update_runs
+from accelc.backends.tensix.plan.stencils import IN_TILES
 from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling
 from accelc.errors import CompileError
@@ -96,6 +97,8 @@ class BlockPlanner:
         op = group.ops[0]
         if group.space is not None:
             self.sweep(group, group.ops, group.outputs)
+        elif op.attrs.get("meaning") is IN_TILES:
+            self.in_tiles(op)
         elif op.kind == "custom":
             self.claim(op, op.attrs["meaning"])
         elif op.kind == "loop":
@@ -154,6 +157,12 @@ class BlockPlanner:
         reduced = (axis,) if operand.shape[axis] > 1 else ()
         sweeping.plan_sweep(program, Sweep("scan", operand.shape, [store], reduced, bool(reduced), op.location))
         program.stored[op.result] = store.tensor
+
+    def in_tiles(self, op: Op) -> None:
+        program, shape = self.program, op.result.shape
+        tensor = program.stored[op.result] = program.temporary("blocked", shape, op.result.dtype)
+        tensor.chosen = Layout.tiled(shape)
+        sweeping.fill(program, program.node(op.operands[0]), tensor, shape, op.location)
 
     def claim(self, op: Op, claim: Claim) -> None:
         program = self.program

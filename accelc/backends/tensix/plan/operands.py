@@ -7,6 +7,7 @@ from accelc.backends.tensix.plan.access import Position, Read, axis_name, behind
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Need, Operand
 from accelc.backends.tensix.plan.index import flatten, variable
 from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Tensor, default_format
+from accelc.backends.tensix.plan.stencils import IN_TILES
 from accelc.backends.tensix.plan.tiling import Tiling, suited_layout
 from accelc.ir import Block, Op, Value, ops
 from accelc.ir.types import FLOATS
@@ -51,7 +52,7 @@ def gather_wishes(block: Block, wishes: dict[Value, Wish]) -> None:
     """Passes claims' wishes back to where each array is first stored. The earliest claim on an array wins."""
     shifted: set[Value] = set()
     for op in reversed(block.ops):
-        if op.kind == "custom":
+        if op.kind == "custom" and op.attrs["meaning"] is not IN_TILES:
             for need, operand in zip(op.attrs["meaning"].needs, op.operands, strict=True):
                 if operand.size:
                     value, wish = wish_for(need, operand)

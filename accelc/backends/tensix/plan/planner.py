@@ -30,6 +30,7 @@ from accelc.backends.tensix.plan.phase import Phase, each_phase
 from accelc.backends.tensix.plan.prepare import with_claims
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.render import Lines
+from accelc.backends.tensix.plan.stencils import block_stencils
 from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.errors import CompileError
 from accelc.ir import Block, Function, Op, Parameter, Spec, Value
@@ -182,7 +183,7 @@ def _claim(function: Function, program: Program, claimers: Mapping[frozenset[str
         return [claim for claimer in claimers.values() for claim in claimer(block.ops, program)]
 
     # Ranges are taken first, since they know nothing of claims. The rewriting then loses track of their values.
-    claimed = with_claims(function, frozenset().union(*claimers), offers)
+    claimed = block_stencils(with_claims(function, frozenset().union(*claimers), offers), len(program.cores))
     extremes = [op for op in claimed.body.walk() if op.attrs.get("op", op.kind) in ("min", "max")]
     floats = {value for op in extremes for value in op.operands if value.dtype in FLOATS}
     ranges = analyze(function) if floats and claimed is function else None

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from tests.tensix.plan.helpers import compiled, integers, normal, run
+
+FEW_CORES = {"schedule": {"cores": 2}}
+
+
+def five_points(x):
+    u = x.copy()
+    for _ in range(13):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        u[1:-1, 1:-1] = 0.5 * u[1:-1, 1:-1] + 0.125 * around
+    return u
+
+
+def weighted_diagonals(x, weight):
+    u = x.copy()
+    for _ in range(12):
+        u[1:-1, 2:-2] = u[2:, 4:] - u[:-2, 1:-3] * weight[1:-1, 2:-2]
+    return u
+
+
+def periodic(u):
+    for _ in range(12):
+        u = np.roll(u, 1, 0) - np.roll(u, -1, 1) + np.roll(u, (-1, 1), (1, 2))
+    return u
+
+
+def constant_border(u, bias):
+    for _ in range(12):
+        up = np.concatenate([u[1:], np.full((1, u.shape[1]), 3, u.dtype)])
+        left = np.concatenate([u[:, 1:], np.full((u.shape[0], 1), 5, u.dtype)], 1)
+        u = up - left + bias
+    return u
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (five_points, [normal(131, 157)]),
+        (weighted_diagonals, [integers(9, 128, 250), integers(3, 128, 250)]),
+        (periodic, [integers(9, 3, 128, 160)]),
+        (constant_border, [integers(9, 150, 129), integers(9, 129)]),
+    ],
+)
+def test_a_blocked_loop_gives_what_numpy_does(function, arguments):
+    assert "blocked" in compiled(function, *arguments, **FEW_CORES).files["plan.txt"]
+    np.testing.assert_allclose(run(function, *arguments, **FEW_CORES), function(*arguments), rtol=0, atol=1e-6)
+
+
+def test_a_small_array_stays_in_order():
+    assert "blocked" not in compiled(five_points, normal(131, 157)).files["plan.txt"]
