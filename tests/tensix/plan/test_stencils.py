@@ -3,12 +3,12 @@ import pytest
 
 from tests.tensix.plan.helpers import compiled, integers, normal, run
 
-FEW_CORES = {"schedule": {"cores": 2}}
+FEW_CORES = {"schedule": {"cores": 16}}
 
 
 def five_points(x):
     u = x.copy()
-    for _ in range(13):
+    for _ in range(33):
         around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
         u[1:-1, 1:-1] = 0.5 * u[1:-1, 1:-1] + 0.125 * around
     return u
@@ -16,19 +16,19 @@ def five_points(x):
 
 def weighted_diagonals(x, weight):
     u = x.copy()
-    for _ in range(12):
+    for _ in range(32):
         u[1:-1, 2:-2] = u[2:, 4:] - u[:-2, 1:-3] * weight[1:-1, 2:-2]
     return u
 
 
 def periodic(u):
-    for _ in range(12):
+    for _ in range(32):
         u = np.roll(u, 1, 0) - np.roll(u, -1, 1) + np.roll(u, (-1, 1), (1, 2))
     return u
 
 
 def constant_border(u, bias):
-    for _ in range(12):
+    for _ in range(32):
         up = np.concatenate([u[1:], np.full((1, u.shape[1]), 3, u.dtype)])
         left = np.concatenate([u[:, 1:], np.full((u.shape[0], 1), 5, u.dtype)], 1)
         u = up - left + bias
@@ -38,10 +38,10 @@ def constant_border(u, bias):
 @pytest.mark.parametrize(
     ("function", "arguments"),
     [
-        (five_points, [normal(131, 157)]),
-        (weighted_diagonals, [integers(9, 128, 250), integers(3, 128, 250)]),
-        (periodic, [integers(9, 3, 128, 160)]),
-        (constant_border, [integers(9, 150, 129), integers(9, 129)]),
+        (five_points, [normal(483, 517)]),
+        (weighted_diagonals, [integers(9, 490, 1000), integers(3, 490, 1000)]),
+        (periodic, [integers(9, 2, 512, 544)]),
+        (constant_border, [integers(9, 500, 481), integers(9, 481)]),
     ],
 )
 def test_a_blocked_loop_gives_what_numpy_does(function, arguments):
@@ -50,4 +50,4 @@ def test_a_blocked_loop_gives_what_numpy_does(function, arguments):
 
 
 def test_a_small_array_stays_in_order():
-    assert "blocked" not in compiled(five_points, normal(131, 157)).files["plan.txt"]
+    assert "blocked" not in compiled(five_points, normal(483, 517)).files["plan.txt"]

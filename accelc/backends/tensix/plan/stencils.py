@@ -17,9 +17,9 @@ from accelc.passes.dead_code import remove_dead_code
 
 IN_TILES = "in tiles"  # the meaning of a custom op that copies its operand into plain tiles
 
-MIN_PASSES = 12  # that repay reordering the arrays before and after the loop
+MIN_PASSES = 32  # that repay reordering the arrays before and after the loop
 MIN_TILES = 8  # for each core; with fewer, the phases at the ends of the runs cost more than they save
-MIN_RUN = 4  # times the distance of a shift
+MIN_RUN = 16  # times the distance of a shift
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _is_stencil(loop: Op, cores: int) -> bool:
     (body,), grid, varying = loop.regions, _grid(loop), _varying(loop)
     if len(grid) < 2 or loop.attrs["count"] < MIN_PASSES or prod(grid) < MIN_TILES * cores * PAGE:
         return False
-    if min(grid[-2:]) < TILE or any(op.regions or op.kind == "custom" for op in body.ops):
+    if min(grid[-2:]) <= TILE or any(op.regions or op.kind == "custom" for op in body.ops):
         return False
     used, shifts = [*body.parameters, *body.results], []
     for op in (op for op in body.ops if not varying.isdisjoint(op.results) and op.kind != "slice"):
@@ -74,7 +74,8 @@ def _is_stencil(loop: Op, cores: int) -> bool:
     if any(value.shape not in ((), grid) or (value in varying and value.kind == "slice") for value in used):
         return False
     in_tiles = [shift for shift in shifts if shift.axis >= -2]
-    return bool(in_tiles) and all(
+    sideways = any(shift.axis == -1 for shift in shifts)  # rows alone move quickly enough as they lie
+    return sideways and all(
         MIN_RUN * abs(shift.distance) <= ceil_div(grid[shift.axis], TILE)
         and (shift.fill is not None or grid[shift.axis] % TILE == 0)
         for shift in in_tiles
@@ -128,10 +129,28 @@ class _Blocked:
                 if op.kind == "concat" and (shift := _as_shift(op)):
                     self.made[op.result] = self._shifted(shift)
                 else:
-                    self.made[op.result] = b.op(op.kind, *map(self._value, op.operands), **op.attrs)
+                    self.made[op.result] = self._computed(op)
             return [b.broadcast(self._value(x), old.shape) for x, old in zip(self.body.results, firsts, strict=True)]
 
         return [self._plain(x) if x.shape else x for x in b.loop(self.op.attrs["count"], firsts, step)]
+
+    def _computed(self, op: Op) -> Value:
+        operands = [self._value(value) for value in op.operands]
+        if op.kind == "select" and op.operands[1].kind == "select" and op.operands[1] in self.varying:
+            (outer, _, other), (inner, chosen, same) = op.operands, op.operands[1].operands
+            if other is same and self.varying.isdisjoint((outer, inner)):  # two fixed masks become one
+                both = self.before.and_(self._value(outer), self._value(inner))
+                operands[:2] = both, self._value(chosen)
+        return self.b.op(op.kind, *map(self._unshared, operands), **op.attrs)
+
+    def _unshared(self, value: Value) -> Value:
+        """All cores work on one row of tiles at a time, and would queue for a tile that the row shares."""
+        if prod(value.shape[:-3]) == 1 or value.shape[-3] > 1:
+            return value
+        if value not in self.made:
+            shape = (*value.shape[:-3], ceil_div(self.grid[-1], TILE), TILE, TILE)
+            self.made[value] = _in_tiles(self.before, self.before.broadcast(value, shape))
+        return self.made[value]
 
     def _value(self, value: Value) -> Value:
         if value not in self.made:
@@ -179,9 +198,10 @@ class _Blocked:
         last = _leaving(b, edge, rows, step)
         edge = _joined(b, edge, last if fill is None else b.broadcast(fill, last.shape), rows, step)
         moved = _joined(b, source, _in_tiles(b, _permuted(b, edge, 1, 0) if turns else edge), axis, distance)
+        # Padding comes in where the fill should, if the last run is not full.
         if fill is None or distance < 0 or size % TILE == 0:
             return moved
-        return b.select(self._below(shift.axis, size - distance), moved, fill)  # padding has come in instead
+        return b.select(self._unshared(self._below(shift.axis, size - distance)), moved, fill)
 
     def _below(self, axis: int, limit: int) -> Value:
         if (axis, limit) not in self.masks:
