@@ -6,8 +6,6 @@ The yardstick is NumPy doing one whole-chip `fvfma` step approximately. `--all` 
 import random
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from accelc.backends.mncore.asm.operands import parse_operand
 from accelc.backends.mncore.asm.parser import parse_shape
 from accelc.backends.mncore.asm.requirements import requirements
 from accelc.backends.mncore.emulator import Machine
+from benchmarks.clock import best_seconds
 
 PES, VECTORS, STEPS = 4096, 8, 400
 RNG = np.random.default_rng(0)
@@ -28,16 +27,6 @@ text = "r 3 01FFFFFC0 001 3FF0000000000000|mvp/n64 $d536870848 $lc0@.0|l2bmb $lc
 Machine("contest").run(assemble((text + "dvadd $lm0 $lm0 $ln0|d getd $ln0n3c0b0m0p0 1").replace("|", "\\n")))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
-
-
-def best_seconds(work: Callable[[], object], repeats: int = 7) -> float:
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def yardstick_seconds() -> float:

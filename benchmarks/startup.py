@@ -12,6 +12,7 @@ import time
 import numpy as np
 
 from accelc.profiling.units import duration, table
+from benchmarks.clock import best_seconds
 from examples.fma import fma
 from examples.softmax import softmax
 
@@ -39,13 +40,7 @@ def wall(*words, **environment):
 
 
 def best(work, repeats=5):
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best_seconds(work, repeats, time.perf_counter)
 
 
 def slowest_compile(chip):

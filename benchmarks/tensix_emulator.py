@@ -20,6 +20,7 @@ import accelc
 from accelc.backends.tensix.emulator.costs import COSTS
 from accelc.backends.tensix.emulator.kernels import toolchain
 from accelc.backends.tensix.launch import CircularBuffer, Kernel, Stage
+from benchmarks.clock import best_seconds
 from benchmarks.silicon.harness import cycles, load
 from examples.fma import fma
 from examples.softmax import softmax
@@ -55,16 +56,6 @@ def mesh_job(shape: tuple[int, int], side: int) -> Callable[[], object]:
     a = accelc.to_device(normal(side, side), mesh, shard=(0, 1))
     b = accelc.to_device(normal(side, side), mesh, shard=(None, 0))
     return lambda: product.on(mesh)(a, b)
-
-
-def best_seconds(work: Callable[[], object], repeats: int = 7) -> float:
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def output_of(*command: str | Path) -> str:

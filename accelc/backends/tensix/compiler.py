@@ -1,6 +1,5 @@
 """Compiles a function to Metalium kernels for Wormhole or Blackhole. docs/tensix.md describes the steps."""
 
-from dataclasses import replace
 from functools import partial
 
 from accelc.backends import carriers
@@ -31,8 +30,8 @@ def compile(function: Function, options: Options) -> Emitted:
     settings = Settings.of(options.schedule, chip, matmul.SCHEDULE_KEYS)
     _refuse_placement(function, chip.name)
 
-    if (spare := collectives.cores_for_computing(function, options)) < (settings.cores or len(chip.cores)):
-        settings = replace(settings, cores=spare)
+    program = Program(chip, options, settings)
+    collectives.leave_room(function, program)
 
     lowerings = {"collectives": collectives.lower, "products": matmul.lower}
     lowered = run_passes(
@@ -45,7 +44,7 @@ def compile(function: Function, options: Options) -> Emitted:
         passes["unroll"] = partial(unroll, chosen=lambda loop: loop.attrs["count"] <= settings.unroll)
     ready = run_passes(lowered, passes | {"gather_fusible": gather_fusible, "simplify": simplify}, options.observe)
 
-    planned = plan(ready, Program(chip, options, settings), CLAIMERS, has_status=bool(checks))
+    planned = plan(ready, program, CLAIMERS, has_status=bool(checks))
     if options.observe:
         options.observe("plan", planned)
     files, stages = emit(function.name, planned.launches, chip)

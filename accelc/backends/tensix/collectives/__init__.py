@@ -4,6 +4,6 @@
 """
 
 from accelc.backends.tensix.collectives.claims import claims
-from accelc.backends.tensix.collectives.lowering import cores_for_computing, lower
+from accelc.backends.tensix.collectives.lowering import leave_room, lower
 
-__all__ = ["claims", "cores_for_computing", "lower"]
+__all__ = ["claims", "leave_room", "lower"]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
-from accelc.backends.tensix.collectives.ring import cores_left_over
+from accelc.backends.tensix.collectives.ring import buffer_bytes, cores_left_over
+from accelc.backends.tensix.plan.claims import Context
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.ir.types import BFLOAT16, FLOAT32, INT32, UINT32
@@ -33,10 +34,12 @@ def lower(function: Function, options: Options) -> Function:
     return simplify(rewrite(function, rule))
 
 
-def cores_for_computing(function: Function, options: Options) -> int:
-    """All of them, unless a collective runs beside a product and so needs cores of its own."""
-    chip = chip_named(options.target)
-    return cores_left_over(chip, options.mesh) if options.mesh and _overlapped(function, options) else len(chip.cores)
+def leave_room(function: Function, context: Context) -> None:
+    """A collective that runs beside a product needs cores of its own, and buffers in the same launch."""
+    mesh = context.options.mesh
+    if mesh and (overlapped := _overlapped(function, context.options)):
+        context.cores = context.cores[: cores_left_over(context.chip, mesh)]
+        context.l1_bytes -= max(buffer_bytes(op) for op in overlapped)
 
 
 def _overlapped(function: Function, options: Options) -> dict[Op, list[Op]]:

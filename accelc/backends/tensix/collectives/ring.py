@@ -28,6 +28,7 @@ SMALL_BATCH, BATCH_BYTES = 2, 32 << 10  # pages that are read, sent and signalle
 DEPTH = 3  # batches in each buffer
 
 _FABRIC = ["tt_metal/fabric/hw/inc/linear/api.h", "tt_metal/fabric/hw/inc/packet_header_pool.h"]
+_ADDING = ("all_reduce", "reduce_scatter")
 _INTEGER_FORMATS = {"int32": "Int32", "uint32": "UInt32"}
 
 
@@ -40,6 +41,11 @@ def _workers(chip: Chip, mesh: MeshShape) -> dict[tuple[int, int, int], Core]:
 def cores_left_over(chip: Chip, mesh: MeshShape) -> int:
     """The number of cores in the rows that hold no worker."""
     return min(y for _, y in _workers(chip, mesh).values()) * chip.grid[0]
+
+
+def buffer_bytes(op: Op) -> int:
+    """The most L1 that a collective takes: one buffer, and three more if it adds."""
+    return DEPTH * BATCH_BYTES * (4 if op.kind in _ADDING else 1)
 
 
 def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages: int, out_start: int) -> Phase:
@@ -67,7 +73,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
     phase.reads("own", source.tensor)
     phase.writes("out", out)
     phase.buffer("cb_pass", out.format, DEPTH * batch, batch, "reader", "writer")
-    adds = kind in ("all_reduce", "reduce_scatter")
+    adds = kind in _ADDING
     if adds:
         shape = (chips - 1, 1, block * 1024)
         phase.writes("partial", context.scratch("partial", shape, out.dtype, Layout(shape, linear=True), out.format))
