@@ -3,7 +3,6 @@
 python -m benchmarks.mesh
 """
 
-
 import ml_dtypes
 
 import accelc
