@@ -111,6 +111,12 @@ class Kernel:
         **kwargs: Any,
     ) -> Program:
         """A program for these arrays or Specs. An annotated parameter may be left out."""
+        # The kernel's own parameters may have these names, as in `loss(prediction, target)`.
+        unfilled = list(self.signature.python.parameters)[len(args) :]
+        if "target" in unfilled and not isinstance(target, str | Mesh | None):
+            kwargs["target"], target = target, None
+        if "out" in unfilled and out is not None and "out" not in self.signature.specs:
+            kwargs["out"], out = out, None
         arguments = Arguments(self.signature, args, kwargs, from_annotations=True)
         return (self if target is None else self.on(target)).build(arguments, out, rules)
 

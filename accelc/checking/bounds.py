@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from accelc.ir import Op, Value, ops
 from accelc.ir.interpreter import UFUNCS, Interpreter, evaluate
-from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS
+from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS, float_info
 
 _EXACT = frozenset({"neg", "abs", "min", "max", *ops.ROUNDING})
 _ONE_ULP = frozenset({"add", "sub", "mul", "fma", "cast"})
@@ -79,7 +78,7 @@ class Bounds(Interpreter):
         return self._on_floats(op, [Bound(x.low.astype(FLOAT64), x.high.astype(FLOAT64), x.nan) for x in operands])
 
     def _info(self, dtype: np.dtype) -> Any:
-        return ml_dtypes.finfo(FLOAT32 if self.narrow and dtype == FLOAT64 else dtype)
+        return float_info(FLOAT32 if self.narrow and dtype == FLOAT64 else dtype)
 
     def _widened(self, bound: Bound, dtype: np.dtype, ulps: float, slack: Any = 0) -> Bound:
         """Allows for rounding, for flushing a subnormal, and for overflow."""

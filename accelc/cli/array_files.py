@@ -11,11 +11,11 @@ import numpy as np
 
 from accelc.errors import InputError
 from accelc.files import write_atomically
-from accelc.ir.types import BFLOAT16
+from accelc.ir.types import as_dtype, bfloat16
 
 _SAFETENSORS_DTYPES = {
     **{f"{code}{bits}": f"<{code.lower()}{bits // 8}" for code in "IU" for bits in (8, 16, 32, 64)},
-    **{"F16": "<f2", "F32": "<f4", "F64": "<f8", "BF16": BFLOAT16, "BOOL": "?"},
+    **{"F16": "<f2", "F32": "<f4", "F64": "<f8", "BF16": "bfloat16", "BOOL": "?"},
 }
 
 
@@ -31,7 +31,7 @@ def read_arrays(path: str | Path) -> dict[str, np.ndarray]:
     except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a whole .npy, .npz or .safetensors file of numbers ({error!s:.80})") from None
     # NumPy saves bfloat16 as two raw bytes.
-    return {name: array.view(BFLOAT16) if array.dtype == "V2" else array for name, array in arrays.items()}
+    return {name: array.view(bfloat16()) if array.dtype == "V2" else array for name, array in arrays.items()}
 
 
 def _map_safetensors(path: Path) -> dict[str, np.ndarray]:
@@ -47,7 +47,7 @@ def _map_safetensors(path: Path) -> dict[str, np.ndarray]:
     entries = {name: entry for name, entry in json.loads(data[8:start].tobytes()).items() if name != "__metadata__"}
     return {
         name: np.frombuffer(
-            data, _SAFETENSORS_DTYPES[e["dtype"]], math.prod(e["shape"]), start + e["data_offsets"][0]
+            data, as_dtype(_SAFETENSORS_DTYPES[e["dtype"]]), math.prod(e["shape"]), start + e["data_offsets"][0]
         ).reshape(e["shape"])
         for name, e in entries.items()
     }

@@ -37,15 +37,14 @@ narrow floats accumulate in float32 or wider, and round once.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from accelc.ir.core import Block, Value
-from accelc.ir.types import BOOL, DTYPES, FLOATS, INT32, INTEGERS, Shape, Type
+from accelc.ir.types import BOOL, DTYPES, FLOATS, INT32, INTEGERS, NUMBERS, Shape, Type
 
-_NUMBERS = INTEGERS | FLOATS
 _BITS = INTEGERS | {BOOL}
 
 ROUNDING = ("floor", "ceil", "trunc", "rint")
@@ -56,10 +55,10 @@ ELEMENTARY = (
 COMPARISONS = ("eq", "ne", "lt", "le")
 
 # kind -> (number of operands, their dtypes)
-SIGNATURES: dict[str, tuple[int, frozenset[np.dtype]]] = {
-    **dict.fromkeys(("add", "sub", "mul", "floordiv", "mod", "fmod", "pow"), (2, _NUMBERS)),
+SIGNATURES: dict[str, tuple[int, Container[np.dtype]]] = {
+    **dict.fromkeys(("add", "sub", "mul", "floordiv", "mod", "fmod", "pow"), (2, NUMBERS)),
     **dict.fromkeys(("div", "atan2", "hypot"), (2, FLOATS)),
-    **dict.fromkeys(("neg", "abs"), (1, _NUMBERS)),
+    **dict.fromkeys(("neg", "abs"), (1, NUMBERS)),
     **dict.fromkeys(("min", "max", *COMPARISONS), (2, DTYPES)),
     **dict.fromkeys(("and", "or", "xor"), (2, _BITS)),
     **dict.fromkeys(("shl", "shr"), (2, INTEGERS)),

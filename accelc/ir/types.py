@@ -1,12 +1,12 @@
 """Element types, array types, and the `Spec` by which users describe an array."""
 
+import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from accelc.errors import InputError
@@ -20,14 +20,51 @@ BOOL = np.dtype(bool)
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+@functools.cache
+def bfloat16() -> np.dtype:
+    """Importing ml_dtypes 0.7 takes longer than all the rest of a first result, so only programs that need it pay."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
+
+
+def __getattr__(name: str) -> np.dtype:
+    if name != "BFLOAT16":
+        raise AttributeError(name)
+    return bfloat16()
+
+
+class _WithBfloat16(Set[np.dtype]):
+    """Some of NumPy's dtypes, and bfloat16. Asking whether a dtype is a member imports nothing."""
+
+    _from_iterable = frozenset
+
+    def __init__(self, *builtin: np.dtype) -> None:
+        self._builtin = frozenset(builtin)
+
+    def __contains__(self, dtype: object) -> bool:
+        return dtype in self._builtin or is_bfloat16(dtype)
+
+    def __iter__(self) -> Iterator[np.dtype]:
+        return iter((*self._builtin, bfloat16()))
+
+    def __len__(self) -> int:
+        return len(self._builtin) + 1
+
 
 INTEGERS = frozenset({INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64})
-FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
-DTYPES = INTEGERS | FLOATS | {BOOL}
+FLOATS = _WithBfloat16(FLOAT16, FLOAT32, FLOAT64)
+NUMBERS = _WithBfloat16(FLOAT16, FLOAT32, FLOAT64, *INTEGERS)
+DTYPES = _WithBfloat16(FLOAT16, FLOAT32, FLOAT64, *INTEGERS, BOOL)
 
 # Formats that only a chip's memory has, and the dtype that holds each one's values on the host.
-STORAGE_TYPES = {"mnhalf": FLOAT32, "bfp8_b": BFLOAT16, "bfp4_b": BFLOAT16}
+STORAGE_TYPES = {"mnhalf": "float32", "bfp8_b": "bfloat16", "bfp4_b": "bfloat16"}
 
 MAX_ELEMENTS = 2**40
 
@@ -97,7 +134,17 @@ class Spec:
         return f"Spec({self.shape}, {self.dtype.name!r}{extras})"
 
 
+def float_info(dtype: np.dtype) -> np.finfo:
+    if is_bfloat16(dtype):
+        import ml_dtypes
+
+        return ml_dtypes.finfo(dtype)
+    return np.finfo(dtype)
+
+
 def as_dtype(dtype: Any) -> np.dtype:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return bfloat16()
     try:
         found = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError):

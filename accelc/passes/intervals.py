@@ -7,13 +7,13 @@ the error that the elementary functions are allowed.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import ml_dtypes
 import numpy as np
 
-from accelc.ir.types import BOOL, FLOATS, INTEGERS
+from accelc.ir.types import BOOL, FLOATS, INTEGERS, float_info
 
+T = TypeVar("T")
 INF = math.inf
 
 
@@ -84,21 +84,32 @@ class FloatFormat(NamedTuple):
 
 
 def _format(dtype: np.dtype) -> FloatFormat:
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     return FloatFormat(int(info.nmant), int(info.maxexp) - 1, float(info.tiny), float(info.max))
 
 
-FORMATS = {dtype: _format(dtype) for dtype in FLOATS}
-FULL = {
-    BOOL: Range(0, 1, True),
-    **{dtype: Range(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), True) for dtype in INTEGERS},
-    **dict.fromkeys(FLOATS, Range(-INF, INF, nan=True)),
-}
+def _full(dtype: np.dtype) -> Range:
+    if dtype in INTEGERS:
+        return Range(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), True)
+    return Range(0, 1, True) if dtype == BOOL else Range(-INF, INF, nan=True)
+
+
+class _ByDtype(dict[np.dtype, T]):
+    """Filled on demand, since listing the dtypes would import bfloat16."""
+
+    def __init__(self, make: Callable[[np.dtype], T]) -> None:
+        self._make = make
+
+    def __missing__(self, dtype: np.dtype) -> T:
+        return self.setdefault(dtype, self._make(dtype))
+
+
+FORMATS, FULL = _ByDtype(_format), _ByDtype(_full)
 
 
 def in_dtype(found: Range, dtype: np.dtype) -> Range:
     """The range of exact results once they are rounded, or wrapped, to `dtype`."""
-    if dtype in FORMATS:
+    if dtype in FLOATS:
         form = FORMATS[dtype]
         return Range(-_round_up(-found.lo, form), _round_up(found.hi, form), found.integral, found.nan)
     lo, hi = found[:2] if found.fits(dtype) else FULL[dtype][:2]

@@ -19,7 +19,7 @@ from accelc import settings
 from accelc.errors import CompileError, Location
 from accelc.frontend.array import lift
 from accelc.frontend.run import current, is_library
-from accelc.ir.types import BFLOAT16
+from accelc.ir.types import is_bfloat16
 from accelc.kernels import Kernel, Settings
 from accelc.pytorch import convolution  # noqa: F401  (fills the table)
 from accelc.pytorch.operators import OPERATORS, PROMOTING, numpy_dtype
@@ -121,6 +121,6 @@ def _to_torch(array: np.ndarray | None, node: Any) -> Any:
     example = getattr(node, "meta", {}).get("val")
     if array is None or not isinstance(example, torch.Tensor):
         return array if array is None else array.item()
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array).to(example.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 
 from accelc.backends.interface import ArrayInfo
 from accelc.errors import InputError
-from accelc.ir.types import BFLOAT16, FLOAT32, FLOATS, as_dtype
+from accelc.ir.types import FLOAT32, FLOATS, as_dtype, bfloat16
 
 
 def is_host_array(x: Any) -> bool:
@@ -30,7 +30,7 @@ def _from_dlpack(x: Any) -> np.ndarray:
 
         x = x.detach()
         if x.dtype == torch.bfloat16:  # NumPy's DLPack has no such type
-            return np.from_dlpack(x.view(torch.int16)).view(BFLOAT16)
+            return np.from_dlpack(x.view(torch.int16)).view(bfloat16())
     try:
         return np.from_dlpack(x)
     except (BufferError, RuntimeError, TypeError) as error:

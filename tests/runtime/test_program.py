@@ -210,3 +210,13 @@ def test_dlpack_inputs():
         __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
 
     np.testing.assert_array_equal(scale.on("mncore")(Foreign()), 2 * X)
+
+
+def test_parameters_may_be_named_as_compile_s_options():
+    @accelc.kernel(target="tensix")
+    def error(out, target):
+        return out - target
+
+    program = error.compile(out=X, target=accelc.Spec(4, "float32"))
+    np.testing.assert_array_equal(program(X, WEIGHTS), X - WEIGHTS)
+    assert "kernel.vsm" in error.compile(X, WEIGHTS, target="mncore", out=accelc.Spec(X.shape, "float32")).files

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from accelc.frontend.array import computed, lift, sample, value_as
 from accelc.frontend.numpy.table import implements
 from accelc.frontend.run import current
-from accelc.ir.types import BFLOAT16, BOOL, FLOAT32, as_dtype
+from accelc.ir.types import BOOL, FLOAT32, as_dtype, is_bfloat16
 
 
 def _product(x: Any, y: Any, dtype: np.dtype) -> Any:
@@ -44,7 +44,8 @@ def matmul(x: Any, y: Any, *, dtype: Any = None) -> Any:
     x, y = lift(x), lift(y)
     result = as_dtype(np.matmul(sample(x), sample(y), dtype=dtype).dtype)
     # NumPy gives float32 for two bfloat16 arrays. The product is still one of bfloat16, with that type's bound.
-    return _product(x, y, BFLOAT16 if dtype is None and x.dtype == y.dtype == BFLOAT16 else result).astype(result)
+    is_narrow = dtype is None and is_bfloat16(x.dtype) and is_bfloat16(y.dtype)
+    return _product(x, y, x.dtype if is_narrow else result).astype(result)
 
 
 @implements("tensordot", "linalg.tensordot")
