@@ -28,6 +28,7 @@ class Section:
 
     lines: list[str] = field(default_factory=list)
     includes: set[str] = field(default_factory=set)
+    helpers: list[str] = field(default_factory=list)  # the definitions that the lines call
     results: dict[Node, Slot] = field(default_factory=dict)
     spills: list[Node] = field(default_factory=list)  # among the results, in the order of their places
     cycles: int = 0
