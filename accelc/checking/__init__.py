@@ -1,6 +1,6 @@
 """`accelc.check`: does a kernel's result on a chip keep the accuracy contract?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ from accelc.checking.bounds import Bound, Bounds
 from accelc.errors import CheckError
 from accelc.frontend import trees
 from accelc.ir import Function, Spec
-from accelc.ir.types import FLOAT32, FLOAT64, FLOATS
+from accelc.ir.interpreter import in_chunks
+from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS
 from accelc.kernels import Kernel
 from accelc.passes.if_convert import if_convert
 from accelc.passes.simplify import simplify
@@ -50,9 +51,49 @@ def check(kernel: Kernel | Callable[..., Any], *args: Any, target: str | Mesh | 
     Gives a `Report`. With no target, here or on the kernel, it checks every chip and gives a list of them.
     """
     kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+    checker = Checker(*args, **kwargs)
     if target is None and kernel.settings.target is None:
-        return [_check(kernel.on(chip), args, kwargs) for chip in CHIPS]
-    return _check(kernel if target is None else kernel.on(as_target(target)), args, kwargs)
+        return [checker.check(kernel.on(chip)) for chip in CHIPS]
+    return checker.check(kernel if target is None else kernel.on(as_target(target)))
+
+
+class Checker:
+    """Checks one kernel on these arguments, under any targets and schedules. What NumPy gives is worked out once."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self.args, self.kwargs = args, kwargs
+        self._allowed: dict[tuple[bool, bool], tuple[Bounds, list[Bound]]] = {}
+        self._references: list[np.ndarray] | None = None
+
+    @np.errstate(all="ignore")
+    def check(self, kernel: Kernel) -> Report:
+        name, target = kernel.signature.name, kernel.target
+        arguments, run = _run(kernel, self.args, self.kwargs)
+        bounds, allowed = self._bounds(kernel, arguments)
+        try:
+            results = run()
+        except FailedCheck as refusal:
+            if bounds.may_fail or bounds.meets_nan:
+                return Report(name, target, 0, 0.0, bounds.undecided, refusal.message)
+            raise CheckError(f"{name} on {target} was refused, and NumPy meets nothing invalid: {refusal}") from None
+        if bounds.must_fail:
+            raise CheckError(f"{name} on {target} gave a result, although an index is out of range or an assert fails")
+        if self._references is None:
+            self._references = _run(kernel.on("numpy"), self.args, self.kwargs)[1]()
+        errors = [
+            _compare(f"{name} on {target}, result {number}", found, reference, bound, kernel, bounds.narrow)
+            for number, (found, reference, bound) in enumerate(zip(results, self._references, allowed, strict=True))
+        ]
+        return Report(name, target, sum(found.size for found in results), max(errors, default=0.0), bounds.undecided)
+
+    def _bounds(self, kernel: Kernel, arguments: Arguments) -> tuple[Bounds, list[Bound]]:
+        function, returns = kernel.trace(arguments)
+        values = [*function.body.parameters, *(value for op in function.body.walk() for value in op.results)]
+        is_narrowed = chip_of(kernel.target) in ("wormhole", "blackhole") and any(x.dtype == FLOAT64 for x in values)
+        if (key := (is_narrowed, kernel.settings.precision == "fast")) not in self._allowed:
+            bounds = Bounds(*key)
+            self._allowed[key] = bounds, _allowed(function, returns, arguments, bounds)
+        return self._allowed[key]
 
 
 def _run(kernel: Kernel, args: Any, kwargs: Any) -> tuple[Arguments, Callable[[], list[np.ndarray]]]:
@@ -73,35 +114,12 @@ def _run(kernel: Kernel, args: Any, kwargs: Any) -> tuple[Arguments, Callable[[]
     return arguments, call
 
 
-def _check(kernel: Kernel, args: Any, kwargs: Any) -> Report:
-    name, target = kernel.signature.name, kernel.target
-    arguments, run = _run(kernel, args, kwargs)
-    function, returns = kernel.trace(arguments)
-    bounds = Bounds(narrow=chip_of(target) in ("wormhole", "blackhole"), fast=kernel.settings.precision == "fast")
-    with np.errstate(all="ignore"):
-        allowed = _allowed(function, returns, arguments, bounds)
-    try:
-        results = run()
-    except FailedCheck as refusal:
-        if bounds.may_fail or any(bound.nan.any() for bound in bounds.values.values()):
-            return Report(name, target, 0, 0.0, bounds.undecided, refusal.message)
-        raise CheckError(f"{name} on {target} was refused, and NumPy meets nothing invalid: {refusal}") from None
-    if bounds.must_fail:
-        raise CheckError(f"{name} on {target} gave a result, although an index is out of range or an assert fails")
-    with np.errstate(all="ignore"):
-        references = _run(kernel.on("numpy"), args, kwargs)[1]()
-        errors = [
-            _compare(f"{name} on {target}, result {number}", found, reference, bound, kernel, bounds.narrow)
-            for number, (found, reference, bound) in enumerate(zip(results, references, allowed, strict=True))
-        ]
-    return Report(name, target, sum(found.size for found in results), max(errors, default=0.0), bounds.undecided)
-
-
 def _allowed(function: Function, returns: Any, arguments: Arguments, bounds: Bounds) -> list[Bound]:
     """The bounds of the results, and then of the device arrays."""
     function = simplify(if_convert(function))
     inputs = [_stored(bounds.lift(np.asarray(argument.array)), argument.spec) for argument in arguments.arrays]
     outputs = bounds.run(function.body, inputs)
+    bounds.values.clear()
     outputs = [_stored(bound, function.result_specs.get(number)) for number, bound in enumerate(outputs)]
     for result, parameter in function.updates.items():
         inputs[parameter] = outputs[result] = _stored(outputs[result], function.parameters[parameter].spec)
@@ -129,32 +147,40 @@ def _compare(what: str, found: np.ndarray, reference: np.ndarray, bound: Bound, 
         raise CheckError(
             f"{what} is {found.dtype}{list(found.shape)}; NumPy's is {reference.dtype}{list(reference.shape)}", place
         )
-    value, expected = found.astype(FLOAT64), np.broadcast_to(reference, found.shape).astype(FLOAT64)
-    low, high, atol = bound.low.astype(FLOAT64), bound.high.astype(FLOAT64), kernel.settings.atol or 0
-    if is_float:
-        is_right = ((low - atol <= value) & (value <= high + atol)) | (bound.nan & ~np.isfinite(value))
-    else:
-        is_right = (bound.low <= found) & (found <= bound.high)
-    error = np.where((value == expected) | ~np.isfinite(expected), 0, abs(value - expected))
-    scale = abs(expected[np.isfinite(expected)]).max(initial=0)
-    # NumPy's own sums may be far less exact than the contract, so its result only guards against gross faults.
-    if reference.dtype.itemsize >= 4 or not is_float:
-        is_right &= ~(error > 64 * (high - low) + atol + (scale / 4 if is_float else 0)) | bound.nan
+    reference, atol = np.broadcast_to(reference, found.shape), kernel.settings.atol or 0
+    ends = [extreme(reference, where=np.isfinite(reference), initial=0) for extreme in (np.min, np.max)]
+    scale = max(abs(float(end)) for end in ends)
+
+    def judge(*chunks: np.ndarray) -> Sequence[np.ndarray]:
+        found, _, least, most, nan = chunks
+        value, expected, low, high = (np.asarray(chunk, FLOAT64) for chunk in chunks[:4])
+        if is_float:
+            is_right = ((low - atol <= value) & (value <= high + atol)) | (nan & ~np.isfinite(value))
+        else:
+            is_right = (least <= found) & (found <= most)
+        error, width, is_finite = abs(value - expected), high - low, np.isfinite(expected)
+        # NumPy's own sums may be far less exact than the contract, so its result only guards against gross faults.
+        if reference.dtype.itemsize >= 4 or not is_float:
+            is_right &= ~(is_finite & (error > 64 * width + (atol + (scale / 4 if is_float else 0)))) | nan
+        is_vacuous = is_finite & (width > (max(scale, 1e-30) if is_float else scale / 2))
+        return is_right, is_vacuous, np.where(np.isfinite(error), error, 0)
+
+    is_right, is_vacuous, error = in_chunks(judge, [found, reference, *bound], [BOOL, BOOL, FLOAT64])
     if not is_right.all():
+        value, low, high = (array.astype(FLOAT64) for array in (found, bound.low, bound.high))
         excess = np.where(is_right, -1, np.nan_to_num(np.maximum(np.maximum(low - value, value - high), 0), nan=np.inf))
         worst = np.unravel_index(np.argmax(excess), found.shape)
         raise CheckError(
             f"{what}: {(~is_right).sum():,} of {found.size:,} elements are wrong. "
             f"The worst is at {list(map(int, worst))}: {found[worst]}, "
-            f"where NumPy has {expected[worst]} and the contract allows {low[worst]} to {high[worst]}",
+            f"where NumPy has {reference[worst]} and the contract allows {low[worst]} to {high[worst]}",
             place,
         )
-    is_vacuous = bound.is_unsure & ((high - low > max(scale, 1e-30)) if is_float else (high - low > scale / 2))
-    if 2 * (is_vacuous & np.isfinite(expected)).sum() > found.size:
+    if 2 * is_vacuous.sum() > found.size:
         raise CheckError(
             f"{what} is inconclusive: rounding errors could grow as large as the result itself in "
             f"{is_vacuous.sum():,} of {found.size:,} elements, so the bounds are vacuous",
             place,
             "Check fewer steps at a time, or use inputs on which the kernel is better conditioned.",
         )
-    return float(np.nan_to_num(error, posinf=0).max(initial=0))
+    return float(error.max(initial=0))

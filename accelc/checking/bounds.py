@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accelc.ir import Op, Value, ops
-from accelc.ir.interpreter import UFUNCS, Interpreter, evaluate
+from accelc.ir.interpreter import UFUNCS, Interpreter, evaluate, in_chunks
 from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS, float_info
 
 _EXACT = frozenset({"neg", "abs", "min", "max", *ops.ROUNDING})
 _ONE_ULP = frozenset({"add", "sub", "mul", "fma", "cast"})
 _MONOTONE_ON_INTEGERS = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", "floordiv"})
+_EXPONENT = 0x7FF << 52  # of a float64
 FAST_ERROR = 2.0**-6  # relative, for the matrix units and approximations under precision="fast"
 
 
@@ -28,9 +29,24 @@ class Bound(NamedTuple):
     def is_unsure(self) -> np.ndarray:
         return self.low < self.high
 
+    @property
+    def is_exact(self) -> bool:
+        """A shortcut that costs nothing to ask: it may be false of a bound that is sure everywhere."""
+        return self.low is self.high
+
 
 def _bound(low: Any, high: Any, nan: Any = False) -> Bound:
-    return Bound(*np.broadcast_arrays(low, high, nan))
+    ends = np.broadcast_arrays(low, high, nan)
+    return Bound(ends[0], ends[0] if low is high else ends[1], ends[2])
+
+
+def _by_chunks(function: Callable[..., Bound], *operands: Bound) -> Bound:
+    """An elementwise function of bounds that gives floats."""
+
+    def on_ends(*ends: np.ndarray) -> Bound:
+        return function(*(Bound(*ends[start : start + 3]) for start in range(0, len(ends), 3)))
+
+    return Bound(*in_chunks(on_ends, [end for x in operands for end in x], [FLOAT64, FLOAT64, BOOL]))
 
 
 class Bounds(Interpreter):
@@ -41,13 +57,17 @@ class Bounds(Interpreter):
         self.narrow, self.fast = narrow, fast
         self.undecided = 0  # comparisons and casts that may go either way
         self.may_fail = self.must_fail = False  # by a `check`
+        self.meets_nan = False
 
     def lift(self, array: np.ndarray) -> Bound:
         if array.dtype not in FLOATS:
             return _bound(array, array)
         wide = array.astype(FLOAT64)
-        flushed = np.where(abs(wide) < self._info(array.dtype).smallest_normal, 0, wide)
-        bound = _bound(np.minimum(wide, flushed), np.maximum(wide, flushed), np.isnan(wide))
+        bound = _bound(wide, wide, np.isnan(array))
+        self.meets_nan |= bool(bound.nan.any())
+        if (is_subnormal := (abs(array) < self._info(array.dtype).smallest_normal) & (array != 0)).any():
+            flushed = np.where(is_subnormal, 0, wide)
+            bound = _bound(np.minimum(wide, flushed), np.maximum(wide, flushed), bound.nan)
         if self.narrow and array.dtype == FLOAT64:
             rounded = wide.astype(FLOAT32)
             return _bound(np.minimum(bound.low, rounded), np.maximum(bound.high, rounded), bound.nan)
@@ -58,11 +78,18 @@ class Bounds(Interpreter):
         self.must_fail |= bool(failed.low.any())
 
     def apply(self, op: Op, operands: list[Bound]) -> Bound:
+        bound = self._apply(op, operands)
+        self.meets_nan |= op.result.dtype in FLOATS and bool(bound.nan.any())
+        return bound
+
+    def _apply(self, op: Op, operands: list[Bound]) -> Bound:
         kind, dtype = op.kind, op.result.dtype
         if kind in ("constant", "iota"):
             return self.lift(evaluate(kind, [], op.attrs, dtype))
         if kind == "reshard":
             return operands[0]
+        if all(x.is_exact for x in operands) and not any(x.dtype in FLOATS for x in (*op.operands, op.result)):
+            return self.lift(evaluate(kind, [x.low for x in operands], op.attrs, dtype))
         if kind == "select":
             return _select(*operands)
         if kind in ops.MOVEMENT:
@@ -75,7 +102,8 @@ class Bounds(Interpreter):
             return _on_integers(op, operands)
         if kind in ("reduce", "cumsum", "matmul"):
             return self._accumulate(op, operands)
-        return self._on_floats(op, [Bound(x.low.astype(FLOAT64), x.high.astype(FLOAT64), x.nan) for x in operands])
+        wide = (Bound(np.asarray(x.low, FLOAT64), np.asarray(x.high, FLOAT64), x.nan) for x in operands)
+        return _by_chunks(lambda *chunks: self._on_floats(op, chunks), *wide)
 
     def _info(self, dtype: np.dtype) -> Any:
         return float_info(FLOAT32 if self.narrow and dtype == FLOAT64 else dtype)
@@ -88,22 +116,25 @@ class Bounds(Interpreter):
         tiny, largest = float(info.smallest_normal), float(info.max)
         ends = []
         for end, sign in ((bound.low, -1), (bound.high, 1)):
-            error = relative * np.exp2(np.floor(np.log2(abs(end)))) + slack
-            end = np.where(np.isfinite(end), end + sign * error, end)
-            end = np.where(
-                (abs(end) < tiny) & (bound.low != 0) | (abs(end) < tiny) & (bound.high != 0),
-                np.where(sign * end > 0, sign * tiny, 0),
-                end,
-            )
-            ends.append(np.where(sign * end > largest, sign * np.inf, end))
+            wider = end + ((end.view(np.int64) & _EXPONENT).view(FLOAT64) * (sign * relative) + sign * slack)
+            size = abs(wider)
+            if not size.max(initial=0) <= largest:
+                wider = np.where(np.isfinite(end), np.where(sign * wider > largest, sign * np.inf, wider), end)
+            if not size.min(initial=np.inf) >= tiny:
+                may_flush = (size < tiny) & ((bound.low != 0) | (bound.high != 0))
+                wider = np.where(may_flush, np.where(sign * wider > 0, sign * tiny, 0), wider)
+            ends.append(wider)
         return _bound(ends[0], ends[1], bound.nan)
 
-    def _on_floats(self, op: Op, operands: list[Bound]) -> Bound:
+    def _on_floats(self, op: Op, operands: Sequence[Bound]) -> Bound:
         kind, dtype = op.kind, op.result.dtype
         function: Any = (lambda x: x) if kind == "cast" else UFUNCS[kind]
         if kind == "mul" and op.operands[0] is op.operands[1]:
             function, operands = np.square, operands[:1]
         bound = _corners(function, operands, with_zero=kind not in ("add", "sub", "cast", "exp", "tanh"))
+        for x in operands:
+            if x.nan.any():
+                bound = bound._replace(nan=bound.nan | x.nan & ~np.isnan(x.low))
         if kind in _EXACT:
             return bound
         if kind == "cast":
@@ -170,19 +201,18 @@ def _corners(function: Callable[..., Any], operands: Sequence[Bound], with_zero:
     """The hull of a function that is monotone in each operand on either side of zero."""
     samples = []
     for x in operands:
-        has_zero = with_zero and bool(((x.low < 0) & (x.high > 0)).any())
-        samples.append([x.low, x.high, *([np.clip(0, x.low, x.high)] * has_zero)] if x.is_unsure.any() else [x.low])
-    low = high = np.array(np.nan)
-    nan: Any = False
-    for corner in itertools.product(*samples):
-        value = function(*corner)
+        samples.append([x.low, x.high] if x.is_unsure.any() else [x.low])
+        if with_zero and len(samples[-1]) > 1 and ((x.low < 0) & (x.high > 0)).any():
+            samples[-1].append(np.clip(0, x.low, x.high))
+    values = itertools.starmap(function, itertools.product(*samples))
+    low = high = np.asarray(next(values), FLOAT64)
+    nan = np.isnan(low)
+    for value in values:
         low, high, nan = np.fmin(low, value), np.fmax(high, value), nan | np.isnan(value)
-    for x in operands:
-        nan = nan | (x.nan & ~np.isnan(x.low))
     return _bound(low, high, nan)
 
 
-def _across_jumps(kind: str, bound: Bound, operands: list[Bound]) -> Bound:
+def _across_jumps(kind: str, bound: Bound, operands: Sequence[Bound]) -> Bound:
     """Widens a hull of corners where the function turns or jumps between them."""
     x, y = operands[0], operands[-1]
     reach: Any = math.inf
@@ -226,10 +256,14 @@ def _anything_where(unknown: np.ndarray, bound: Bound) -> Bound:
 def _move(op: Op, operands: list[Bound]) -> Bound:
     moved = len(operands) if op.kind == "concat" else 2 if op.kind == "update" else 1
     indices = [index.low for index in operands[moved:]]
-    result = Bound(
-        *(evaluate(op.kind, [*ends, *indices], op.attrs, BOOL) for ends in zip(*operands[:moved], strict=True))
-    )
-    for index in operands[moved:]:
+    lows, highs, nans = zip(*operands[:moved], strict=True)
+
+    def move(ends: Sequence[np.ndarray]) -> np.ndarray:
+        return evaluate(op.kind, [*ends, *indices], op.attrs, BOOL)
+
+    low = move(lows)
+    result = Bound(low, low if all(x.is_exact for x in operands[:moved]) else move(highs), move(nans))
+    for index in (index for index in operands[moved:] if not index.is_exact):
         trailing = len(op.operands[0].shape) - op.attrs["axis"] - 1 if op.kind == "take" else 0
         result = _anything_where(index.is_unsure.reshape(index.low.shape + (1,) * trailing), result)
     return result

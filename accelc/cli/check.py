@@ -4,7 +4,7 @@ import click
 import numpy as np
 
 from accelc.arguments import Arguments
-from accelc.checking import CHIPS, check
+from accelc.checking import CHIPS, Checker
 from accelc.cli.request import Request, kernel_options
 from accelc.cli.sources import find_kernels
 from accelc.errors import AccelcError
@@ -25,16 +25,16 @@ def command(request: Request, seed: int) -> None:
     has_failed = False
     for kernel in find_kernels(request.source).values():
         arguments = request.arguments(kernel)
-        arrays = seeded_arrays(arguments, seed)
+        checker = arguments.call(Checker, seeded_arrays(arguments, seed))
         for chip in [request.target_for(kernel)] if request.target or request.mesh else CHIPS:
-            has_failed |= not _passes(kernel, arguments, arrays, chip)
+            has_failed |= not _passes(kernel, checker, chip)
     if has_failed:
         raise SystemExit(1)
 
 
-def _passes(kernel: Kernel, arguments: Arguments, arrays: list[np.ndarray], target: Target) -> bool:
+def _passes(kernel: Kernel, checker: Checker, target: Target) -> bool:
     try:
-        click.echo(arguments.call(lambda *args, **kwargs: check(kernel.on(target), *args, **kwargs), arrays))
+        click.echo(checker.check(kernel.on(target)))
     except AccelcError as error:
         click.echo(f"{kernel.signature.name} on {target}: FAILED\n{error}", err=True)
         return False

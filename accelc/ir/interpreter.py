@@ -1,6 +1,8 @@
 """The meaning of each op, in NumPy. Constant folding, `check` and the tests of passes use it; no emulator does."""
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +13,46 @@ from accelc.ir import ops
 from accelc.ir.core import Block, Function, Op, Value
 from accelc.ir.types import FLOAT64, FLOATS, INT32
 
+CHUNK = 8192  # elements; a chain of NumPy calls on this many stays in the cache
+
+_ERF_NODES_A_UNIT, _ERF_IS_ONE = 256, 6
+
+
+def in_chunks(function: Callable[..., Sequence[Any]], arrays: Sequence[Any], dtypes: Sequence[Any]) -> Sequence[Any]:
+    """The results, of these dtypes, of an elementwise function of one-dimensional arrays."""
+    with np.nditer(
+        [*arrays, *[None] * len(dtypes)],
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[*[None] * len(arrays), *dtypes],
+        buffersize=CHUNK,
+    ) as chunks:
+        for chunk in chunks:
+            for place, result in zip(chunk[len(arrays) :], function(*chunk[: len(arrays)]), strict=True):
+                place[...] = result
+        return chunks.operands[len(arrays) :]
+
+
+@functools.cache
+def _erf_series() -> list[np.ndarray]:
+    """Taylor coefficients about each node, the highest first. They follow from f'' = -2 x f'."""
+    nodes = np.arange(_ERF_IS_ONE * _ERF_NODES_A_UNIT + 1) / _ERF_NODES_A_UNIT
+    terms = [np.array([math.erf(node) for node in nodes]), 2 / math.sqrt(math.pi) * np.exp(-nodes * nodes)]
+    for n in range(5):
+        terms.append(-2 * (nodes * (n + 1) * terms[-1] + n * terms[-2]) / ((n + 1) * (n + 2)))
+    return terms[::-1]
+
 
 def erf(x: Any) -> np.ndarray:
-    x = np.asarray(x, FLOAT64)
-    return np.fromiter(map(math.erf, x.ravel().tolist()), FLOAT64, x.size).reshape(x.shape)
+    """In float64. NumPy has none, and calling `math.erf` for each element is several times slower."""
+
+    def series(x: np.ndarray) -> list[np.ndarray]:
+        size = np.minimum(abs(x), _ERF_IS_ONE)
+        nearest = np.rint(np.fmin(size, _ERF_IS_ONE) * _ERF_NODES_A_UNIT)
+        node, offset = nearest.astype(np.intp), size - nearest / _ERF_NODES_A_UNIT
+        total = functools.reduce(lambda total, terms: total * offset + terms.take(node), _erf_series(), 0.0)
+        return [np.copysign(total, x)]
+
+    return in_chunks(series, [np.asarray(x, FLOAT64)], [FLOAT64])[0]
 
 
 def _fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
@@ -125,6 +163,7 @@ class Interpreter:
     def run(self, block: Block, arguments: Sequence[Any], active: Any = True) -> list[Any]:
         values = self.values
         values.update(zip(block.parameters, arguments, strict=True))
+        dying = _last_uses(block)
         for op in block.ops:
             operands = [values[value] for value in op.operands]
             if op.kind == "check":
@@ -141,7 +180,19 @@ class Interpreter:
                 values.update(zip(op.results, operands, strict=True))
             else:
                 values[op.result] = self.apply(op, operands)
+            for value in dying[op]:
+                del values[value]
         return [values[value] for value in block.results]
+
+
+def _last_uses(block: Block) -> dict[Op, list[Value]]:
+    """For each op, the block's own values that nothing reads after it."""
+    own = {result for op in block.ops for result in op.results} - {*block.results}
+    dying: dict[Op, list[Value]] = defaultdict(list)
+    for value, users in block.users().items():
+        if value in own:
+            dying[users[-1]].append(value)
+    return dying
 
 
 def interpret(function: Function, *arrays: Any) -> list[np.ndarray]:

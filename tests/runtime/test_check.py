@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -46,3 +48,22 @@ def test_a_chaotic_kernel_is_inconclusive():
 def test_an_invalid_operation_may_be_refused_or_not_finite():
     for report in accelc.check(lambda x: np.sqrt(x) + 1, X):
         assert report.refusal or report.elements == 600
+
+
+def test_a_close_argmax_along_an_axis_may_go_either_way():
+    x = X.copy()
+    x[4, :2] = 9
+    assert accelc.check(lambda x: np.exp(x).argmax(1), x, target="mncore").undecided == 2
+
+
+def test_an_element_is_found_wrong_in_any_chunk(monkeypatch):
+    x = np.random.default_rng(1).standard_normal((300, 101), dtype=np.float32)
+    run = accelc.Program.run
+    monkeypatch.setattr(accelc.Program, "run", lambda *args: run(*args) + (x == x[299, 100]).T * np.float32(1e-5))
+    with pytest.raises(accelc.CheckError, match=r"1 of 30,300 elements are wrong. The worst is at \[100, 299\]"):
+        accelc.check(lambda x: np.tanh(x * x[0]).T, x, target="mncore")
+
+
+def test_erf_is_that_of_the_c_library():
+    x = np.concatenate([np.linspace(-7, 7, 20001), np.geomspace(1e-300, 1, 1000), [np.inf, -np.inf, np.nan, 0]])
+    np.testing.assert_allclose(accelc.erf(x), [*map(math.erf, x)], rtol=5e-16)
