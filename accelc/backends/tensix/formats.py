@@ -1,9 +1,11 @@
 """The data formats of tiles, and the host's conversion to and from block floats."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-import ml_dtypes
 import numpy as np
+
+from accelc.ir.types import as_dtype, is_bfloat16
 
 TILE_SIDE = 32
 FACE_SIDE = 16
@@ -16,9 +18,13 @@ class Format:
     name: str
     code: int  # the kernel API's DataFormat
     bits: int  # of one element
-    dtype: np.dtype  # holds every value of the format
+    dtype_name: str  # holds every value of the format
     ttnn_name: str
     is_block_float: bool = False
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return as_dtype(self.dtype_name)
 
     @property
     def tile_bytes(self) -> int:
@@ -26,27 +32,27 @@ class Format:
 
     @property
     def is_integer(self) -> bool:
-        return self.dtype.kind in "iu"
+        return "int" in self.dtype_name
 
 
 FORMATS = {
     format.name: format
     for format in (
-        Format("float32", 0, 32, np.dtype(np.float32), "float32"),
-        Format("bfloat16", 5, 16, np.dtype(ml_dtypes.bfloat16), "bfloat16"),
-        Format("bfp8_b", 6, 8, np.dtype(np.float32), "bfloat8_b", is_block_float=True),
-        Format("bfp4_b", 7, 4, np.dtype(np.float32), "bfloat4_b", is_block_float=True),
-        Format("int32", 8, 32, np.dtype(np.int32), "int32"),
-        Format("uint16", 9, 16, np.dtype(np.uint16), "uint16"),
-        Format("uint32", 24, 32, np.dtype(np.uint32), "uint32"),
-        Format("uint8", 30, 8, np.dtype(np.uint8), "uint8"),
+        Format("float32", 0, 32, "float32", "float32"),
+        Format("bfloat16", 5, 16, "bfloat16", "bfloat16"),
+        Format("bfp8_b", 6, 8, "float32", "bfloat8_b", is_block_float=True),
+        Format("bfp4_b", 7, 4, "float32", "bfloat4_b", is_block_float=True),
+        Format("int32", 8, 32, "int32", "int32"),
+        Format("uint16", 9, 16, "uint16", "uint16"),
+        Format("uint32", 24, 32, "uint32", "uint32"),
+        Format("uint8", 30, 8, "uint8", "uint8"),
     )
 }
 
 
 def default_format(dtype: np.dtype) -> Format:
     """The format that carries a host dtype when a layout names none."""
-    if dtype == ml_dtypes.bfloat16:
+    if is_bfloat16(dtype):
         return FORMATS["bfloat16"]
     return FORMATS[{"f": "float32", "u": "uint32"}.get(dtype.kind, "int32")]
 

@@ -11,7 +11,7 @@ The engine is one native function, called for each compute call of a kernel, in 
 from enum import IntEnum
 
 MAX_ARGUMENTS = 12
-BUFFER_WORDS = 32
+BUFFER_WORDS = 40
 
 START = 0
 """The op that resets `state` before each launch. Its `args` are indexed by `Setting`."""
@@ -31,7 +31,7 @@ class Setting(IntEnum):
 
 
 class Column(IntEnum):
-    """The start of a circular buffer's row. The engine writes only PACKED."""
+    """The start of a circular buffer's row. The engine writes only PACKED and the last four."""
 
     PAGES = 0  # 0 if this core has no such buffer
     FORMAT = 1  # a DataFormat code
@@ -42,6 +42,8 @@ class Column(IntEnum):
     BACK = 6  # the host address of the page at the write pointer
     WRITABLE = 7  # pages from there that the kernel has reserved
     PACKED = 8  # pages packed in order since the last push
+    USED_START = 9  # with USED_END, the host addresses that calls have read; two columns on, those that they wrote
+    USED_END = 10
 
 
 class Out(IntEnum):
@@ -52,3 +54,4 @@ class Out(IntEnum):
     PACK = 2
     SFPU = 3  # the part of MATH that is spent in the SFPU
     VALUES = 4  # up to 8 words that describe a fault
+    USED_BUFFERS = 12  # a bit for each whose pages the call used

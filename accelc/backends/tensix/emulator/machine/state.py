@@ -103,6 +103,7 @@ class Buffer(Struct):
     back: int
     writable: int
     packed: int
+    used: Annotated[Array[int], 4]
     index: int
     start: int
     pushed: int
@@ -120,7 +121,7 @@ class Buffer(Struct):
     received: int  # the address of a multicast that has not been pushed yet
     filled: bool  # whether anything was put at the write pointer since the last push
     peak: int
-    unused: Annotated[Array[int], BUFFER_WORDS - 28]
+    unused: Annotated[Array[int], BUFFER_WORDS - 32]
 
 
 class Origin(Struct):
