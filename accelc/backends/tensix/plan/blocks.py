@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
+from accelc.backends.tensix.movement.picks import pick
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan import sweeping
 from accelc.backends.tensix.plan.access import every_position, window_starts
@@ -11,9 +12,11 @@ from accelc.backends.tensix.plan.buffering import TooLarge
 from accelc.backends.tensix.plan.claims import Claim
 from accelc.backends.tensix.plan.compute import ITERATION
 from accelc.backends.tensix.plan.expression import Node, Source, walk
+from accelc.backends.tensix.plan.graphs import picks_elements
 from accelc.backends.tensix.plan.index import variable
 from accelc.backends.tensix.plan.launches import does_not_fit
 from accelc.backends.tensix.plan.layout import Layout, Tensor
+from accelc.backends.tensix.plan.operands import Wish
 from accelc.backends.tensix.plan.phase import Loop
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.row_update import update_runs
@@ -46,10 +49,15 @@ class BlockPlanner:
             repeatable=program.repeatable.__contains__,
         )
         self.own = {*block.parameters, *(result for op in block.ops for result in op.results)}
+        self.runs = {op.operands[0] for op in block.ops if op.kind == "slice" and _ends_runs(op)}
         self.now = 0
         self.last_read: dict[Value, float] = {}
         for number, values in [*enumerate(group.inputs for group in self.groups), (inf, block.results)]:
             self.last_read.update(dict.fromkeys(self.behind(values), number))
+        for op in filter(picks_elements, block.ops):
+            for value in self.behind(op.operands[1:]):
+                if value.size == op.result.size:
+                    program.wishes.setdefault(value, Wish(Layout.flat(value.shape)))
 
     def behind(self, values: Sequence[Value]) -> list[Value]:
         """The values, and all that the repeatable ones among them read."""
@@ -108,6 +116,8 @@ class BlockPlanner:
             self.update(op)
         elif op.kind == "cumsum":
             self.scan(op)
+        elif picks_elements(op):
+            pick(self.program, op)
         elif op.kind in ops.MOVEMENT:
             self.program.tensor(op.result)
         else:
@@ -155,7 +165,10 @@ class BlockPlanner:
         program, (operand,), axis = self.program, op.operands, op.attrs["axis"]
         store = program.store(op.result, Node("same", operand.dtype, (program.node(operand),), location=op.location))
         reduced = (axis,) if operand.shape[axis] > 1 else ()
-        sweeping.plan_sweep(program, Sweep("scan", operand.shape, [store], reduced, bool(reduced), op.location))
+        is_free = all(tensor.chosen is None for tensor in tensors_read(store.node)) and store.wish is None
+        tilings = [Tiling.scanning_runs(operand.shape, axis)] if op.result in self.runs and is_free else None
+        sweep = Sweep("scan", operand.shape, [store], reduced, bool(reduced), op.location)
+        sweeping.plan_sweep(program, sweep, tilings)
         program.stored[op.result] = store.tensor
 
     def in_tiles(self, op: Op) -> None:
@@ -282,6 +295,12 @@ class BlockPlanner:
         tensor.zero_padded = current.zero_padded
         sweeping.fill(program, node, tensor, value.shape, value.op.location if value.op else None)
         return tensor
+
+
+def _ends_runs(op: Op) -> bool:
+    """Whether the slice takes the totals of the runs into which a long running sum was cut."""
+    sums = op.operands[0]
+    return sums.kind == "cumsum" and sums.attrs["axis"] > 0 and op.attrs["starts"][sums.attrs["axis"]] > 0
 
 
 def _alternating(even: Tensor, odd: Tensor, index: str) -> Tensor:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Container
 
 from accelc.backends.tensix.plan.access import Position, Resolver, behind_view, broadcast_position, every_position
 from accelc.backends.tensix.plan.expression import Node
-from accelc.backends.tensix.plan.layout import Shape
+from accelc.backends.tensix.plan.layout import FACE, Shape
 from accelc.backends.tensix.plan.prepare import MAX_PIECES
 from accelc.backends.tensix.plan.sweeping import load
 from accelc.ir import Block, Op, Value, ops
 from accelc.ir.types import FLOATS
 
 MAX_DEPTH = 12  # of movement ops read through one another
+MIN_PICKS = 256  # fewer gathered elements are left to whoever reads them, which saves a phase
 MAX_FORMULA = 12  # ops in a value made of indices and constants alone, that each reader computes for itself
 
 
@@ -25,7 +26,7 @@ def repeatable_ops(block: Block) -> set[Op]:
             found.add(op)
             if op.kind == "iota" or op.result.size == 1:
                 formula[op.result] = 0
-        elif op.kind in ops.MOVEMENT and op.kind != "update":
+        elif op.kind in ops.MOVEMENT and op.kind != "update" and not picks_elements(op):
             read = op.operands[:1] if op.kind in ops.VIEWS else op.operands
             count, level = sum(pieces.get(x, 1) for x in read), _depth(op) + max(depth.get(x, 0) for x in read)
             if count <= MAX_PIECES and level <= MAX_DEPTH:
@@ -45,6 +46,16 @@ def repeatable_ops(block: Block) -> set[Op]:
                 found.add(op)
                 formula[op.result] = size
     return found
+
+
+def picks_elements(op: Op) -> bool:
+    """Whether the op gathers many elements, no two of which are known to be neighbours."""
+    if op.kind not in ("take", "take_along") or op.result.size < MIN_PICKS:
+        return False
+    (table, indices), axis = op.operands, op.attrs["axis"]
+    if indices.kind == "broadcast" and indices.operands[0].size * FACE <= indices.size:
+        return False
+    return op.kind == "take_along" or table.size == table.shape[axis]
 
 
 def _depth(op: Op) -> int:

@@ -1,5 +1,6 @@
 """Rewrites of legalised IR that leave only forms which the planner has phases for."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -9,13 +10,15 @@ from accelc.backends.tensix.plan.claims import Claim
 from accelc.backends.tensix.plan.layout import PAGE, ceil_div
 from accelc.ir import Block, Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BFLOAT16, FLOAT32, FLOATS
+from accelc.ir.types import FLOAT32, FLOATS, is_bfloat16
 from accelc.passes.dead_code import remove_dead_code
 from accelc.passes.simplify import Simplifier
 
 MAX_PIECES = 6  # of one concatenation; each is a branch in the reader
 MAX_STENCIL = 40  # ops
 MAX_MASK = 1 << 16  # elements of a constant that says where, along one axis, a stencil applies
+MAX_RECOMPUTED = 16  # values behind a gather
+SPARSE = 32  # elements of a table for each that a gather takes
 MAX_SCAN = 64  # tiles that are summed one after another
 
 
@@ -42,8 +45,8 @@ def _cumsum(b: Builder, x: Value, axis: int) -> Value:
     length = x.shape[axis]
     if length <= MAX_SCAN:
         return b.op("cumsum", x, axis=axis)
-    if x.dtype == BFLOAT16:
-        return b.cast(_cumsum(b, b.cast(x, FLOAT32), axis), BFLOAT16)
+    if is_bfloat16(x.dtype):
+        return b.cast(_cumsum(b, b.cast(x, FLOAT32), axis), x.dtype)
     target = min(32, round(length**0.5))
     divisors = [size for size in range(max(4, target // 2), MAX_SCAN + 1) if length % size == 0]
     run = min(divisors, key=lambda size: abs(size - target), default=target)
@@ -59,12 +62,15 @@ def _cumsum(b: Builder, x: Value, axis: int) -> Value:
 
 def gather_fusible(function: Function) -> Function:
     """Moves reshapes and negations out from between ops that could then share a phase."""
+    users = Counter([*function.body.results, *(value for op in function.body.walk() for value in op.operands)])
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         if op.kind == "concat":
             return _concat_then_negate(rewriter.b, operands, op.attrs["axis"])
         if op.kind == "update":
             return _update_by_selecting(rewriter.b, op, *operands[:2])
+        if op.kind == "take_along" and users[op.operands[0]] == 1:
+            return _take_before_computing(rewriter.b, operands[0], operands[1], op.attrs["axis"])
         if op.kind == "reduce":
             return _reduce_before_reshaping(rewriter.b, op, operands[0])
         return _before_reshaping(rewriter.b, op, operands) if op.kind in ops.ELEMENTWISE else None
@@ -112,6 +118,30 @@ def _reduce_before_reshaping(b: Builder, op: Op, x: Value) -> Value | None:
 def _broadcasts_alike(reshape: Value, rank: int) -> bool:
     before, after = reshape.operands[0].shape, reshape.shape
     return len(before) <= rank and (1,) * (rank - len(before)) + before == (1,) * (rank - len(after)) + after
+
+
+def _take_before_computing(b: Builder, table: Value, indices: Value, axis: int) -> Value | None:
+    """A few elements of each row are computed again, so that the whole table need not be stored."""
+    sources = [table]
+    for value in sources:
+        if _is_recomputed(value, table):
+            sources += [x for x in dict.fromkeys(value.operands) if x not in sources]
+    if not 1 < len(sources) <= MAX_RECOMPUTED or SPARSE * indices.size > table.size:
+        return None
+
+    @cache
+    def taken(value: Value) -> Value:
+        if _is_recomputed(value, table):
+            return b.op(value.kind, *map(taken, value.operands), **value.attrs)
+        if ((1,) * len(table.shape) + value.shape)[axis - len(table.shape)] == 1:
+            return value
+        return b.op("take_along", b.broadcast(value, table.shape), indices, axis=axis)
+
+    return taken(table)
+
+
+def _is_recomputed(value: Value, table: Value) -> bool:
+    return value.kind in ops.ELEMENTWISE and value.shape == table.shape
 
 
 def _concat_then_negate(b: Builder, parts: list[Value], axis: int) -> Value | None:

@@ -18,6 +18,7 @@ ITEM, STEP = "item", "step"
 ROW, COLUMN = "row", "column"  # of an element, within its slab
 LANES = frozenset({"lane_row", "lane_column"})  # and within its tile
 
+FULL_ENOUGH = 0.8
 MAX_ORDERED_AXES = 5  # beyond these, only the outermost and innermost ways to fold the axes are tried
 
 
@@ -73,6 +74,16 @@ class Tiling:
         tile = (flatten(slab, [space[axis] for axis in slab_axes]), tile_row, tile_column)
         item_order = tuple(tuple(axis for axis in axes if axis not in reduced) for axes in groups)
         return Tiling(space, layout, prod(kept), prod(summed), tile, within, item_order)
+
+    @staticmethod
+    def scanning_runs(space: Shape, axis: int) -> "Tiling":
+        """For running sums along `axis` in each run, which the axis before it counts. The runs' totals are summed next,
+        so each run gets pages of its own if they would be full enough, and else at least a stretch of one."""
+        others = tuple(other for other, size in enumerate(space) if size > 1 and other not in (axis - 1, axis))
+        lanes = prod(space[other] for other in others)
+        apart = ceil_div(lanes, PAGE) * PAGE * FULL_ENOUGH <= lanes
+        groups = ((axis - 1, axis), (), others) if apart else ((axis,), (), (axis - 1, *others))
+        return Tiling.reducing(space, (axis,), groups, linear=True)
 
     def item_layout(self, parts: int = 1) -> Layout:
         """That of the reductions' results, with one for each of `parts` in front. Its page numbers count the items."""
