@@ -202,3 +202,10 @@ def test_a_bad_schedule_is_refused(schedule, reason):
 def test_streaming_keeps_dram_busy():
     profile = compiled(lambda a, b: a + b, *[Spec((1024, 1024), "float32")] * 2).profile()
     assert profile.dram_bytes / profile.seconds > 0.9 * 384e9
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [lambda a, b: np.sqrt(a * b - b * a), lambda a, b: -a * b + a * b])
+def test_a_product_less_itself_is_zero(function, dtype):
+    a, b = np.random.default_rng(0).standard_normal((2, 100)).astype(dtype)
+    np.testing.assert_array_equal(on_chip(function, a, b), 0)

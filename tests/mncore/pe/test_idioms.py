@@ -5,16 +5,12 @@ import pytest
 
 import accelc
 from accelc import Spec
-from accelc.backends.mncore.placed import choices
 
 WHOLE_CHIP = "/((8_L2B:1, 8_L1B:1, 16_MAB:1, 4_PE:1, 4:1, 2_W:1))"
 SIZE = 32768
 
-
-@pytest.fixture(autouse=True)
-def short_searches(monkeypatch):
-    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(choices, "BASE_WORK", 300)
+SEARCH_WORK = 300
+pytestmark = pytest.mark.usefixtures("short_searches")
 
 
 def run(function, x, bounds=None, **options):

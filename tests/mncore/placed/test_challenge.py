@@ -6,7 +6,6 @@ import pytest
 
 from accelc.backends.mncore.asm import assemble
 from accelc.backends.mncore.layout import lanes_of, parse_placement
-from accelc.backends.mncore.placed import choices
 from benchmarks.challenge.catalogue import PROBLEMS, VARIANTS
 from benchmarks.challenge.problem import OFFICIAL_CASES
 
@@ -28,11 +27,8 @@ LINES = {
     "mnist/17-dram-dl-256-16": 5,
 }
 
-
-@pytest.fixture(autouse=True)
-def short_searches(monkeypatch):
-    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(choices, "BASE_WORK", 5000)
+SEARCH_WORK = 5000
+pytestmark = pytest.mark.usefixtures("short_searches")
 
 
 @pytest.mark.parametrize("id", LINES)

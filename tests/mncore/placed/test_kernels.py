@@ -47,11 +47,8 @@ KERNELS = {
     "loop": (stepped, NUMBERS),
 }
 
-
-@pytest.fixture(autouse=True)
-def short_searches(monkeypatch):
-    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(choices, "BASE_WORK", 1500)
+SEARCH_WORK = 1500
+pytestmark = pytest.mark.usefixtures("short_searches")
 
 
 def check_random_case(name, seed):

@@ -12,11 +12,8 @@ from benchmarks.challenge import transfers
 BY_ID = {problem.id.split("-")[0]: problem for problem in transfers.PROBLEMS}
 LINES = {"challenge/17": 21, "mnist/18": 6, "mnist/20": 9, "mnist/25": 5, "mnist/29": 9, "mnist/30": 11, "mnist/31": 7}
 
-
-@pytest.fixture(autouse=True)
-def short_searches(monkeypatch):
-    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(choices, "BASE_WORK", 1000)
+SEARCH_WORK = 1000
+pytestmark = pytest.mark.usefixtures("short_searches")
 
 
 @pytest.mark.parametrize("id", LINES)

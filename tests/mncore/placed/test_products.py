@@ -16,11 +16,8 @@ BY_ID = {problem.id.split("-")[0]: problem for problem in products.PROBLEMS}
 LINES = {"challenge/14": 10, "mnist/32": 4, "mnist/35": 6, "mnist/39": 29, "mnist/42": 13, "mnist/45": 9}
 IN_A_MAB = "/((8:1), (4_PE:1, 2_W:1); B@[MAB,L1B,L2B])"
 
-
-@pytest.fixture(autouse=True)
-def short_searches(monkeypatch):
-    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(choices, "BASE_WORK", 1000)
+SEARCH_WORK = 1000
+pytestmark = pytest.mark.usefixtures("short_searches")
 
 
 @pytest.mark.parametrize("id", LINES)

@@ -100,6 +100,11 @@ def _is_safe_threshold(value: np.generic | None) -> bool:
     return value is not None and (value == 0 or 2.0**-100 < abs(value.item()) < np.inf)
 
 
+def _unsigned_factors(vector: Vector) -> set[object]:
+    factors = (factor.negation_of or factor for factor in (vector.negation_of or vector).factors or ())
+    return {factor.parts if factor.value is None else abs(factor.value.item()) for factor in factors}
+
+
 def _trace_bits(kind: str, first: Vector, last: Vector) -> Bits | None:
     if kind == "or":
         return first.bits.merged(last.bits) if first.bits and last.bits else None
@@ -273,7 +278,8 @@ class Selector:
             return self._multiply(dtype, *columns)
         signs = (False, kind == "sub")
         columns = [tuple(-ref for ref in refs) if sign else refs for refs, sign in zip(columns, signs, strict=True)]
-        for side in (1, 0):
+        # A product less itself is zero only if both are rounded.
+        for side in (1, 0) if _unsigned_factors(first) != _unsigned_factors(operands[1]) else ():
             negation_of = operands[side].negation_of
             if factors := (negation_of or operands[side]).factors:
                 left, right = (self._signed_refs(factor) for factor in factors)
