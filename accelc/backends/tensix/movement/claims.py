@@ -1,0 +1,63 @@
+"""Replaces networks by ops of kind "custom", which the planner treats like any other claim."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from accelc.backends.tensix.movement.butterflies import claim_network
+from accelc.backends.tensix.movement.networks import Network, find_networks
+from accelc.backends.tensix.movement.stages import Unsuitable
+from accelc.backends.tensix.plan.claims import Claim
+from accelc.backends.tensix.plan.program import Program
+from accelc.ir import Function, Op, Value, rewrite
+from accelc.ir.builder import Rewriter
+from accelc.passes.dead_code import remove_dead_code
+
+
+def claim_movement(function: Function, program: Program) -> Function:
+    networks: dict[Op, Network] = {}  # by their last ops
+    taken: set[Op] = set()
+    for block in (function.body, *(region for op in function.body.walk() for region in op.regions)):
+        for network in find_networks(block):
+            if taken.isdisjoint(network.members):
+                taken.update(network.members)
+                networks[network.members[-1]] = network
+    claims = []
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Sequence[Value] | None:
+        with suppress(Unsuitable):
+            if network := networks.get(op):
+                hosts = partial(_is_the_hosts, function, program, network.members)
+                claims.append(claim_network(network, rewriter.b, program, hosts))
+                made = _emit(rewriter, claims[-1])
+                return [made[op.result]] if op.result in made else None
+        return None
+
+    rewritten = rewrite(function, rule) if networks else function
+    return remove_dead_code(rewritten) if claims else function
+
+
+def _emit(rewriter: Rewriter, claim: Claim) -> dict[Value, Value]:
+    needs = [rewriter.new.get(need.value, need.value) for need in claim.needs]
+    results = rewriter.b.emit("custom", needs, {"types": tuple(x.type for x in claim.outputs), "meaning": claim})
+    made = dict(zip(claim.outputs, results, strict=True))
+    rewriter.new.update(made)
+    return made
+
+
+def _is_the_hosts(function: Function, program: Program, members: Iterable[Op], value: Value) -> bool:
+    """Whether the value is a parameter that the host has yet to lay out, or a result, and only `members` read it."""
+    body, inside = function.body, set(members)
+    shapes = {value}
+    while value.kind == "reshape" and value.op not in inside:
+        shapes.add(value := value.operands[0])
+    for op in (op for op in body.ops if op not in inside and not shapes.isdisjoint(op.inputs)):
+        if op.kind != "reshape":
+            return False
+        shapes.add(op.result)
+    if value in body.parameters:
+        tensor = program.stored[value]
+        return tensor.chosen is None and tensor.role == "input" and not tensor.block_float
+    numbers = [number for number, result in enumerate(body.results) if result in shapes]
+    stored = [number for number, spec in function.result_specs.items() if spec.storage]
+    return value.op in inside and len(numbers) == 1 and numbers[0] not in {*function.updates, *stored}
