@@ -154,7 +154,9 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     any, all, argmax, argmin, cumsum = map(_numpy_method, ("any", "all", "argmax", "argmin", "cumsum"))
     ravel, squeeze, swapaxes, repeat, take = map(_numpy_method, ("ravel", "squeeze", "swapaxes", "repeat", "take"))
     clip, round, dot, trace, diagonal = map(_numpy_method, ("clip", "round", "dot", "trace", "diagonal"))
-    copy, cumprod = map(_numpy_method, ("copy", "cumprod"))
+    copy, cumprod, conj, choose, searchsorted = map(
+        _numpy_method, ("copy", "cumprod", "conj", "choose", "searchsorted")
+    )
 
 
 def wrap(value: Value) -> Traced:

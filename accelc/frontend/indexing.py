@@ -32,7 +32,7 @@ class Gather(NamedTuple):
 
 
 def read(x: Traced, key: Any) -> Traced:
-    found = _resolve(x, key)
+    found = resolve(x, key)
     if isinstance(found, Gather):
         return computed(current().b.op("take", found.flat(), value_as(found.indices, INT32), axis=found.axis))
     keeps_a_view = found.shape or key is ... or (isinstance(key, tuple) and any(entry is ... for entry in key))
@@ -40,7 +40,7 @@ def read(x: Traced, key: Any) -> Traced:
 
 
 def write(x: Traced, key: Any, value: Any) -> None:
-    found = _resolve(x, key)
+    found = resolve(x, key)
     if isinstance(found, Traced):
         found.write(_fitted(value, found.shape, x.dtype))
         return
@@ -132,7 +132,7 @@ def _entries(key: Any, shape: Shape) -> tuple[list[Any], list[int]]:
     return [*entries[:gap], *[slice(None)] * missing, *entries[gap + 1 :]], places
 
 
-def _resolve(x: Traced, key: Any) -> Traced | Gather:
+def resolve(x: Traced, key: Any) -> Traced | Gather:
     entries, places = _entries(key, x.shape)
     cuts: list[tuple[int, int, int]] = []
     offsets: dict[int, Value] = {}

@@ -10,7 +10,6 @@ import numpy as np
 from accelc.frontend.array import lift
 from accelc.frontend.functions import erf
 from accelc.frontend.indexing import checked
-from accelc.frontend.run import refuse
 from accelc.ir.types import BOOL, FLOAT32, FLOATS, INT32, as_dtype
 
 
@@ -132,31 +131,26 @@ def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
     return np.take_along_axis(x[window], index, dim)
 
 
-def _scattered(x: Any, dim: int, index: Any, source: Any) -> tuple[Any, Any, Any]:
-    """The part of x that the index reaches; which entries of the index (last axis) hit each element; their values."""
+def _reached(x: Any, dim: int, index: Any, source: Any) -> tuple[Any, Any]:
+    """The key of the part of x that a scatter's index reaches, and the values that it writes."""
     window = tuple(slice(None if axis == dim % x.ndim else size) for axis, size in enumerate(index.shape))
-
-    def last(array: Any) -> Any:
-        return np.expand_dims(np.moveaxis(array, dim, -1), dim % x.ndim)
-
-    places = np.arange(x.shape[dim], dtype=INT32).reshape(-1, *(1,) * (x.ndim - dim % x.ndim))
-    values = last(source[tuple(map(slice, index.shape))]) if hasattr(source, "shape") else np.array(source, x.dtype)
-    return window, last(checked(index, x.shape[dim])) == places, values
+    return window, source[tuple(map(slice, index.shape))] if hasattr(source, "shape") else source
 
 
 @operator_named("scatter")
 def scatter(x: Any, dim: int, index: Any, source: Any) -> Any:
-    window, hits, values = _scattered(x, dim, index, source)
-    if values.ndim:
-        winner = hits.argmax(-1, keepdims=True)
-        values = np.take_along_axis(values, winner, -1)[..., 0]
-    return _with(x, window, np.where(hits.any(-1), values, x[window]))
+    (window, values), x = _reached(x, dim, index, source), x.copy()
+    np.put_along_axis(x[window], index, values, dim)
+    return x
 
 
 @operator_named("scatter_add")
 def scatter_add(x: Any, dim: int, index: Any, source: Any) -> Any:
-    window, hits, values = _scattered(x, dim, index, source)
-    return _with(x, window, x[window] + np.where(hits, values, np.zeros((), x.dtype)).sum(-1))
+    window, values = _reached(x, dim, index, source)
+    index, values = (np.expand_dims(np.moveaxis(array, dim, -1), dim % x.ndim) for array in (index, values))
+    places = np.arange(x.shape[dim], dtype=INT32).reshape(-1, *(1,) * (x.ndim - dim % x.ndim))
+    added = np.where(checked(index, x.shape[dim]) == places, values, np.zeros((), x.dtype)).sum(-1)
+    return _with(x, window, x[window] + added)
 
 
 def _key(indices: Sequence[Any]) -> tuple[Any, ...]:
@@ -168,7 +162,8 @@ def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = Fa
     if not accumulate:
         return _with(x, indices[0] if len(indices) == 1 else _key(indices), values)
     if len(indices) != 1 or indices[0].dtype == BOOL:
-        raise refuse("accelc adds by one array of indices only (aten.index_put with accumulate=True)")
+        np.add.at(x := x.copy(), _key(indices), values)
+        return x
     (index,) = indices
     hits = np.arange(len(x), dtype=INT32)[:, None] == checked(index, len(x)).ravel()
     rows = np.broadcast_to(values, index.shape + x.shape[1:]).reshape(index.size, -1)

@@ -189,6 +189,56 @@ def test_functions(function):
     assert_like_numpy(function, X, M, IDS)
 
 
+def _changed(function, array, *args):
+    array = array.copy()
+    function(array, *args)
+    return array
+
+
+LONG_TAIL = """
+np.bitwise_count(ids * 77), np.bitwise_count(ids.astype(np.uint8)), np.gcd(ids * 12, 18), np.lcm(ids, ids[0] * 4)
+np.gcd(ids.astype(np.int8) * 64, -128), np.gcd.reduce(ids * 6, None), np.gcd(ids + 2**62, 2**61 + 2)
+np.ldexp(m, ids.ravel()), np.ldexp(m * 1e-30, 200), np.ldexp(m, -1000), *np.frexp(m * ids.ravel()), *np.frexp(ids)
+*np.frexp(m.astype(np.float16) / ids.ravel().astype(np.float16)), np.ldexp(3, ids), np.ldexp(m, 1000)
+np.maximum.accumulate(x, 1), np.logaddexp.reduce(x, (0, 2), keepdims=True), np.bitwise_xor.reduce(ids, 1)
+np.logical_or.accumulate(ids), np.fmin.reduce(np.log(x), None), np.bitwise_and.reduce(ids[:0]), x.cumprod(1)
+np.cumulative_sum(x, axis=-1, include_initial=True), np.cumulative_prod(m[0], include_initial=True)
+np.nanmax(np.log(x), 0), np.nanmin(np.log(x)), np.nanstd(np.log(x)), np.nanvar(np.log(m), 1), np.nanmax(ids)
+np.nanargmax(np.log(x)), np.nanprod(np.log(m), 0), np.nancumsum(np.log(m), 1), np.nancumprod(ids), np.nansum(m, 0)
+np.linalg.norm(m, 1), np.linalg.norm(x, np.inf, (0, 2), True), np.linalg.vector_norm(x, ord=3), np.linalg.norm(m, -1)
+np.diff(x, 2, 1, prepend=0), np.diff(m, append=m), np.ediff1d(ids), *np.gradient(x), np.gradient(ids, 0.5, axis=1)
+np.trapezoid(x, axis=1), np.trapezoid(m, m[0]), np.trapezoid(ids, dx=3), np.cov(x[0]), np.cov(m[0], m[1], bias=True)
+np.corrcoef(x[0], rowvar=False), np.cov(m[0]), np.cov(m, dtype=np.float32, ddof=2), np.corrcoef(ids)
+np.searchsorted([-1, 0, 2], ids), np.searchsorted(abs(x).cumsum(), m * 50, "right"), np.searchsorted([0.0], np.log(m))
+np.digitize(ids, [-1, 0, 2]), np.digitize(ids, [2, 0, -1], True), np.isin(ids, [0, 2]), np.isin(3, ids, invert=True)
+np.interp(x, [-1, 0, 0, 2], [1, 3, 0, 2]), np.interp(m, abs(m[0]).cumsum(), m[1], -9, 9), np.interp(m, [0], [4])
+np.choose(ids % 3, [m[0, :3], m[:2, 3:], 7]), np.bincount(ids.ravel() + 1, minlength=6), np.bincount([0, 2], m[0, :2])
+*np.histogram(x, 7, (-1, 2)), *np.histogram(ids, [-1, 0, 3]), *np.histogram(m, 3, (-1, 1), weights=m)
+*np.unravel_index(x.argmax(), x.shape), np.ravel_multi_index((ids[1], [0, 1, 2]), (4, 5))
+np.block([[m, m[:, :1]], [m[0], 7]]), np.delete(x, [0, 2], 1), np.delete(m, np.s_[::2]), np.resize(ids, (4, 4))
+np.fft.fftshift(x), np.fft.ifftshift(x, 1), np.diagflat(ids), np.linalg.matrix_transpose(x), m.conj()
+np.linspace(m[0], 3, 4), np.linspace(0, m[0, 0], 5, False), np.linspace(ids[0, 0], 9, 4, dtype=int)
+np.linalg.multi_dot([m[0], m, x[0].T]), np.linalg.multi_dot([m, m, m[0]]), np.linalg.matrix_power(m / 3, 5)
+_changed(np.add.at, x, ids, 1), _changed(np.add.at, m, (slice(None), ids), m[:, None, :3]), _changed(np.add.at, m, 2, 1)
+_changed(np.maximum.at, m, (ids, ids), 0.5), _changed(np.subtract.at, m, ids, m[0]), np.linalg.matrix_power(m, 0)
+_changed(np.add.at, np.zeros(5, np.int32), ids, ids), _changed(np.multiply.at, ids, [0, 0], 3)
+_changed(np.put_along_axis, m[:2], ids, m[2:4, :3], 1), _changed(np.put_along_axis, x, x.argmax(1, keepdims=True), 0, 1)
+_changed(np.putmask, m, m > 0, [1, 2]), _changed(np.fill_diagonal, x[0], m[0]), _changed(np.fill_diagonal, x[0].T, 0)
+""".strip().splitlines()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("results", LONG_TAIL)
+def test_the_long_tail(results):
+    assert_like_numpy(eval(f"lambda x, m, ids: ({results})"), X, M, IDS)
+
+
+@pytest.mark.parametrize("function", [lambda i: np.bincount(i, minlength=6), lambda i: np.choose(i, [1, 2])])
+def test_a_value_that_has_no_bin_raises(function):
+    with pytest.raises(accelc.EmulationError, match="outside"):
+        through_ir(function, np.array([6, 1]))
+
+
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_reading_and_writing_any_subscript(data):

@@ -34,6 +34,16 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     return full(np.shape(a) if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
 
 
+@implements("linspace")
+def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
+    exact = as_dtype(np.linspace(sample(start), sample(stop), 1).dtype)
+    start, stop = np.broadcast_arrays(*(wrap(value_as(end, exact)) for end in (start, stop)))
+    numbers = np.arange(num).reshape(-1, *(1,) * start.ndim)
+    points = numbers.astype(exact) * ((stop - start) / max(num - endpoint, 1)) + start
+    points = np.where(numbers == num - 1, stop, points) if endpoint and num > 1 else points
+    return points if dtype is None else (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+
+
 def _filled_like(value: int) -> Callable[..., Traced]:
     return lambda a, dtype=None, *, shape=None: full_like(a, value, dtype, shape=shape)
 

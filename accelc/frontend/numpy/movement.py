@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from accelc.frontend import views
+from accelc.frontend import trees, views
 from accelc.frontend.array import Traced, holds_symbolic, lift, sample, value_as, wrap
 from accelc.frontend.indexing import checked
 from accelc.frontend.numpy.table import implements
 from accelc.frontend.run import current, refuse
 from accelc.ir import ops
 from accelc.ir.types import INT32, Shape, as_dtype
+
+_MOST_RUNS = 8
 
 
 def _shape_after(function: Callable[..., np.ndarray], a: Traced, *args: Any, **kwargs: Any) -> Shape:
@@ -111,6 +113,41 @@ implements("column_stack")(_stacking(lambda part: part if part.ndim > 1 else par
 implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
 
+@implements("block")
+def block(arrays: Any) -> Any:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    rank = max(depth(arrays), *map(np.ndim, trees.leaves(arrays)))
+
+    def joined(part: Any) -> Any:
+        if not isinstance(part, list):
+            return reshape(part, (1,) * (rank - np.ndim(part)) + np.shape(part))
+        return concatenate([joined(inner) for inner in part], -depth(part))
+
+    return joined(arrays).copy()
+
+
+@implements("delete")
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    arr, axis = (reshape(arr, -1), 0) if axis is None else (lift(arr), axis)
+    return _picked(arr, np.delete(np.arange(arr.shape[axis]), obj), axis)
+
+
+def _picked(a: Any, places: np.ndarray, axis: int) -> Any:
+    """`take`, by slices if the places form a few runs."""
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+    if not len(places) or len(runs) > _MOST_RUNS:
+        return take(a, places, axis)
+    return concatenate([_along(a, axis, slice(run[0], run[-1] + 1)) for run in runs], axis)
+
+
+@implements("resize")
+def resize(a: Any, new_shape: Any) -> Any:
+    size = math.prod(np.ravel(new_shape).tolist())
+    return tile(a.ravel(), -(-size // a.size))[:size].reshape(new_shape)
+
+
 @implements("array_split")
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     if np.ndim(indices_or_sections):
@@ -162,6 +199,18 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         cut = -int(places) % max(a.shape[along], 1)
         a = concatenate([_along(a, along, slice(cut, None)), _along(a, along, slice(cut))], int(along))
     return a
+
+
+def _centring(sign: int) -> Callable[..., Any]:
+    def shift(x: Any, axes: Any = None) -> Any:
+        axes = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
+        return roll(x, [sign * (x.shape[axis] // 2) for axis in axes], list(axes))
+
+    return shift
+
+
+implements("fft.fftshift")(_centring(1))
+implements("fft.ifftshift")(_centring(-1))
 
 
 @implements("repeat")
@@ -273,6 +322,8 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 
 implements("trace")(lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2).sum(-1))
+implements("diagflat")(lambda v, k=0: diag(v.ravel(), k))
+implements("linalg.matrix_transpose")(lambda x: x.mT)
 implements("shape")(lambda a: a.shape)
 implements("ndim")(lambda a: a.ndim)
 implements("size")(lambda a, axis=None: math.prod(a.shape) if axis is None else a.shape[axis])

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from accelc.frontend.array import computed, lift, sample, value_as
 from accelc.frontend.numpy.table import implements
-from accelc.frontend.run import current
+from accelc.frontend.run import current, refuse
 from accelc.ir.types import BOOL, FLOAT32, as_dtype, is_bfloat16
 
 
@@ -124,6 +124,29 @@ def einsum(subscripts: str, *operands: Any, dtype: Any = None) -> Any:
     if len(set(kept)) < len(kept) or not set(kept) <= set(every):
         raise ValueError(f"the output of {subscripts!r} repeats a subscript, or has one that no operand has")
     return _contract(labelled, kept, _common_dtype(*arrays) if dtype is None else as_dtype(dtype))
+
+
+@implements("linalg.multi_dot")
+def multi_dot(arrays: Sequence[Any]) -> Any:
+    matrices = [lift(array) for array in arrays]
+    labelled = [(matrix, [place, place + 1]) for place, matrix in enumerate(matrices)]
+    for end, inner in ((0, 1), (-1, len(matrices) - 1)):
+        labelled[end] = (matrices[end], [inner]) if matrices[end].ndim == 1 else labelled[end]
+    kept = [label for end, label in ((0, 0), (-1, len(matrices))) if matrices[end].ndim == 2]
+    return _contract(labelled, kept, _common_dtype(*matrices))
+
+
+@implements("linalg.matrix_power")
+def matrix_power(a: Any, n: int) -> Any:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"the shape {a.shape} is not that of square matrices")
+    if n < 0:
+        raise refuse("a negative power of a matrix needs its inverse, which is not supported", "Invert it outside.")
+    result = a if n else np.broadcast_to(lift(np.eye(a.shape[-1], dtype=a.dtype)), a.shape)
+    for bit in f"{n:b}"[1:]:
+        result = result @ result
+        result = result @ a if bit == "1" else result
+    return result.copy()
 
 
 def _labels(term: str, rank: int) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from accelc.frontend.array import Traced, computed, lift, sample, value_as, wrap
+from accelc.frontend.indexing import check
 from accelc.frontend.numpy.table import implements
 from accelc.frontend.run import current, refuse
 from accelc.ir import Value
@@ -23,6 +24,10 @@ UFUNC_METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
     (np.add, "accumulate"): np.cumsum,
     (np.multiply, "accumulate"): np.cumprod,
 }
+ASSOCIATIVE = frozenset(
+    {np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.gcd, np.lcm}
+    | {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_and, np.logical_or, np.logical_xor}
+)
 
 
 def _axes(a: Traced, axis: Any) -> tuple[int, ...]:
@@ -150,19 +155,63 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Traced:
 
 @implements("cumprod")
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    running: Any = wrap(_accumulated(np.ravel(a) if axis is None else a, dtype))
-    view = np.moveaxis(running, axis or 0, 0)
+    return accumulate(np.multiply, wrap(_accumulated(np.ravel(a) if axis is None else a, dtype)), axis or 0)
+
+
+def _cumulative(running: Callable[..., Any], identity: int) -> Callable[..., Any]:
+    def cumulative(x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Any:
+        if axis is None and x.ndim > 1:
+            raise ValueError("an array of several axes needs `axis=`")
+        result = running(x, axis, dtype)
+        widths = [(0, 0)] * result.ndim
+        widths[axis or 0] = (int(include_initial), 0)
+        return np.pad(result, widths, constant_values=identity)
+
+    return cumulative
+
+
+implements("cumulative_sum")(_cumulative(cumsum, 0))
+implements("cumulative_prod")(_cumulative(cumprod, 1))
+
+
+def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0) -> Any:
+    """`ufunc.accumulate` for an associative ufunc, in steps of doubling reach."""
+    running = array.astype(ufunc(sample(array), sample(array)).dtype)
+    view = np.moveaxis(running, axis, 0)
     for doubling in range((len(view) - 1).bit_length() if len(view) else 0):
-        view[1 << doubling :] = view[1 << doubling :] * view[: -(1 << doubling)]
+        view[1 << doubling :] = ufunc(view[: -(1 << doubling)], view[1 << doubling :])
     return running
+
+
+def reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    """`ufunc.reduce` for an associative and commutative ufunc, by folding each axis in half."""
+    array, axes = array.astype(ufunc.reduce(sample(array)).dtype), _axes(array, axis)
+    for along in axes:
+        rest = np.moveaxis(array, along, 0)
+        if not len(rest):
+            rest = lift(np.full((1, *rest.shape[1:]), ufunc.reduce(np.empty(0, array.dtype))))
+        while half := len(rest) // 2:
+            rest = np.concatenate([ufunc(rest[:half], rest[half : 2 * half]), rest[2 * half :]])
+        array = np.moveaxis(rest, 0, along)
+    return computed(lift(array if keepdims else np.squeeze(array, axes)).value)
 
 
 @implements("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x, result = _statistic(x, None)
-    if ord not in (None, "fro") and len(_axes(x, axis)) != 1:
+    axes = _axes(x, axis)
+    if ord in (None, "fro") or len(axes) == 1:
+        return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord).astype(result)
+    if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
         raise refuse(f"the matrix norm of order {ord!r} is not supported", "Give one `axis`, or leave `ord` out.")
-    if ord in (None, "fro", 2):
+    sums = np.sum(abs(x), axes[abs(ord) != 1], keepdims=True)
+    return (np.max if ord > 0 else np.min)(sums, axes, keepdims=keepdims).astype(result)
+
+
+@implements("linalg.vector_norm")
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    x, result = _statistic(x, None)
+    if ord == 2:
         length = np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
     elif ord in (np.inf, -np.inf):
         length = (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
@@ -185,16 +234,34 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     return np.sum(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
 
 
-@implements("diff")
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    before = (slice(None),) * normalize_axis_index(axis, a.ndim)
-    for _ in range(n):
-        a = (np.not_equal if a.dtype == BOOL else np.subtract)(a[*before, 1:], a[*before, :-1])
-    return a
-
-
 implements("ptp")(lambda a, axis=None, **options: np.max(a, axis, **options) - np.min(a, axis, **options))
 implements("count_nonzero")(lambda a, axis=None, **options: np.sum(a.astype(BOOL), axis, **options))
-implements("nansum")(lambda a, axis=None, **options: np.sum(a, axis, where=~np.isnan(a), **options))
-implements("nanmean")(lambda a, axis=None, **options: mean(a, axis, where=~np.isnan(a), **options))
 implements("array_equal")(lambda a1, a2: np.shape(a1) == np.shape(a2) and np.all(a1 == a2))
+
+
+def _skipping_nan(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, axis=None, *args, where=True, **options: function(
+        a, axis, *args, where=~np.isnan(a) & where, **options
+    )
+
+
+def _extreme_of_numbers(extreme: Callable[..., Any], worst: float) -> Callable[..., Any]:
+    def of_numbers(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if a.dtype not in FLOATS:
+            return extreme(a, axis, keepdims=keepdims)
+        found = extreme(np.where(np.isnan(a), worst, a), axis, keepdims=keepdims)
+        is_empty = np.isnan(a).all(axis, keepdims=keepdims)
+        if found.dtype in FLOATS:
+            return computed(lift(np.where(is_empty, np.nan, found)).value)
+        check(is_empty, "a slice is all NaN")
+        return found
+
+    return of_numbers
+
+
+for _name in ("sum", "prod", "mean", "var", "std"):
+    implements(f"nan{_name}")(_skipping_nan(getattr(np, _name)))
+for _name in ("max", "min", "argmax", "argmin"):
+    implements(f"nan{_name}")(_extreme_of_numbers(getattr(np, _name), -np.inf if "max" in _name else np.inf))
+implements("nancumsum")(lambda a, *args, **options: cumsum(np.where(np.isnan(a), False, a), *args, **options))
+implements("nancumprod")(lambda a, *args, **options: cumprod(np.where(np.isnan(a), True, a), *args, **options))

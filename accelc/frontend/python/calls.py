@@ -19,7 +19,10 @@ from accelc.frontend.run import current
 # What mixes elements, and so has no meaning when only some of them are running.
 WHOLE_ARRAY = frozenset(
     """sum prod max min amax amin mean var std any all argmax argmin cumsum cumprod ptp count_nonzero average norm
-    nansum nanmean reduce accumulate trace allclose array_equal diff
+    nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax nanargmin nancumsum nancumprod cumulative_sum
+    cumulative_prod vector_norm reduce accumulate at trace allclose array_equal diff ediff1d gradient trapezoid cov
+    corrcoef bincount histogram multi_dot matrix_power block delete resize fftshift ifftshift diagflat put_along_axis
+    fill_diagonal
     matmul dot vdot inner outer vecdot matvec vecmat tensordot einsum kron cross convolve correlate
     T mT reshape ravel flatten transpose swapaxes moveaxis rollaxis matrix_transpose concatenate stack hstack vstack
     dstack column_stack append split array_split hsplit vsplit unstack pad roll repeat tile flip flipud fliplr rot90
