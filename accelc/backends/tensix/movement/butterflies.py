@@ -11,11 +11,12 @@ from accelc.backends.tensix.movement.networks import Batch, Network, Stage
 from accelc.backends.tensix.movement.passes import Pass, cut_into_passes
 from accelc.backends.tensix.movement.stages import Unsuitable, graph_of, unbroadcast, word_format, words
 from accelc.backends.tensix.plan import calls, dst
-from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
+from accelc.backends.tensix.plan.claims import Claim, Need, Operand
 from accelc.backends.tensix.plan.expression import Node, Source
 from accelc.backends.tensix.plan.index import Index, variable
 from accelc.backends.tensix.plan.layout import PAGE, Layout, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase
+from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.render import render
 from accelc.ir import Builder, Value
 
@@ -27,20 +28,20 @@ LEAST_RING = 16  # pages between the threads, so that short jobs overlap too
 LARGE_BUFFERS = 1 << 18  # bytes; a pass with more has a launch of its own, which leaves L1 for the rows between passes
 
 
-def claim_network(network: Network, b: Builder, context: Context, hosts: Callable[[Value], bool]) -> Claim:
+def claim_network(network: Network, b: Builder, program: Program, hosts: Callable[[Value], bool]) -> Claim:
     """`hosts` tells whether only the network and the host touch a value, which can then lie in any way."""
     ends = [*network.inputs, *network.outputs]
     if len(ends) > MAX_ARRAYS or (network.batch.axis == 0 and not all(map(hosts, ends))):
         raise Unsuitable
     cycles = [_visit(stage, network.format, set(stage.operands), {}).cycles for stage in network.stages]
-    plan = _Plan(network, cut_into_passes(network, cycles, context.chip, len(context.cores)))
+    plan = _Plan(network, cut_into_passes(network, cycles, program.chip, len(program.cores)))
     for one in plan.passes:
-        plan.place_in_banks(one, [value for value in ends if hosts(value)], context.chip.dram_banks)
+        plan.place_in_banks(one, [value for value in ends if hosts(value)], program.chip.dram_banks)
     needs = [Need(value, plan.layout(value), network.format) for value in network.inputs]
     needs += [Need(value, Layout.flat(value.shape), word_format(value.dtype)) for value in plan.scalars]
     tables = [b.constant(plan.records(one), np.dtype(np.int32)) for one in plan.passes]
     needs += [Need(table, Layout.flat(table.shape)) for table in tables]
-    return Claim(list(network.outputs), needs, plan.build, "network")
+    return Claim(list(network.outputs), needs, lambda _, operands: plan.build(program, operands), "network")
 
 
 @dataclass
@@ -137,20 +138,22 @@ class _Plan:
         table = np.concatenate(parts, 1)
         return np.pad(table, ((0, 0), (0, max(16, 1 << (table.shape[1] - 1).bit_length()) - table.shape[1])))
 
-    def build(self, context: Context, operands: list[Operand]) -> None:
+    def build(self, program: Program, operands: list[Operand]) -> None:
         network, given = self.network, iter(operands)
         arrays: list[Operand | Tensor | None] = [next(given) for _ in network.inputs]
-        arrays += [context.output(value, self.layout(value), network.format) for value in network.outputs]
+        arrays += [program.output(value, self.layout(value), network.format) for value in network.outputs]
         batch, dtype = Batch(-1, network.batch.size), np.dtype(network.format)
         for count in map(len, self.waiting):
-            arrays.append(context.scratch("rows", (count, batch.size), dtype, _by_rows(batch, count)) if count else None)
+            arrays.append(
+                program.scratch("rows", (count, batch.size), dtype, _by_rows(batch, count)) if count else None
+            )
         scalars = [next(given) for _ in self.scalars]
         for one, table in zip(self.passes, given, strict=True):
-            context.add(self.phase(context, one, arrays, scalars, table.tensor))
+            program.add(self.phase(program, one, arrays, scalars, table.tensor))
 
     def phase(
         self,
-        context: Context,
+        program: Program,
         one: Pass,
         arrays: Sequence[Operand | Tensor | None],
         scalars: Sequence[Operand],
@@ -162,7 +165,7 @@ class _Plan:
             for rows, marks in ((one.reads, ~one.made), (one.writes, one.sent))
         )
         banked = [number for number, value in enumerate(self.ends) if value in self.banked]
-        cores = context.pick_cores(one.jobs, bool({*read, *written} & {*banked}), bool({*written} & {*banked}))
+        cores = program.pick_cores(one.jobs, bool({*read, *written} & {*banked}), bool({*written} & {*banked}))
         phase = Phase("network", cores, [op.location for stage in one.stages for op in stage.group.ops])
         phase.argument("first", {core: rank for rank, core in enumerate(cores)})
         phase.argument("stride", len(cores))

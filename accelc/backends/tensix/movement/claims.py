@@ -9,6 +9,7 @@ from accelc.backends.tensix.movement.networks import Network, find_networks
 from accelc.backends.tensix.movement.stages import Unsuitable
 from accelc.backends.tensix.plan.claims import Claim
 from accelc.backends.tensix.plan.program import Program
+from accelc.backends.tensix.plan.stencils import block_stencils
 from accelc.ir import Function, Op, Value, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.passes.dead_code import remove_dead_code
@@ -34,7 +35,7 @@ def claim_movement(function: Function, program: Program) -> Function:
         return None
 
     rewritten = rewrite(function, rule) if networks else function
-    return remove_dead_code(rewritten) if claims else function
+    return block_stencils(remove_dead_code(rewritten) if claims else function, len(program.cores))
 
 
 def _emit(rewriter: Rewriter, claim: Claim) -> dict[Value, Value]:

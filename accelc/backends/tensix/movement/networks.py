@@ -89,9 +89,9 @@ class Network:
 
 def find_networks(block: Block) -> Iterator[Network]:
     """They may overlap. No op outside one reads it before its last op."""
-    joined = [op.result.shape for op in block.ops if op.kind in ("concat", "update", "take") and op.result.shape]
-    sizes = [(axis, shape[axis]) for axis in (-1, 0) for shape in joined if shape[axis] >= MIN_BATCH]
-    for batch in (Batch(*pair) for pair in dict.fromkeys(sizes) if sizes.count(pair) >= MIN_STAGES - 1):
+    shapes = [op.result.shape for op in block.ops if op.kind in ("slice", "take") and op.result.shape]
+    sizes = [(axis, shape[axis]) for axis in (-1, 0) for shape in shapes if shape[axis] >= MIN_BATCH]
+    for batch in (Batch(*pair) for pair in dict.fromkeys(sizes) if sizes.count(pair) >= MIN_STAGES):
         for members in _stretches(block, batch):
             try:
                 yield _trace(Network(batch, members), block)

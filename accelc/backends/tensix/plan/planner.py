@@ -8,6 +8,7 @@ import numpy as np
 
 from accelc.backends.interface import ArrayInfo, Role
 from accelc.backends.tensix.chips import Chip
+from accelc.backends.tensix.movement.claims import claim_movement
 from accelc.backends.tensix.plan import sweeping
 from accelc.backends.tensix.plan.barriers import Barrier, Repeated, with_barriers
 from accelc.backends.tensix.plan.blocks import BlockPlanner, tensors_read
@@ -30,7 +31,6 @@ from accelc.backends.tensix.plan.phase import Phase, each_phase
 from accelc.backends.tensix.plan.prepare import with_claims
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.render import Lines
-from accelc.backends.tensix.plan.stencils import block_stencils
 from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.errors import CompileError
 from accelc.ir import Block, Function, Op, Parameter, Spec, Value
@@ -183,7 +183,7 @@ def _claim(function: Function, program: Program, claimers: Mapping[frozenset[str
         return [claim for claimer in claimers.values() for claim in claimer(block.ops, program)]
 
     # Ranges are taken first, since they know nothing of claims. The rewriting then loses track of their values.
-    claimed = block_stencils(with_claims(function, frozenset().union(*claimers), offers), len(program.cores))
+    claimed = claim_movement(with_claims(function, frozenset().union(*claimers), offers), program)
     extremes = [op for op in claimed.body.walk() if op.attrs.get("op", op.kind) in ("min", "max")]
     floats = {value for op in extremes for value in op.operands if value.dtype in FLOATS}
     ranges = analyze(function) if floats and claimed is function else None
