@@ -10,6 +10,7 @@ from accelc.backends.tensix.launch import stages_to_json
 from accelc.backends.tensix.launcher import launcher_files
 from accelc.backends.tensix.plan.calls import ARITHMETIC
 from accelc.backends.tensix.plan.emit import emit
+from accelc.backends.tensix.plan.memory import can_allocate, keep_in_l1
 from accelc.backends.tensix.plan.planner import Claimer, array_info, plan
 from accelc.backends.tensix.plan.prepare import gather_fusible, shorten
 from accelc.backends.tensix.plan.program import Program
@@ -45,14 +46,18 @@ def compile(function: Function, options: Options) -> Emitted:
     ready = run_passes(lowered, passes | {"gather_fusible": gather_fusible, "simplify": simplify}, options.observe)
 
     planned = plan(ready, program, CLAIMERS, has_status=bool(checks))
+    for _ in keep_in_l1(planned.launches, chip):
+        files, stages = emit(function.name, planned.launches, chip)
+        arrays = {tensor.name: array_info(tensor) for tensor in planned.arrays}
+        if all(tensor.memory == "dram" for tensor in planned.arrays) or can_allocate(chip, arrays, stages):
+            break
     if options.observe:
         options.observe("plan", planned)
-    files, stages = emit(function.name, planned.launches, chip)
     emitted = Emitted(
         name=function.name,
         target=options.target,
         files={**files, "plan.txt": str(planned), **launcher_files()},
-        arrays={tensor.name: array_info(tensor) for tensor in planned.arrays},
+        arrays=arrays,
         parameters=[tensor.name for tensor in planned.parameters],
         results=[tensor.name for tensor in planned.results if tensor.role != "status"],
         stages=stages_to_json(stages),

@@ -194,6 +194,7 @@ class _Work:
         )
         phase.reader = code("dots_reader", values, waits=not is_constant)
         phase.compute = code(f"{'integer_' * job.integer}dots_compute", values, [*headers, *self.finish.includes])
+        phase.compute.helpers = [*phase.compute.helpers, *self.finish.helpers]
         phase.writer = code("dots_writer", values)
         phase.notes |= {"band": plan.rows, "strip": plan.width, "split_k": plan.splits, "banked": plan.banked}
         return phase

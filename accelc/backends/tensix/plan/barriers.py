@@ -1,69 +1,121 @@
-"""Where the phases of one launch must wait for each other."""
+"""Where the phases of one launch must wait for each other.
+
+Phases that may overlap form an *epoch*. At a barrier, each core of the epoch before it tells the cores of the epoch
+after it that it is done. If those are many, it tells only the launch's *herald*, which releases the whole grid.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accelc.backends.tensix.chips import Core
 from accelc.backends.tensix.plan.layout import Tensor
-from accelc.backends.tensix.plan.phase import Loop, Phase, each_phase
+from accelc.backends.tensix.plan.phase import Code, Loop, Phase, each_phase
 
-MAX_ANNOUNCERS = 3  # so few cores each tell the whole grid themselves, which saves a hop through the coordinator
+MAX_TOLD = 18  # cores; telling more takes longer than the herald's multicast
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The first `size` bytes of some pages of an array. `pages` is C++."""
+
+    tensor: Tensor
+    pages: tuple[str, ...]
+    size: int
+
+
+@dataclass(eq=False)
+class Listener(Phase):
+    """A phase whose cores all need the same few pages. The herald's release brings them, into `cb_broadcast`."""
+
+    broadcast: Broadcast | None = None
+
+
+@dataclass(eq=False)
+class Exchange(Phase):
+    """A phase whose outputs other chips write.
+
+    Its writers run `invitation` once nothing needs the old outputs: as the launch or their loop's pass begins. Its
+    global semaphores are numbered by its place in the launch.
+    """
+
+    invitation: Code | None = None
 
 
 @dataclass(eq=False)
 class Barrier:
-    """No later phase starts before these have ended on all their cores."""
+    """No core of `waiting` goes on before every core of `working` has got here."""
 
-    phases: list[Phase]
-    following: Phase
-
-    @property
-    def cores(self) -> set[Core]:
-        return {core for phase in self.phases for core in phase.cores}
+    working: frozenset[Core]
+    waiting: frozenset[Core]
+    broadcast: Broadcast | None = None
 
     @property
-    def coordinator(self) -> Core:
-        """It hears first that all have arrived, so it had best be one that is waiting to go on."""
-        x, y = self.following.cores[0]
-        return int(x), int(y)
-
-    @property
-    def direct(self) -> bool:
-        return len(self.cores) <= MAX_ANNOUNCERS
-
-    @property
-    def signals(self) -> int:
-        """How many increments every core's semaphore gets."""
-        return len(self.cores) if self.direct else 1
+    def relayed(self) -> bool:
+        return self.broadcast is not None or len(self.waiting) > MAX_TOLD
 
 
 @dataclass(eq=False)
 class Repeated:
+    """Its first step is the barrier between passes."""
+
     loop: Loop
-    steps: "list[Phase | Barrier | Repeated]"
+    steps: "list[Placed]"
 
 
-def with_barriers(steps: Sequence[Phase | Loop], repeats: bool = False) -> list[Phase | Barrier | Repeated]:
-    """The steps, with a barrier ahead of each phase that must not overlap one since the last barrier."""
-    placed: list[Phase | Barrier | Repeated] = []
-    running: list[Phase] = []
+Placed = Phase | Barrier | Repeated
+Epoch = list[Phase] | Loop
+
+
+def with_barriers(steps: Sequence[Phase | Loop], repeats: bool = False) -> list[Placed]:
+    placed: list[Placed] = []
+    epochs = _epochs(steps)
+    for number, epoch in enumerate(epochs):
+        working = _last_phases(epochs[number - 1]) if number or repeats else []
+        waiting = each_phase(epoch.steps) if isinstance(epoch, Loop) else epoch
+        inviting = [step for step in steps if isinstance(step, Exchange)] if number == 0 else []
+        broadcast = None if isinstance(epoch, Loop) else next(iter(broadcasts(epoch)), None)
+        if working or broadcast:
+            placed.append(Barrier(cores_of(working), cores_of([*waiting, *inviting]), broadcast))
+        placed += [Repeated(epoch, with_barriers(epoch.steps, repeats=True))] if isinstance(epoch, Loop) else epoch
+    return placed
+
+
+def each_barrier(steps: Sequence[Placed]) -> list[Barrier]:
+    inner = [barrier for step in steps if isinstance(step, Repeated) for barrier in each_barrier(step.steps)]
+    return inner + [step for step in steps if isinstance(step, Barrier)]
+
+
+def cores_of(phases: Sequence[Phase]) -> frozenset[Core]:
+    return frozenset(core for phase in phases for core in phase.cores)
+
+
+def broadcasts(phases: Sequence[Phase]) -> list[Broadcast]:
+    return [phase.broadcast for phase in phases if isinstance(phase, Listener) and phase.broadcast]
+
+
+def _epochs(steps: Sequence[Phase | Loop]) -> list[Epoch]:
+    epochs: list[Epoch] = []
     for step in steps:
-        if running and (isinstance(step, Loop) or any(_conflict(earlier, step) for earlier in running)):
-            placed.append(Barrier(running, each_phase([step])[0]))
-            running = []
+        running = epochs[-1] if epochs else None
         if isinstance(step, Loop):
-            placed.append(Repeated(step, with_barriers(step.steps, repeats=True)))
-        else:
-            placed.append(step)
+            epochs.append(step)
+        elif isinstance(running, list) and not any(_conflict(earlier, step) for earlier in running):
             running.append(step)
-    return [*placed, Barrier(running, each_phase(steps)[0])] if repeats and running else placed
+        else:
+            epochs.append([step])
+    return epochs
+
+
+def _last_phases(epoch: Epoch) -> list[Phase]:
+    return _last_phases(_epochs(epoch.steps)[-1]) if isinstance(epoch, Loop) else epoch
 
 
 def _conflict(earlier: Phase, later: Phase) -> bool:
     if later.semaphores and not set(earlier.cores).isdisjoint(later.cores):
         return True  # its cores write to each other's buffers
     return bool(
-        _storage(earlier.outputs) & (_storage(later.inputs) | _storage(later.outputs))
+        len(set(broadcasts([earlier, later]))) > 1
+        or _storage(earlier.outputs) & (_storage(later.inputs) | _storage(later.outputs))
         or _storage(earlier.inputs) & _storage(later.outputs)
     )
 

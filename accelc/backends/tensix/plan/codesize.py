@@ -14,6 +14,7 @@ from accelc.backends.tensix.plan.render import render
 PHASE_BYTES = 240  # its arguments, its call and its barrier
 OPERATOR_BYTES, STATEMENT_BYTES, ADDRESS_BYTES = 6, 15, 64
 START_BYTES, SHARED_CALL_BYTES = (600, 4000), (20, 32)  # on a data-movement core, and on the three TRISCs together
+VECTOR_STATEMENT_BYTES = 10  # of SFPI code, which only the math thread has
 MERGED_COMPUTE = 1.2  # real builds of many phases came out so much larger, for the variety of their routines
 CALL_BYTES = {"small": 60, "transfer": 90, "routine": 320}
 
@@ -39,10 +40,28 @@ def _call_bytes(name: str) -> int:
     return CALL_BYTES["small" if name.startswith(("cb_", "tile_regs")) or "init" in name else "routine"]
 
 
+@lru_cache(maxsize=1024)
+def _unrolled_statements(text: str) -> int:
+    """In SFPI code. Those of a loop count as often as it is unrolled."""
+    count, unrolling, loops = 0, 1, [(-1, 1)]
+    for line in re.sub(r"//.*", "", text).splitlines():
+        indent = len(line) - len(line.lstrip())
+        if pragma := re.search(r"#pragma GCC unroll (\d+)", line):
+            unrolling = max(int(pragma[1]), 1)
+        elif line.strip() and not line.startswith("#"):
+            loops = [loop for loop in loops if loop[0] < indent]
+            count += loops[-1][1] * line.count(";")
+            loops.append((indent, loops[-1][1] * unrolling))
+            unrolling = 1
+    return count
+
+
 def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool, computes: bool) -> int:
     size, each = START_BYTES[computes] + len(bodies) * PHASE_BYTES, SHARED_CALL_BYTES[computes]
     for helper in helpers:
         own, calls = _measure(helper)
+        if "dst_reg" in helper:
+            own = _unrolled_statements(helper) * VECTOR_STATEMENT_BYTES
         size += own + sum(_call_bytes(name) for name, _ in calls)
     uses = Counter(call for body in bodies for call in _measure(body)[1])
     for (name, _), count in uses.items():

@@ -1,18 +1,27 @@
 """Printing launches: each team's three C++ files, and the stage that tells the host how to run them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
 from accelc.backends.tensix import launch as host
 from accelc.backends.tensix.chips import Chip, Core, rectangle
-from accelc.backends.tensix.plan.barriers import Barrier, Repeated, with_barriers
+from accelc.backends.tensix.plan.barriers import (
+    Barrier,
+    Broadcast,
+    Exchange,
+    Placed,
+    Repeated,
+    each_barrier,
+    with_barriers,
+)
 from accelc.backends.tensix.plan.codesize import calling_shared, shared_calls
 from accelc.backends.tensix.plan.launches import HostLoop, Launch, Team, each_launch
 from accelc.backends.tensix.plan.layout import Tensor
-from accelc.backends.tensix.plan.phase import THREADS, WAIT_FOR_INPUTS, Code, Phase, Thread, source_comment
+from accelc.backends.tensix.plan.phase import THREADS, WAIT_FOR_INPUTS, Code, Phase, Thread, each_phase, source_comment
 from accelc.backends.tensix.plan.render import Lines, render
 
 MAX_COMMENTS = 8  # source lines quoted above a phase
@@ -21,8 +30,6 @@ INCLUDES = {
     "writer": ["api/dataflow/dataflow_api.h"],
     "compute": [f"api/compute/{name}.h" for name in ("cb_api", "common", "compute_kernel_hw_startup", "reg_api")],
 }
-
-Placed = Phase | Barrier | Repeated
 
 
 def emit(
@@ -50,26 +57,36 @@ class _Stage:
     def __init__(self, name: str, folder: str, launch: Launch, host_indices: tuple[str, ...], chip: Chip) -> None:
         self.name, self.folder, self.launch, self.host_indices, self.chip = name, folder, launch, host_indices, chip
         self.steps = with_barriers(launch.steps)
-        self.barriers = _barriers(self.steps)
+        self.barriers = each_barrier(self.steps)
         self.semaphores = launch.semaphores + ["barrier released", "barrier arrived"] * bool(self.barriers)
-        columns, rows = zip(*(core for team in launch.teams for core in team.cores), strict=True)
+        self.numbers = {phase: number for number, phase in enumerate(launch.phases)}
+        self.exchanges = [phase for phase in launch.phases if isinstance(phase, Exchange)]
+        cores = [core for team in launch.teams for core in team.cores]
+        columns, rows = zip(*cores, strict=True)
         self.corners = (min(columns), min(rows)), (max(columns), max(rows))
+        self.box = rectangle(*self.corners[0], *self.corners[1])
+        # A multicast on NoC1 is quickest from the far corner. Opening a connection would hold the herald up.
+        connected = {core for phase in launch.phases for core in phase.connections}
+        self.herald = max(cores, key=lambda core: (core not in connected, core))
+        self.relays = any(barrier.relayed for barrier in self.barriers)
 
     def emit(self, files: dict[str, str]) -> host.Stage:
-        kernels, buffers = [], []
-        for number, team in enumerate(self.launch.teams):
+        kernels, buffers, teams = [], {}, self.launch.teams
+        for number, team in enumerate(teams):
             for thread in THREADS:
                 if any(phase.code(thread) for phase in team.phases):
                     path = f"{self.folder}{thread}{f'_{number + 1}' if number else ''}.cpp"
                     kernel = _Kernel(self, team, thread)
                     files[path] = kernel.text()
                     kernels.append(kernel.describe(path))
-            cores = team.cores if len(self.launch.teams) > 1 else None
-            buffers += [host.CircularBuffer(n, x.format, x.pages, cores) for n, x in enumerate(team.numbered[0])]
-        box = rectangle(*self.corners[0], *self.corners[1])
-        return host.Stage(self.name, kernels, buffers, [host.Semaphore(n, 0, box) for n in range(len(self.semaphores))])
+            for index, buffer in enumerate(team.numbered[0]):
+                is_everywhere = index == 0 and bool(team.broadcasts)
+                cores = self.box if is_everywhere else tuple(team.cores) if len(teams) > 1 else None
+                buffers[index, cores] = host.CircularBuffer(index, buffer.format, buffer.pages, cores)
+        semaphores = [host.Semaphore(number, 0, self.box) for number in range(len(self.semaphores))]
+        return host.Stage(self.name, kernels, list(buffers.values()), semaphores)
 
-    def barrier_helper(self, thread: Thread) -> str:
+    def barrier_helper(self, team: Team, thread: Thread) -> str:
         return render(
             "barrier.h.j2",
             thread=thread,
@@ -77,14 +94,11 @@ class _Stage:
             arrived=self.semaphores.index("barrier arrived"),
             near=self.chip.translated(self.corners[0]),
             far=self.chip.translated(self.corners[1]),
-            others=len(rectangle(*self.corners[0], *self.corners[1])) - 1,
-            meets=not all(barrier.direct for barrier in self.barriers),
+            others=len(self.box) - 1,
+            relays=self.relays,
+            heralds=self.relays and thread == "writer" and self.herald in team.members,
+            broadcasts=bool(team.broadcasts),
         )
-
-
-def _barriers(steps: Sequence[Placed]) -> list[Barrier]:
-    inner = [barrier for step in steps if isinstance(step, Repeated) for barrier in _barriers(step.steps)]
-    return inner + [step for step in steps if isinstance(step, Barrier)]
 
 
 @dataclass
@@ -103,8 +117,10 @@ class _Kernel:
     accessors: dict[tuple[str, int], Tensor] = field(default_factory=dict)  # one serves all arrays that lie alike
     common: list[host.Argument] = field(default_factory=list)
     per_core: list[Mapping[Core, host.Argument]] = field(default_factory=list)
+    places: dict[tuple[Phase, str], int] = field(default_factory=dict)  # of phases' arguments among those
     functions: list[_Function] = field(default_factory=list)
-    masks: dict[int, int] = field(default_factory=dict)  # a word of the bits of the phases that a core runs -> argument
+    groups: dict[frozenset[Core], int] = field(default_factory=dict)  # each has a bit, which is set on its cores
+    masks: list[int] = field(default_factory=list)  # the arguments that hold those bits
 
     @property
     def codes(self) -> list[Code]:
@@ -113,7 +129,7 @@ class _Kernel:
     @property
     def connections(self) -> dict[Core, Sequence[host.Argument]]:
         phases = self.team.phases if self.thread == "writer" else []
-        return {core: links for phase in phases for core, links in phase.connections.items()}
+        return {core: x for phase in phases for core, x in phase.connections.items() if core in self.team.members}
 
     @property
     def synchronises(self) -> bool:
@@ -129,16 +145,19 @@ class _Kernel:
         if self.thread == "compute":
             main.add(self.startup())
         if len(self.team.phases) == 1 and len(self.stage.steps) == 1 and isinstance(self.stage.steps[0], Phase):
-            main.add(*self.body(self.team.phases[0]).splitlines())
-            comments = _comments(self.team.phases[0])
+            (phase,), (code,) = self.team.phases, self.codes
+            self.invite(self.stage.steps, main, ())
+            main.add(*self.body(phase, code).splitlines())
+            comments = _comments(phase)
         else:
+            self.invite(self.stage.steps, main, ())
             self.run(self.stage.steps, main, ())
         if self.thread == "writer" and self.synchronises:
-            main.add("noc_async_atomic_barrier();")
+            main.add("noc_async_write_barrier();" * self.stage.relays, "noc_async_atomic_barrier();")
         if self.connections:
             main.add("close_connections();")
-        masks = [f"const uint32_t runs{word} = get_arg_val<uint32_t>({n});" for word, n in self.masks.items()]
-        helpers = [self.stage.barrier_helper(self.thread)] if self.synchronises else []
+        masks = [f"const uint32_t roles{word} = get_arg_val<uint32_t>({n});" for word, n in enumerate(self.masks)]
+        helpers = [self.stage.barrier_helper(self.team, self.thread)] if self.synchronises else []
         if self.connections:  # a connection has several words, so these come after all other arguments
             helpers.append(f"constexpr size_t first_connection = {len(self.per_core)};")
         helpers += [helper for code in self.codes for helper in code.helpers]
@@ -165,59 +184,75 @@ class _Kernel:
     def run(self, steps: Sequence[Placed], out: Lines, indices: tuple[str, ...]) -> None:
         for step in steps:
             if isinstance(step, Repeated):
-                index = step.loop.index
-                out.add(source_comment(step.loop.location))
-                if self.thread == "reader" and self.synchronises:
-                    out.add(WAIT_FOR_INPUTS)  # what the loop does not write can then be read ahead of its barriers
-                with out.block(
-                    f"for (uint32_t {index} = 0; {index} < {self.common_argument(step.loop.count)}; ++{index})"
-                ):
-                    self.run(step.steps, out, (*indices, index))
+                self.repeat(step, out, indices)
             elif isinstance(step, Barrier):
-                self.barrier(step, out)
-            elif step in self.team.phases and step.code(self.thread):
-                body = self.body(step)
-                passed = [index for index in indices if index in _words(body)]
-                name = f"{re.sub(r'[^a-z0-9]', '_', step.name)}_{self.stage.launch.phases.index(step)}"
-                parameters = ", ".join(f"uint32_t {index}" for index in passed)
-                self.functions.append(_Function(name, parameters, body, _comments(step)))
-                runs = self.runs([step])
-                with out.block(None if runs == "true" else f"if ({runs})"):
-                    out.add(f"{name}({', '.join(passed)});")
+                self.barrier(step, out, indices)
+            elif (code := step.code(self.thread)) and not self.team.members.isdisjoint(step.cores):
+                with self.only_on(step.cores, out):
+                    out.add(self.call(f"{step.name}_{self.stage.numbers[step]}", step, code, indices))
 
-    def barrier(self, barrier: Barrier, out: Lines) -> None:
+    def repeat(self, step: Repeated, out: Lines, indices: tuple[str, ...]) -> None:
+        index, (between, *steps) = step.loop.index, step.steps
+        assert isinstance(between, Barrier)
+        own = [phase for phase in each_phase(step.loop.steps) if not self.team.members.isdisjoint(phase.cores)]
+        out.add(source_comment(step.loop.location))
+        if self.synchronises and (self.thread == "writer" or any(x.reader and x.reader.waits for x in own)):
+            out.add(WAIT_FOR_INPUTS)  # what the loop does not write can then be read ahead of its barriers
+        with out.block(f"for (uint32_t {index} = 0; {index} < {self.common_argument(step.loop.count)}; ++{index})"):
+            with out.block(f"if ({index} > 0)" if self.synchronises and not between.broadcast else None):
+                self.barrier(between, out, (*indices, index))
+            self.invite(steps, out, (*indices, index))
+            self.run(steps, out, (*indices, index))
+
+    def invite(self, steps: Sequence[Placed], out: Lines, indices: tuple[str, ...]) -> None:
+        for step in steps if self.thread == "writer" else ():
+            if isinstance(step, Exchange) and step.invitation and not self.team.members.isdisjoint(step.cores):
+                with self.only_on(step.cores, out):
+                    out.add(self.call(f"invite_{self.stage.numbers[step]}", step, step.invitation, indices))
+
+    def call(self, name: str, phase: Phase, code: Code, indices: tuple[str, ...]) -> str:
+        """Defines a function, and gives the statement that calls it."""
+        name, body = re.sub(r"[^a-z0-9]", "_", name), self.body(phase, code)
+        passed = [index for index in indices if index in _words(body)]
+        parameters = ", ".join(f"uint32_t {index}" for index in passed)
+        self.functions.append(_Function(name, parameters, body, _comments(phase)))
+        return f"{name}({', '.join(passed)});"
+
+    def barrier(self, barrier: Barrier, out: Lines, indices: tuple[str, ...]) -> None:
+        """A signal of a later barrier may be counted early. That is safe: its sender has passed this one."""
         if not self.synchronises:
             return
-        if self.thread == "writer":
-            worked = self.runs(barrier.phases)
-            if not barrier.direct:
-                x, y = self.stage.chip.translated(barrier.coordinator)
-                out.add(f"meet({worked}, is_core{barrier.coordinator}, {len(barrier.cores)}, {x}, {y});")
-            elif worked != "false":
-                with out.block(None if worked == "true" else f"if ({worked})"):
-                    out.add("release();")
-        out.add(f"releases_due += {barrier.signals};")
+        told, members = frozenset({self.stage.herald}) if barrier.relayed else barrier.waiting, self.team.members
+        if self.thread == "writer" and barrier.working & members:
+            with self.only_on(barrier.working, out):
+                calls = [f"tell{self.stage.chip.translated(core)};" for core in sorted(told)]
+                out.add(*(" ".join(calls[first : first + 6]) for first in range(0, len(calls), 6)))
+        if told & members:
+            with self.only_on(told, out):
+                out.add(f"arrivals_due += {len(barrier.working)};")
+                if self.thread == "writer" and barrier.broadcast:
+                    phase = _fetching(barrier.broadcast, self.stage.herald)
+                    out.add(self.call(f"broadcast_{len(self.functions)}", phase, cast(Code, phase.writer), indices))
+                elif self.thread == "writer" and barrier.relayed:
+                    out.add(WAIT_FOR_INPUTS, "release();")
+        if barrier.relayed:
+            out.add("++releases_due;")
 
-    def runs(self, phases: Sequence[Phase]) -> str:
-        """C++ for whether this core runs any of the phases."""
-        own = [phase for phase in phases if phase in self.team.phases]
-        if len({core for phase in own for core in phase.cores}) == len(self.team.cores):
-            return "true"
-        bits: dict[int, int] = {}
-        for word, bit in (divmod(self.team.phases.index(phase), 32) for phase in own):
-            bits[word] = bits.get(word, 0) | 1 << bit
-            if word not in self.masks:
-                self.masks[word] = len(self.per_core)
-                mask = dict.fromkeys(self.team.cores, 0)
-                for number, phase in enumerate(self.team.phases[32 * word : 32 * word + 32]):
-                    mask.update({core: mask[core] | 1 << number for core in phase.cores})
-                self.per_core.append(mask)
-        return " || ".join(f"runs{word} & {mask:#x}" for word, mask in bits.items()) or "false"
+    def only_on(self, cores: Iterable[Core], out: Lines) -> AbstractContextManager[None]:
+        """A block that the team's other cores skip."""
+        group = self.team.members.intersection(cores)
+        if group == self.team.members:
+            return out.block(None)
+        word, bit = divmod(self.groups.setdefault(group, len(self.groups)), 32)
+        if word == len(self.masks):
+            self.masks.append(len(self.per_core))
+            self.per_core.append({})
+        mask = self.per_core[self.masks[word]]
+        self.per_core[self.masks[word]] = {**mask, **{core: cast(int, mask.get(core, 0)) | 1 << bit for core in group}}
+        return out.block(f"if (roles{word} & {1 << bit:#x})")
 
-    def body(self, phase: Phase) -> str:
-        """The phase's code, after declarations of the names that it uses."""
-        code = phase.code(self.thread)
-        assert code is not None
+    def body(self, phase: Phase, code: Code) -> str:
+        """The code, after declarations of the names that it uses."""
         body, waits = code.body.strip("\n"), self.synchronises and (code.waits or self.thread == "writer")
         if not waits:
             body = "\n".join(line for line in body.splitlines() if line.strip() != WAIT_FOR_INPUTS)
@@ -228,8 +263,12 @@ class _Kernel:
             head.add(f"constexpr uint32_t {name} = {self.team.numbered[1][phase, name]};")
         for name, value in phase.arguments.items():
             if name in used and isinstance(value, Mapping):
-                head.add(f"const uint32_t {name} = get_arg_val<uint32_t>({len(self.per_core)});")
-                self.per_core.append(value)
+                if self.places.setdefault((phase, name), len(self.per_core)) == len(self.per_core):
+                    self.per_core.append(value)
+                head.add(f"const uint32_t {name} = get_arg_val<uint32_t>({self.places[phase, name]});")
+            elif name in used and isinstance(value, host.GlobalSemaphore) and isinstance(phase, Exchange):
+                numbered = host.GlobalSemaphore(f"{value.name}{self.stage.exchanges.index(phase)}")
+                head.add(f"const uint32_t {name} = {self.common_argument(numbered)};")
             elif name in used and not isinstance(value, Mapping):
                 head.add(f"const uint32_t {name} = {self.common_argument(value)};")
         for name in (name for name in phase.semaphores if name in used):
@@ -283,6 +322,17 @@ class _Kernel:
             runtime_args=own if any(own) else (),
             config=config,
         )
+
+
+def _fetching(broadcast: Broadcast, herald: Core) -> Phase:
+    """What the herald does at a barrier with a broadcast."""
+    out, page_bytes = Lines(), broadcast.tensor.tile_bytes
+    for number, page in enumerate(broadcast.pages):
+        start = number * page_bytes
+        size = min(page_bytes, broadcast.size - start)
+        out.add(f"noc_async_read(source.get_noc_addr({page}), get_write_ptr(cb_broadcast) + {start}, {size});")
+    out.add("noc_async_read_barrier();", f"release({broadcast.size});")
+    return Phase("broadcast", [herald], inputs={"source": broadcast.tensor}, writer=Code(str(out)))
 
 
 def _words(text: str) -> set[str]:

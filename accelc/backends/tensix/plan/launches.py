@@ -1,16 +1,17 @@
 """Merging phases into launches.
 
 A launch costs microseconds, so neighbouring phases, and loops over them, share one for as long as their buffers,
-arguments and code fit a core. Phases whose readers run ahead of the barriers form a team with kernels of its own,
-if no other phase uses their cores.
+arguments and code fit. Its cores form *teams*, each with kernels that hold only the phases of its own cores.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from accelc.backends.tensix.chips import KERNEL_CONFIG_BYTES, MAX_RUNTIME_ARGS, MAX_SEMAPHORES, Chip, Core
+from accelc.backends.tensix.plan.barriers import Broadcast, broadcasts, cores_of
 from accelc.backends.tensix.plan.codesize import code_bytes
 from accelc.backends.tensix.plan.layout import Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import THREADS, Buffer, Loop, Phase, Thread, each_phase
@@ -19,34 +20,40 @@ from accelc.errors import CompileError, Location
 BARRIER_SEMAPHORES = 2
 TABLE_BYTES = 2 * 1024  # of arguments and buffers
 READER_SHARE = 0.8  # of NCRISC's code space: the vendor's compiler has made readers a fifth larger than estimated
+MAX_TEAMS = 6  # each is three more kernels to build
 
 Step = Phase | Loop
 
 
 @dataclass(eq=False)
 class Team:
-    """Phases that have cores in common."""
+    """Cores that have the same kernels, and the phases that any of them runs."""
 
+    members: frozenset[Core]
     phases: list[Phase]
+    broadcasts: list[Broadcast]  # of the whole launch, since they reach every core
 
     @cached_property
     def cores(self) -> list[Core]:
-        return sorted({core for phase in self.phases for core in phase.cores}, key=lambda core: core[::-1])
+        return sorted(self.members, key=lambda core: core[::-1])
 
     @cached_property
     def numbered(self) -> tuple[list[Buffer], dict[tuple[Phase, str], int]]:
-        """The real circular buffers, and which of them each phase's names mean."""
-        buffers: list[Buffer] = []
+        """The real circular buffers, and which of them each phase's names mean. That of broadcasts is the first."""
+        pages = max((len(broadcast.pages) for broadcast in self.broadcasts), default=0)
+        buffers = [Buffer("float32", pages, 0, "writer", None)] if pages else []
         found: dict[tuple[object, int], int] = {}
         numbers = {}
         for phase in self.phases:
             seen: Counter[object] = Counter()
             for name, buffer in phase.buffers.items():
-                number = numbers[phase, name] = found.setdefault((buffer.kind, seen[buffer.kind]), len(buffers))
-                seen[buffer.kind] += 1
+                kind = buffer.kind
+                number = numbers[phase, name] = found.setdefault((kind, seen[kind]), len(buffers))
+                seen[kind] += 1
                 if number == len(buffers):
                     buffers.append(buffer)
-                buffers[number] = replace(buffer, pages=max(buffer.pages, buffers[number].pages))
+                elif buffer.pages > buffers[number].pages:
+                    buffers[number] = buffer
         return buffers, numbers
 
     @property
@@ -67,14 +74,18 @@ class Team:
 
     def problem(self, chip: Chip) -> str:
         """Why one core cannot hold all of these phases, or nothing if it can."""
+        computing = [phase for phase in self.phases if phase.compute]
+        if len({phase.fidelity for phase in computing} - {None}) > 1 or len({x.wide_dst for x in computing}) > 1:
+            return "two settings of the compute engine"
         if self.l1_bytes > chip.l1_free_bytes:
             return f"{self.l1_bytes:,} bytes of L1, where a core has {chip.l1_free_bytes:,} free"
         if len(self.numbered[0]) > chip.max_buffers:
             return f"{len(self.numbered[0])} circular buffers, where a core has {chip.max_buffers}"
-        if not self.code_fits(chip, sharing=False) and not self.code_fits(chip, sharing=True):
+        if not self.code_fits(chip, sharing=True) and not self.code_fits(chip, sharing=False):
             reader, total = self.code_bytes("reader"), sum(map(self.code_bytes, THREADS))
             return f"about {total:,} bytes of code, {reader:,} of them in the reader"
         arrays = {real for phase in self.phases for tensor in tensors(phase) for real in tensor.storage}
+        arrays.update(real for broadcast in self.broadcasts for real in broadcast.tensor.storage)
         words = sum(len(phase.arguments) for phase in self.phases) + len(arrays) + 16
         return f"{words} runtime arguments" if words > MAX_RUNTIME_ARGS else ""
 
@@ -85,7 +96,7 @@ def tensors(phase: Phase) -> list[Tensor]:
 
 def overflow(phase: Phase, chip: Chip) -> str:
     """What a phase needs too much of, with a breakdown, or nothing if it fits a core."""
-    problem = Team([phase]).problem(chip)
+    problem = Team(frozenset(), [phase], broadcasts([phase])).problem(chip)
     sizes = (f"  {name}: {x.pages} tiles of {x.format}, {x.size:,} bytes" for name, x in phase.buffers.items())
     return problem and "\n".join([f"{problem}:", *sizes])
 
@@ -100,37 +111,71 @@ def does_not_fit(phase_name: str, problem: str, location: Location | None) -> Co
 
 @dataclass(eq=False)
 class Launch:
-    steps: list[Step]
+    steps: Sequence[Step]
+    chip: Chip
 
     @cached_property
     def phases(self) -> list[Phase]:
         return each_phase(self.steps)
 
     @cached_property
+    def _cores(self) -> dict[Phase, frozenset[Core]]:
+        return {phase: frozenset(phase.cores) for phase in self.phases}
+
+    @cached_property
     def teams(self) -> list[Team]:
-        groups: list[tuple[set[Core], list[Phase]]] = []
-        for phase in self.phases:
-            met = [group for group in groups if not group[0].isdisjoint(phase.cores)]
-            joined = set(phase.cores).union(*(cores for cores, _ in met)), [*(p for _, ps in met for p in ps), phase]
-            groups = [group for group in groups if group not in met] + [joined]
-        apart = [phases for _, phases in groups if any(phase.reader and not phase.reader.waits for phase in phases)]
-        ahead = {phase for phases in apart for phase in phases}
-        sides = ([phase for phase in self.phases if (phase in ahead) == side] for side in (False, True))
-        return [Team(phases) for phases in sides if phases]
+        """Empty if the phases do not fit. Cores whose readers run ahead of the barriers keep apart, if they can."""
+        running_ahead = cores_of([phase for phase in self.phases if phase.reader and not phase.reader.waits])
+        groups = _joined(self._cores.values())
+        ahead = frozenset().union(*(cores for cores in groups if cores & running_ahead))
+        sides = [self._divided(cores) for cores in (cores_of(self.phases) - ahead, ahead) if cores]
+        teams = [team for side in sides for team in side]
+        return teams if all(sides) and len(teams) <= MAX_TEAMS else []
+
+    def _team(self, cores: frozenset[Core]) -> Team:
+        phases = [phase for phase, own in self._cores.items() if not own.isdisjoint(cores)]
+        return Team(cores, phases, broadcasts(self.phases))
+
+    def _divided(self, cores: frozenset[Core]) -> list[Team]:
+        """The cores in as few teams as fit, or in none."""
+        if not (whole := self._team(cores)).problem(self.chip):
+            return [whole]
+        alike: dict[tuple[bool, ...], set[Core]] = defaultdict(set)
+        for core in whole.cores:
+            alike[tuple(core in self._cores[phase] for phase in whole.phases)].add(core)
+        # The cores of a phase with semaphores write to each other's buffers, which must then lie alike.
+        coupled = [self._cores[phase] for phase in whole.phases if phase.semaphores]
+        parts = [self._team(group) for group in _joined([*map(frozenset, alike.values()), *coupled])]
+        teams: list[Team] = []
+        for part in sorted(parts, key=lambda part: -len(part.phases)):
+            options = [(number, self._team(team.members | part.members)) for number, team in enumerate(teams)]
+            options.sort(key=lambda option: len(option[1].phases) - len(teams[option[0]].phases))
+            if found := next((option for option in options if not option[1].problem(self.chip)), None):
+                teams[found[0]] = found[1]
+            elif len(teams) == MAX_TEAMS or part.problem(self.chip):
+                return []
+            else:
+                teams.append(part)
+        return teams
 
     @property
     def semaphores(self) -> list[str]:
         return list(dict.fromkeys(name for phase in self.phases for name in phase.semaphores))
 
-    def fits(self, chip: Chip) -> bool:
+    @property
+    def fits(self) -> bool:
         if len(self.phases) > 1 and any(phase.alone for phase in self.phases):
             return False
-        for team in self.teams:
-            computing = [phase for phase in team.phases if phase.compute]
-            fidelities, widths = {phase.fidelity for phase in computing} - {None}, {p.wide_dst for p in computing}
-            if len(fidelities) > 1 or len(widths) > 1 or team.problem(chip):
-                return False
-        return len(self.semaphores) + BARRIER_SEMAPHORES <= MAX_SEMAPHORES
+        return len(self.semaphores) + BARRIER_SEMAPHORES <= MAX_SEMAPHORES and bool(self.teams)
+
+
+def _joined(sets: Iterable[frozenset[Core]]) -> list[frozenset[Core]]:
+    """The unions of those that overlap."""
+    groups: list[frozenset[Core]] = []
+    for cores in sets:
+        met = [group for group in groups if not group.isdisjoint(cores)]
+        groups = [*(group for group in groups if group.isdisjoint(cores)), cores.union(*met)]
+    return groups
 
 
 @dataclass(eq=False)
@@ -143,15 +188,33 @@ class HostLoop:
 
 def merge(steps: Sequence[Step], chip: Chip) -> list[Launch | HostLoop]:
     merged: list[Launch | HostLoop] = []
-    for step in steps:
-        last = merged[-1] if merged else None
-        if isinstance(last, Launch) and (longer := Launch([*last.steps, step])).fits(chip):
-            merged[-1] = longer
-        elif isinstance(step, Loop) and not Launch([step]).fits(chip):
-            merged.append(HostLoop(step, merge(step.steps, chip)))
-        else:
-            merged.append(Launch([step]))
+    start = 0
+    while start < len(steps):
+        first, launch = steps[start], _longest(steps, start, chip)
+        merged.append(
+            HostLoop(first, merge(first.steps, chip)) if isinstance(first, Loop) and not launch.fits else launch
+        )
+        start += len(launch.steps)
     return merged
+
+
+def _longest(steps: Sequence[Step], start: int, chip: Chip) -> Launch:
+    """As many steps from `start` on as fit, and at least one. The search takes no longer for the steps beyond."""
+    best = Launch(steps[start : start + 1], chip)
+
+    def is_too_many(count: int) -> bool:
+        nonlocal best
+        launch = Launch(steps[start : start + count], chip)
+        best = launch if launch.fits else best
+        return not launch.fits
+
+    rest = len(steps) - start
+    while len(best.steps) < rest:
+        count = min(4 * len(best.steps), rest)
+        if is_too_many(count):
+            bisect_left(range(len(best.steps) + 1, count), True, key=is_too_many)
+            break
+    return best
 
 
 def each_launch(launches: Sequence[Launch | HostLoop]) -> list[Launch]:

@@ -25,7 +25,7 @@ from accelc.backends.tensix.plan.launches import (
     tensors,
 )
 from accelc.backends.tensix.plan.layout import Layout, Tensor, default_format
-from accelc.backends.tensix.plan.memory import keep_in_l1, reuse_arrays
+from accelc.backends.tensix.plan.memory import reuse_arrays
 from accelc.backends.tensix.plan.operands import Wish, gather_wishes
 from accelc.backends.tensix.plan.phase import Phase, each_phase
 from accelc.backends.tensix.plan.prepare import with_claims
@@ -35,7 +35,7 @@ from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.errors import CompileError
 from accelc.ir import Block, Function, Op, Parameter, Spec, Value
 from accelc.ir.types import FLOATS
-from accelc.passes.ranges import analyze
+from accelc.passes.ranges import analyze, of_spec
 
 MAX_ELEMENTS = 1 << 30  # of one array: kernels index with 32 bits, and a difference of indices must keep its sign
 
@@ -74,7 +74,7 @@ class Plan:
     def _describe(self, items: Sequence[Launch | HostLoop | Phase | Barrier | Repeated], out: Lines) -> None:
         for item in items:
             if isinstance(item, Barrier):
-                out.add("barrier")
+                out.add("barrier, with a broadcast" if item.broadcast else "barrier")
             elif isinstance(item, Launch):
                 with out.block(f"launch, with {max(team.l1_bytes for team in item.teams):,} bytes of buffers a core"):
                     self._describe(with_barriers(item.steps), out)
@@ -164,6 +164,8 @@ def _parameter(program: Program, parameter: Parameter, value: Value, role: Role)
             fixed["format"],
             fixed["zero_padded"],
         )
+    if role == "input":
+        program.ranges[tensor] = of_spec(parameter.spec)
     program.stored[value] = tensor
     return tensor
 
@@ -248,7 +250,6 @@ def _finish(program: Program, parameters: list[Tensor], results: list[Tensor]) -
             raise does_not_fit(phase.name, problem, next(filter(None, phase.locations), None))
     reuse_arrays(program.steps)
     launches = merge(program.steps, program.chip)
-    keep_in_l1(launches, program.chip)
     used = {*parameters, *results, *(real for phase in phases for tensor in tensors(phase) for real in tensor.storage)}
     arrays = [tensor for tensor in program.tensors.values() if tensor in used]
     for tensor in arrays:

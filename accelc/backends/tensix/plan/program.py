@@ -23,6 +23,7 @@ from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.errors import Location
 from accelc.ir import Op, Value, ops
 from accelc.ir.types import FLOATS
+from accelc.passes.intervals import Range
 
 SMALL_PHASE = 4  # jobs for each unreserved core, up to which a phase leaves the reserved ones alone
 
@@ -37,6 +38,7 @@ class Program:
         self.steps: list[Phase | Loop] = []  # of the block that is being planned
         self.tensors: dict[str, Tensor] = {}
         self.constants: dict[Tensor, np.ndarray] = {}
+        self.ranges: dict[Tensor, Range] = {}  # of the inputs, as declared
         self.stored: dict[Value, Tensor] = {}
         self.loop_indices: dict[Value, Index] = {}
         self.wishes: dict[Value, Wish] = {}
