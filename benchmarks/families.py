@@ -3,8 +3,8 @@
     python -m benchmarks.families [TARGET...] [FAMILY...]
 
 The bound is the larger of the needed DRAM traffic and the arithmetic on the unit that the contract permits. On Tensix
-an elementary function counts as the vendor's measured cycles for it. "x10" is the emulation time of the large input
-over that of a tenth of it.
+an elementary function counts as the vendor's measured cycles for it, and scattered reads go at the best rate measured
+for the smallest DRAM transfers. "x10" is the emulation time of the large input over that of a tenth of it.
 """
 
 import os
@@ -23,6 +23,7 @@ CHIPS = ("mncore", "wormhole", "blackhole")
 SMALL, LARGE, WIDTH = (37, 50), (4000, 2048), 2048
 TILES_A_SECOND = {"wormhole": 64 * 1e9, "blackhole": 110 * 1.35e9}  # at one cycle a tile
 EXP, DIVIDE = {"wormhole": 731, "blackhole": 578}, {"wormhole": 1347, "blackhole": 1347}  # published cycles a tile
+SMALLEST_READS_A_SECOND = {"wormhole": 64 * 256 / 14003 * 1e9, "blackhole": 110 * 256 / 63873 * 1.35e9}  # published
 RNG = np.random.default_rng(0)
 
 
@@ -31,6 +32,7 @@ class Family(NamedTuple):
     arrays: Callable = lambda shape: [floats(shape)]
     streams: bool = False  # then the target is 1.3 times the bound, else 4
     routines: tuple = ()
+    is_scattered: bool = False  # each element of the last array names one element to read from DRAM
 
 
 def floats(shape, dtype=np.float32):
@@ -102,7 +104,9 @@ FAMILIES = {
     "assign": Family(assigned),
     "gather rows": Family(lambda t, i: t[i], lambda s: [floats(s), integers(s[0], high=s[0])]),
     "take_along": Family(
-        lambda x, i: np.take_along_axis(x, i, 1), lambda s: [floats(s), integers((s[0], 4), high=s[1])]
+        lambda x, i: np.take_along_axis(x, i, 1),
+        lambda s: [floats(s), integers((s[0], 4), high=s[1])],
+        is_scattered=True,
     ),
     "lookup": Family(lambda t, i: t[i], lambda s: [floats(100), integers((s[0], s[1] // 8))]),
     "loop": Family(recurrence, lambda s: [floats((s[0], s[1] // 32))]),
@@ -126,7 +130,8 @@ def measure(family, target, shape):
     profile = program.profile(*arrays)
     cycles = sum(routine.get(target, 0) for routine in family.routines)
     routines = arrays[0].size / 1024 * cycles / TILES_A_SECOND.get(target, 1)
-    return compiled - start, emulated - loaded, profile.seconds, max(profile.bound_seconds, routines)
+    reads = family.is_scattered * arrays[-1].size / SMALLEST_READS_A_SECOND.get(target, np.inf)
+    return compiled - start, emulated - loaded, profile.seconds, max(profile.bound_seconds, routines, reads)
 
 
 def row(name, family, target):

@@ -12,7 +12,7 @@ import accelc
 from accelc.files import write_atomically
 from accelc.ir import ops
 from accelc.ir.interpreter import UFUNCS
-from accelc.ir.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS
+from accelc.ir.types import FLOAT16, FLOAT32, FLOAT64, INTEGERS, bfloat16
 from tests.legalize.accuracy import arguments, ulp_errors
 
 PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
@@ -47,7 +47,7 @@ SUMS: dict[str, Callable[..., Any]] = {
     "`cumsum`": lambda x, y: x.cumsum(axis=1),
     "`@`": lambda x, y: x @ y.T,
 }
-COLUMNS = [(FLOAT32, "strict"), (FLOAT32, "fast"), (FLOAT64, "strict"), (BFLOAT16, "strict"), (FLOAT16, "strict")]
+COLUMNS = [(FLOAT32, "strict"), (FLOAT32, "fast"), (FLOAT64, "strict"), (bfloat16(), "strict"), (FLOAT16, "strict")]
 
 
 def float_error(kind: str, target: str, dtype: np.dtype, precision: str) -> float:

@@ -34,7 +34,7 @@ def _common_divisor(x: Any, y: Any) -> Any:
     unit = (x | y) & -(x | y)
 
     def step(index: Value, *values: Value) -> list[Value]:
-        odd, other = (wrap(value) for value in values)
+        odd, other = np.broadcast_arrays(*map(wrap, values))
         is_odd, low = other & unit != 0, np.minimum(odd, other)
         odd, other = np.where(is_odd, low, odd), np.where(is_odd, np.maximum(odd, other) - low, other) >> 1
         return [value_as(odd, x.dtype), value_as(other, x.dtype)]

@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from accelc.frontend import indexing
 from accelc.frontend.array import Traced, lift, value_as, wrap
 from accelc.frontend.numpy.table import implements
 from accelc.frontend.run import current
-from accelc.ir import Value
+from accelc.ir import Value, ops
 from accelc.ir.types import INT32
 
 # A pass of a loop costs about as much as sweeping this many elements. A smaller array is swept once for each index.
@@ -32,7 +33,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
     else:
         whole, axis, positions = found.flat(), found.axis, wrap(value_as(found.indices, INT32))
         before, after = whole.shape[:axis], whole.shape[axis + 1 :]
-        rows = np.broadcast_to(lift(b), (*before, *positions.shape, *after))
+        rows: Any = np.broadcast_to(lift(b), (*before, *positions.shape, *after))
         rows = rows.reshape(math.prod(before), positions.size, math.prod(after))
         table = wrap(whole).reshape(rows.shape[0], whole.shape[axis], rows.shape[2])
         combine = _swept if ufunc in _REDUCED and table.size <= _LARGEST_SWEPT else _looped
@@ -62,10 +63,10 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
     """Each element looks for the last index that names it."""
     if np.ndim(indices) != arr.ndim:
         raise ValueError("`indices` and `arr` must have the same number of axes")
-    old = np.moveaxis(lift(arr), axis, -1)
-    places = np.moveaxis(lift(indexing.checked(indices, old.shape[-1])), axis, -1)
-    places = np.broadcast_to(places, (*old.shape[:-1], places.shape[-1]))
-    new = np.moveaxis(np.broadcast_to(wrap(value_as(values, arr.dtype)), np.moveaxis(places, -1, axis).shape), axis, -1)
+    axis, indices = normalize_axis_index(axis, arr.ndim), lift(indexing.checked(indices, arr.shape[axis]))
+    shape, values = ops.with_size(arr.shape, axis, indices.shape[axis]), wrap(value_as(values, arr.dtype))
+    arrays: list[Any] = [lift(arr), np.broadcast_to(indices, shape), np.broadcast_to(values, shape)]
+    old, places, new = (np.moveaxis(x, axis, -1) for x in arrays)
     hits = places[..., None, :] == np.arange(old.shape[-1], dtype=INT32)[:, None]
     last = np.where(hits, np.arange(places.shape[-1], dtype=INT32), -1).max(-1, initial=-1)
     if places.shape[-1] > 1:

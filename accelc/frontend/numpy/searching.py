@@ -97,7 +97,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None)
 
 @implements("unravel_index")
 def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
-    rest, sizes, coordinates = lift(indices).astype(INT64), np.ravel(shape).tolist(), []
+    rest, sizes, coordinates = indices.astype(INT64), np.ravel(shape).tolist(), []
     check((rest < 0) | (rest >= np.prod(sizes)), f"an index is outside an array of shape {tuple(sizes)}")
     for size in reversed(sizes):
         rest, coordinate = np.divmod(rest, size)

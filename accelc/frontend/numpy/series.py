@@ -45,9 +45,10 @@ def gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
 
 @implements("trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.moveaxis(lift(y), axis, -1)
+    y, x = lift(y), x if x is None else lift(x)
+    y = np.moveaxis(y, axis, -1)
     if x is not None:
-        dx = diff(np.moveaxis(lift(x), axis, -1) if np.ndim(x) > 1 else x)
+        dx = diff(np.moveaxis(x, axis, -1) if x.ndim > 1 else x)
     return (dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)
 
 
