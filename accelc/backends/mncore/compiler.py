@@ -14,7 +14,6 @@ from accelc.backends.mncore.chip.planner import Planner, packings
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
-from accelc.backends.mncore.chip.stencils import block_stencils
 from accelc.backends.mncore.chip.unrolling import unroll_elementwise_loops
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
@@ -56,7 +55,7 @@ def compile(function: Function, options: Options) -> Emitted:
         "simplify": simplify,
     }
     lowered = run_passes(function, passes, options.observe)
-    return carriers.annotate(_emit(block_stencils(lowered), function, Chip(schedule), options), function, legal)
+    return carriers.annotate(_emit(lowered, function, Chip(schedule), options), function, legal)
 
 
 def _emit(function: Function, original: Function, chip: Chip, options: Options) -> Emitted:

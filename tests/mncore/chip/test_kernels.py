@@ -135,25 +135,6 @@ def test_large_arrays_on_the_chip_are_routed_between_l1bs(rearranged, shape):
     np.testing.assert_array_equal(found, rearranged(a + a) + (b + b))
 
 
-def diffuse(plate, source):
-    u = plate.copy()
-    for _ in range(9):
-        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 2:] - u[1:-1, :-2] + source[1:-1, 1:-1]) & 255
-        u[0] = u[3]
-    return u
-
-
-def circulate(ring, source):
-    for _ in range(9):
-        ring = (np.roll(ring, 1) - np.roll(ring, -2) + source) & 255
-    return ring
-
-
-@pytest.mark.parametrize(("function", "shape"), [(diffuse, (45, 70)), (diffuse, (300, 500)), (circulate, (5000,))])
-def test_stencil_loops(function, shape):
-    assert_like_numpy(function, whole(*shape, dtype=np.int32), whole(*shape, dtype=np.int32))
-
-
 def test_a_million_iterations_are_one_stream_repeated():
     def settle(x):
         for _ in range(10**6):

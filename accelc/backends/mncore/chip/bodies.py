@@ -1,9 +1,10 @@
 """Elementwise bodies: each is scheduled once for a few vectors, and stamped over any blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +81,13 @@ class BodyBuilder:
     def constant(self, value: Any, dtype: np.dtype = INT32) -> int:
         return self.add("constant", dtype=dtype, detail=np.asarray(value, dtype).tobytes())
 
+    def worst(self, failures: Sequence[tuple[int, int]]) -> int:
+        """The greatest code whose condition holds, or 0."""
+        status = self.constant(0)
+        for failed, code in sorted(failures, key=lambda failure: failure[1]):
+            status = self.add("select", failed, self.constant(code), status)
+        return status
+
     def body(self, *outputs: int, status: int | None = None) -> Body:
         return Body(tuple(self.nodes), outputs, status)
 
@@ -124,65 +132,115 @@ class _Stamp(NamedTuple):
     comments: list[tuple[int, str]]
 
 
-def stamp(timeline: Timeline, body: Body, operands: Sequence[Block], status: Block | None = None) -> None:
-    """Runs a body at every local index. `operands` are the inputs and then the outputs, and broadcast together.
+class Job(NamedTuple):
+    """A body at every local index. `operands` are the inputs and then the outputs, and broadcast together.
 
     An output may be the same block as an input only if it is the only output.
     """
-    shape = np.broadcast_shapes(*(block.shape for block in operands))
-    addresses = []
-    for block in operands:
-        flat = np.broadcast_to(block.addresses, (*shape, block.parts)).ravel().tolist()
-        addresses.append(flat + flat[-block.parts :] * (-(len(flat) // block.parts) % CYCLES))
-    strides = [CYCLES * block.parts for block in operands]
-    banks = "".join(block.bank for block in operands)
-    total = -(-math.prod(shape) // CYCLES)
-    if status is not None:
-        addresses, strides, banks = [*addresses, status.addresses.ravel().tolist()], [*strides, 0], banks + status.bank
-    most = max(1, min(MOST_VECTORS, UNROLLED_NODES // len(body.nodes)))
-    unrolled = -(-total // -(-total // most))
-    for done in range(0, total, unrolled):
-        text, fields, reads, writes, comments = _scheduled(body, banks, min(unrolled, total - done))
+
+    body: Body
+    operands: Sequence[Block]
+
+    @property
+    def key(self) -> Hashable:
+        return self.body, *((block.bank, block.shape, block.addresses.tobytes()) for block in self.operands)
+
+
+class Run(NamedTuple):
+    """Lines of PE work."""
+
+    lines: list[str]
+    stamp: _Stamp
+
+    def append_to(self, timeline: Timeline) -> None:
+        timeline.remark(timeline.append(self.lines, self.stamp.reads, self.stamp.writes), self.stamp.comments)
+
+
+def stamped(jobs: Sequence[Job], status: Block | None, most_nodes: int | None = None) -> Iterator[Run]:
+    """The lines of the first job, with independent others in the slots that it leaves free."""
+    addresses, strides, banks, totals = [], [], [], []
+    for number, (_, operands) in enumerate(jobs):
+        shape = np.broadcast_shapes(*(block.shape for block in operands))
+        totals.append(-(-math.prod(shape) // CYCLES))
+        for block in operands:
+            flat = np.broadcast_to(block.addresses, (*shape, block.parts)).ravel().tolist()
+            addresses.append(flat + flat[-block.parts :] * (-(len(flat) // block.parts) % CYCLES))
+            strides.append((number, CYCLES * block.parts))
+        # A capital marks an operand that is the same for every vector.
+        is_long = totals[-1] > 1
+        banks.append("".join(b.bank.upper() if is_long and b.addresses.size == b.parts else b.bank for b in operands))
+    status_bank = status.bank if status else ""
+    if status:
+        addresses.append(status.addresses.ravel().tolist())
+        strides.append((0, 0))
+    sizes = [len(job.body.nodes) for job in jobs]
+    most = [max(1, most_nodes // size if most_nodes else min(MOST_VECTORS, UNROLLED_NODES // size)) for size in sizes]
+    pieces = max(-(-total // limit) for total, limit in zip(totals, most, strict=True))
+    shares = [-(-total // pieces) for total in totals]
+    for piece in range(pieces):
+        counts = (max(0, min(share, total - piece * share)) for share, total in zip(shares, totals, strict=True))
+        stamp = _scheduled(tuple(zip((job.body for job in jobs), banks, counts, strict=True)), status_bank)
+        starts = [piece * shares[number] * stride for number, stride in strides]
         filled = []
-        for operand, (a, b, c, d), (i, j, k, m), width in fields:
-            longs, at = addresses[operand], done * strides[operand]
+        for operand, (a, b, c, d), (i, j, k, m), width in stamp.fields:
+            longs, at = addresses[operand], starts[operand]
             filled.append(spelled(longs[at + a] + i, longs[at + b] + j, longs[at + c] + k, longs[at + d] + m, width))
-        if text:
-            timeline.remark(timeline.append(text.format(*filled).split("\n"), reads, writes), comments)
+        if stamp.text:
+            yield Run(stamp.text.format(*filled).split("\n"), stamp)
 
 
 @lru_cache(maxsize=4096)
-def _scheduled(body: Body, banks: str, count: int) -> _Stamp:
+def _scheduled(jobs: tuple[tuple[Body, str, int], ...], status_bank: str) -> _Stamp:
+    """Each job is a body, the banks of its operands, and a number of vectors."""
     block = pe.Block(flat=True)
     selector = pe.Selector(block)
-    dtypes = [*body.inputs, *body.results, INT32]
+    dtypes = [*(dtype for body, _, _ in jobs for dtype in (*body.inputs, *body.results)), INT32]
+    banks = "".join(own for _, own, _ in jobs) + status_bank
     regions: dict[pe.Region, tuple[int, int]] = {}
 
     def region(operand: int, vector: int) -> pe.Region:
         longs = CYCLES * parts_of(dtypes[operand])
-        made = pe.Region(banks[operand], 0, 2 * longs)
+        made = pe.Region(banks[operand].lower(), 0, 2 * longs)
         regions[made] = (operand, vector * longs)
         return made
 
+    def value_of(node: Node, values: Mapping[int, pe.Vector], first: int, vector: int) -> pe.Vector:
+        block.location = node.location
+        if node.kind == "input":
+            return selector.load(node.dtype, region(first + node.detail, vector))
+        return _select(selector, node, [values[operand] for operand in node.operands])
+
+    # What is the same for every vector goes in registers, which leaves the memories' ports free.
+    firsts = list(accumulate((len(own) for _, own, _ in jobs), initial=0))
+    shared: list[dict[int, pe.Vector]] = [{} for _ in jobs]
+    for (body, own, count), first, values in zip(jobs, firsts, shared, strict=False):
+        for index, node in enumerate(body.nodes if count > 2 else ()):
+            if node.kind == "input" and own[node.detail].isupper():
+                refs = value_of(node, values, first, 0).parts
+                values[index] = selector.wrap(node.dtype, *(block.copy(ref, fold=False) for ref in refs))
+            elif node.kind != "input" and all(operand in values for operand in node.operands):
+                values[index] = value_of(node, values, first, 0)
+        if len(jobs) > 1:  # later there may be no step in which an immediate can have LM0's field
+            for value in values.values():
+                selector.refs(value)
     statuses = []
-    for vector in range(count):
-        values: list[pe.Vector] = []
-        for node in body.nodes:
-            block.location = node.location
-            if node.kind == "input":
-                values.append(selector.load(node.dtype, region(node.detail, vector)))
-            else:
-                values.append(_select(selector, node, [values[operand] for operand in node.operands]))
-        for operand, output in enumerate(body.outputs, len(body.inputs)):
+    turns = sorted((vector / job[2], number, vector) for number, job in enumerate(jobs) for vector in range(job[2]))
+    for _, number, vector in turns:
+        body, first, values = jobs[number][0], firsts[number], dict(shared[number])
+        for index, node in enumerate(body.nodes):
+            if index not in values:
+                values[index] = value_of(node, values, first, vector)
+        for operand, output in enumerate(body.outputs, first + len(body.inputs)):
             selector.store(values[output], region(operand, vector))
         if body.status is not None:
             statuses.append(values[body.status])
     if statuses:
-        status = region(len(dtypes) - 1, 0)
+        status = region(firsts[-1], 0)
         worst = selector.load(INT32, status)
         for codes in statuses:
             worst = selector.apply("max", [worst, codes], INT32)
         selector.store(worst, status)
+    nodes = [node for body, _, count in jobs if count for node in body.nodes]
     template = pe.schedule(block)
     fields = []
     for made, width, offsets in template.fields:
@@ -193,9 +251,9 @@ def _scheduled(body: Body, banks: str, count: int) -> _Stamp:
         {port: step for port, step in steps.items() if port in "mn"}
         for steps in (template.first_reads, template.last_writes)
     )
-    if any(node.kind == "turnaround" for node in body.nodes):
+    if any(node.kind == "turnaround" for node in nodes):
         reads["down"], writes["up"] = 0, template.steps - 2
-    has_many_lines = len({node.location[:2] for node in body.nodes if node.location}) > 1
+    has_many_lines = len({node.location[:2] for node in nodes if node.location}) > 1
     comments = [(step, comment) for step, comment in enumerate(template.comments) if comment and has_many_lines]
     return _Stamp("\n".join(template.pattern), fields, reads, writes, comments)
 
@@ -209,6 +267,10 @@ def _select(selector: pe.Selector, node: Node, operands: list[pe.Vector]) -> pe.
             return selector.wrap(node.dtype, block.constant(1 << 32, 64))
         case "position":
             return selector.wrap(node.dtype, block.alu("ipassa", node.detail))
+        case "swap" if parts_of(node.dtype) == 2:  # the lanes are neighbouring cycles
+            refs = selector.refs(operands[0])
+            swapped = (ref.buffer.gather(ref.offsets[cycle ^ 1] for cycle in range(CYCLES)) for ref in refs)
+            return selector.wrap(node.dtype, *swapped)
         case "swap":
             return selector.wrap(node.dtype, block.alu("lbsl", *selector.refs(operands[0]), block.constant(32)))
         case "alu":

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from accelc.backends.interface import ArrayInfo, Check
-from accelc.backends.mncore.chip.bodies import Body, BodyBuilder, combining, stamp
+from accelc.backends.mncore.chip.bodies import Body, BodyBuilder, Job, combining, stamped
 from accelc.backends.mncore.chip.layout import Layout, Unit, Units, parts_of, ways
 from accelc.backends.mncore.chip.memory import Array, Block, Dram, LocalMemory, Stored, at_host, other_bank
 from accelc.backends.mncore.chip.operands import CYCLES, vectors
@@ -61,7 +61,8 @@ class Chip:
         ]
         if body.status is not None:
             self.start_status()
-        stamp(self.timeline, body, [*inputs, *results], None if body.status is None else self.status)
+        for run in stamped([Job(body, [*inputs, *results])], None if body.status is None else self.status):
+            run.append_to(self.timeline)
         return results
 
     def copy(self, block: Block, to: Block | None = None) -> Block:

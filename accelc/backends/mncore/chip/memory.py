@@ -110,6 +110,10 @@ class LocalMemory:
         lease = Lease(self.leases, self._mark, bank, longs, True)
         return Block(bank, (2 * longs).reshape(*shape, parts), (lease,))
 
+    @property
+    def has_room_to_work(self) -> bool:
+        return min(self.room.values()) >= self._working
+
     def bank_to_keep(self, longs: int, bank: str | None = None) -> str | None:
         """A bank with room for an array that outlives its stage, and enough left to work in."""
         banks = [bank, other_bank(bank)] if bank else sorted("mn", key=lambda name: -self.room[name])

@@ -109,9 +109,7 @@ def _program(phase: Phase, masked: Shape, checked: Shape, code_of: Callable[[Che
             nodes[op.result] = b.add(op.kind, *operands, dtype=op.result.dtype)
         else:
             failures.append((operands[0], code_of(Check(op.attrs["message"], op.location))))
-    status = b.constant(0)
-    for failed, code in sorted(failures, key=lambda failure: failure[1]):
-        status = b.add("select", failed, b.constant(code), status)
+    status = b.worst(failures)
     outputs: dict[Value | Op, int] = {
         result: nodes[result] for op in phase.ops for result in op.results if result in phase.needed
     }

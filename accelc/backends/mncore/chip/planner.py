@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from accelc.backends.mncore.chip.deferred import Computed, can_wait
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.matmul import matmul
 from accelc.backends.mncore.chip.memory import Array
-from accelc.backends.mncore.chip.movement import Mover, Window, narrowed
+from accelc.backends.mncore.chip.movement import Mover, Window
 from accelc.backends.mncore.chip.repetition import WARM_UP, home_for, is_worth_repeating, repeat
 from accelc.backends.mncore.chip.scan import cumsum
 from accelc.backends.mncore.chip.sources import Iota, view_of
+from accelc.backends.mncore.chip.stencils.analysis import Stencil, stencil_of
+from accelc.backends.mncore.chip.stencils.run import Iterate, StencilLoop, Step, planned
 from accelc.backends.mncore.chip.sweep import Sweep, plain_tiling
 from accelc.backends.mncore.chip.views import Constant, View
 from accelc.ir import Block, Op, Value, ops
@@ -28,7 +31,7 @@ MOST_UNCHECKED = 16
 
 def is_view(op: Op) -> bool:
     """Whether the op only names elements, and so emits nothing by itself."""
-    return op.kind in ("constant", "iota", "place", "slide") or (op.kind in ops.VIEWS and len(op.operands) == 1)
+    return op.kind in ("constant", "iota") or (op.kind in ops.VIEWS and len(op.operands) == 1)
 
 
 def root_of(value: Value) -> Value:
@@ -83,6 +86,7 @@ class Planner:
         self.for_host = results
         self.keep_local, self.is_fast = keep_local, is_fast
         self._stages: dict[Block, list[Stage]] = {}
+        self._stencils: dict[Op, Stencil | None] = {}
         self._scopes: list[dict[Value, View]] = []
         self._unchecked: list[Computed] = []
         self._is_repeating = False
@@ -132,26 +136,51 @@ class Planner:
     def _loop(self, op: Op, inputs: dict[Value, View]) -> list[View]:
         (body,) = op.regions
         captured = {value: inputs[value] for value in body.captures()}
-        carried = [
-            self._entering(inputs[value], own) for value, own in zip(op.operands, body.parameters[1:], strict=True)
-        ]
-        was_looping, self.mover.is_looping = self.mover.is_looping, True
+        carried = [inputs[value] for value in op.operands]
         inputs.clear()
+        if op not in self._stencils:
+            self._stencils[op] = stencil_of(op)
+        stencil = self._stencils[op]
+        loop = planned(self.chip, stencil) if stencil else None
+        if not loop:
+            carried = list(map(self._entering, carried, body.parameters[1:]))
+        was_looping, self.mover.is_looping = self.mover.is_looping, True
         self._scopes.append(captured)
-        count, timeline = op.attrs["count"], self.chip.timeline
-        for index in range(count):
+        iterate = partial(self._iterate, any(inner.kind == "check" for inner in body.walk()))
+        if loop:
+            carried = self._stencil(loop, captured, carried, iterate)
+        else:
+            carried = iterate(range(op.attrs["count"]), carried, partial(self._iteration, body, captured))
+        self._scopes.pop()
+        self.mover.is_looping = was_looping
+        return carried
+
+    def _stencil(
+        self, loop: StencilLoop, captured: dict[Value, View], carried: list[View], iterate: Iterate
+    ) -> list[View]:
+        is_array = [bool(view.shape) for view in carried]
+        arrays, scalars = ([view for view in carried if bool(view.shape) == wanted] for wanted in (True, False))
+        carried.clear()
+        arrays, scalars = loop.run(
+            arrays, scalars, captured, partial(self._iteration, loop.stencil.prelude, captured), iterate
+        )
+        return [(arrays if each else scalars).pop(0) for each in is_array]
+
+    def _iterate(self, has_checks: bool, indices: range, carried: list[View], step: Step) -> list[View]:
+        timeline = self.chip.timeline
+        for done, index in enumerate(indices, 1):
             began = timeline.now
             carried.insert(0, _known(np.array(index, INT32)))
-            carried = self._iteration(body, captured, carried)
-            left, steps = count - index - 1, timeline.now - began
-            if index == WARM_UP - 1:
+            carried = step(carried)
+            left, steps = len(indices) - done, timeline.now - began
+            if done == WARM_UP:
                 if self._is_repeating:
                     timeline.require_room(max(1, steps) * left)
                 elif is_worth_repeating(steps, left):
-                    carried = self._repeated(body, captured, [_known(np.array(WARM_UP, INT32)), *carried], left)
-                    break
-        self._scopes.pop()
-        self.mover.is_looping = was_looping
+                    if has_checks:
+                        self.chip.start_status()
+                    carried.insert(0, _known(np.array(index + 1, INT32)))
+                    return self._repeated(step, carried, left)
         return carried
 
     def _iteration(self, body: Block, captured: dict[Value, View], arguments: list[View]) -> list[View]:
@@ -160,24 +189,23 @@ class Planner:
         arguments.clear()
         return self._run(body, views, may_defer_results=False)
 
-    def _repeated(self, body: Block, captured: dict[Value, View], arguments: list[View], count: int) -> list[View]:
+    def _repeated(self, step: Step, arguments: list[View], count: int) -> list[View]:
         """The rest of a loop as one stream, in which the index is a number on the chip."""
         self.finish_checks()
         homes = []
         for position, view in enumerate(arguments):
             others = arguments[:position] + arguments[position + 1 :]
             homes.append(home_for(self.chip, view, self._is_last_use(view, others)))
-        if any(op.kind == "check" for op in body.walk()):
-            self.chip.start_status()
+        arguments.clear()
 
-        def step(views: list[View]) -> list[View]:
+        def counting(views: list[View]) -> list[View]:
             following = self.mover.apply("add", views[0], _known(np.array(1, INT32)))
-            results = self._iteration(body, captured, views)
+            results = step(views)
             self.finish_checks()
             return [following, *results]
 
         self._is_repeating = True
-        repeat(self.chip, count, homes, step)
+        repeat(self.chip, count, homes, counting)
         self._is_repeating = False
         return homes[1:]
 
@@ -238,12 +266,6 @@ def _view(value: Value, views: dict[Value, View]) -> View:
     source = _view(value.operands[0], views)
     if value.kind == "slice":
         return source.slice(value.shape, attrs["starts"], attrs["steps"])
-    if value.kind == "place":
-        return source.place(value.shape, attrs["starts"])
-    if value.kind == "slide":
-        axis, by, origin = attrs["axis"], attrs["by"], (0,) * len(value.shape)
-        kept = narrowed(source, axis, max(by, 0), value.shape[axis] - abs(by))
-        return kept.place(value.shape, ops.with_size(origin, axis, max(-by, 0)))
     if value.kind == "transpose":
         return source.transpose(attrs["axes"])
     return source.reshape(value.shape) if value.kind == "reshape" else source.broadcast(value.shape)

@@ -36,6 +36,13 @@ class Track:
         found = self.taken.find(0, step)
         return found if found >= 0 else max(step, len(self.taken))
 
+    def first_run(self, step: int, length: int) -> int:
+        """The first of so many free steps in a row."""
+        self.taken.extend(bytes(max(0, step + length - len(self.taken))))
+        while (found := self.taken.find(bytes(length), step)) < 0:
+            self.taken.extend(bytes(length))
+        return found
+
     def take(self, start: int, stop: int) -> None:
         start = max(start, 0)
         if stop > len(self.taken):
@@ -125,6 +132,16 @@ class Timeline:
             other.take(step - before, step + after + 1)
         self._last_used = max(self._last_used, step)
         return step
+
+    def multicast(self, expressions: Sequence[str], earliest: int) -> int:
+        """Places multicasts from one set of L1BMs, which both read and write. Returns the step of the last."""
+        start = self._up.first_run(max(earliest, self._floor), len(expressions) + PORT_GAP)
+        stop = start + len(expressions)
+        self._l2.update(enumerate(expressions, start))
+        self._up.take(start, stop + PORT_GAP)
+        self._down.take(start - 2, stop)
+        self._last_used = max(self._last_used, stop - 1)
+        return stop - 1
 
     def move(self, moves: Sequence[tuple[str, str]], earliest: int, upward: bool) -> Flight:
         """Issues MVs, each given as the text before and after its tag."""
