@@ -16,6 +16,7 @@ from accelc.backends.tensix.allocation import Allocation, arguments_of
 from accelc.backends.tensix.chips import FORMATS, L1_ALIGNMENT, MAX_SEMAPHORES, Core
 from accelc.backends.tensix.emulator import compute, isa
 from accelc.backends.tensix.emulator.abi import MAX_ARGUMENTS, Setting
+from accelc.backends.tensix.emulator.kernels import sizes
 from accelc.backends.tensix.emulator.kernels.assembler import Binary, Refusal
 from accelc.backends.tensix.emulator.kernels.hot_loops import HotLoops
 from accelc.backends.tensix.emulator.kernels.toolchain import Unit, build_all, unit_for
@@ -38,11 +39,9 @@ class LoadedKernel:
     binary: Binary = field(init=False)
     first_instruction: int = 0
 
-    @property
+    @cached_property
     def code_bytes(self) -> int:
-        """An estimate. That of a compute kernel's three binaries follows five that were built for ttsim."""
-        size = self.binary.code_bytes
-        return 3000 + size * 5 // 2 if self.kernel.kind == "compute" else size
+        return sizes.code_bytes(self.binary, self.unit, self.kernel, self.stage)
 
     def file_of(self, name: str) -> str:
         """The program's name for a file of the build."""
@@ -232,10 +231,11 @@ class LoadedProgram:
         order = {core: position for position, core in enumerate(used)}
         threads = []
         for loaded in stage.kernels:
-            kernel, size = loaded.kernel, loaded.code_bytes
+            kernel, size = loaded.kernel, loaded.binary.code_bytes
+            size = 3000 + size * 5 // 2 if kernel.kind == "compute" else size
             if kernel.kind == "reader" and size > self.chip.ncrisc_code_bytes:
                 limit = self.chip.ncrisc_code_bytes
-                raise stage.error(f"has about {size} bytes of code in {kernel.file}, and NCRISC can hold {limit}")
+                raise stage.error(f"has up to {size} bytes of code in {kernel.file}, and NCRISC can hold {limit}")
             common = self._words(stage, kernel.common_args)
             kernel_plan = self._kernel_plan(stage, loaded, common)
             lists = [self._words(stage, own) for own in kernel.runtime_args] or [[]] * len(kernel.cores)
@@ -249,7 +249,7 @@ class LoadedProgram:
                 address += 8 * len(own)
         if (largest := max(used.values())) > chips.KERNEL_CONFIG_BYTES:
             problem = (
-                f"has about {largest} bytes of code and arguments on a core, which holds {chips.KERNEL_CONFIG_BYTES}"
+                f"has up to {largest} bytes of code and arguments on a core, which holds {chips.KERNEL_CONFIG_BYTES}"
             )
             raise stage.error(problem, "Keep loops rolled, or split the stage.")
 
