@@ -169,6 +169,12 @@ def sfpu(header, call, init=None, **options):
     return Step(call, header, section(f"{loads} {init}(); {call};", "copy_init(0);"), **options)
 
 
+def launch(body, mode="RC"):
+    """An SFPI function, launched over the slots from 0."""
+    call = f"_llk_math_eltwise_unary_sfpu_params_([&] {{ using namespace sfpi; {body} }}, 0, VectorMode::{mode});"
+    return f"\n#ifdef TRISC_MATH\n{call}\n#endif\n"
+
+
 def each(header, names, form, init=None, **options):
     """`form` and `init` have {} for each of the names."""
     return [sfpu(header, form.format(name), init and init.format(name), **options) for name in names.split()]

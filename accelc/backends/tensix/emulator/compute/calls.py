@@ -14,6 +14,7 @@ Op = IntEnum(
     tilize_init tilize_tile tilize_uninit binary_tiles_init binary_tiles matmul_init matmul_block
     reduce_init reduce_tile reduce_uninit pack_tile pack_reconfig_l1_acc pack_relu_config
     pack_untilize_init pack_untilize_tile pack_untilize_uninit sfpu_reduce_init sfpu_reduce
+    sfpi_start sfpi_record sfpi_done
     """,
     start=abi.FINISH + 1,
 )
@@ -149,7 +150,8 @@ SFPU_CALLS = (
     *_integer("typecast_float32_to_bfloat16 typecast_uint32_to_uint16", "x", 8),
 )
 
-SFPU_INITS = tuple(dict.fromkeys(call.init for call in SFPU_CALLS))
+SFPI_INIT = "SFPU_UNARY_INIT"
+SFPU_INITS = (SFPI_INIT, *dict.fromkeys(call.init for call in SFPU_CALLS))
 FIRST_SFPU_INIT = max(Op) + 1
 FIRST_SFPU_CALL = FIRST_SFPU_INIT + len(SFPU_INITS)
 

@@ -78,6 +78,12 @@ def spend(core: Any, unpack: int, math: int, pack: int) -> None:
 
 
 @on_core
+def spend_in_sfpu(core: Any, cycles: int) -> None:
+    spend(core, 0, cycles, 0)
+    pointer(core.out, np.int64)[Out.SFPU + 0] += cycles
+
+
+@on_core
 def run(core: Any, number: int, variant: int, a: int, b: int, c: int, out: int, first: int, second: int) -> None:
     if core.fault == 0 and not core.timing_only:
         status = call(routine_address((number << VARIANT_BITS) | variant), (a, b, c, out, first, second))

@@ -13,6 +13,7 @@ class Costs(NamedTuple):
     reconfigure: int = 16
     sfpu_init: int = 10
     sfpu_call: int = 28  # and one cycle for each instruction and group of 32 values
+    sfpi_launch: int = 12  # the part of that which is not the loop over faces
     handshake: int = 4  # each `tile_regs_*` call
     unpack_call: int = 6
     unpack_bytes_per_cycle: int = 64  # one unpacker alone

@@ -23,10 +23,12 @@ from accelc.backends.tensix.emulator.compute.core import (
     require,
     run,
     spend,
+    spend_in_sfpu,
     write_slot,
 )
 from accelc.backends.tensix.emulator.compute.costs import SFPU_REDUCE_CYCLES
 from accelc.backends.tensix.emulator.compute.faults import Fault
+from accelc.backends.tensix.emulator.compute.launches import INIT, record, run_recorded, start_launch
 from accelc.backends.tensix.emulator.compute.state import CARRY_OFFSET, CORE, SLOT_BYTES, Code, Dimension, Number, Pool
 from accelc.backends.tensix.emulator.compute.units import (
     ABSENT,
@@ -120,12 +122,6 @@ def synchronise(core: Any, op: int) -> None:
 
 
 @on_core
-def spend_in_sfpu(core: Any, cycles: int) -> None:
-    spend(core, 0, cycles, 0)
-    pointer(core.out, np.int64)[Out.SFPU + 0] += cycles
-
-
-@on_core
 def sfpu_input(core: Any, arguments: int, position: int) -> int:
     return read_slot(core, pointer(arguments, np.int64)[position]) if position >= 0 else address_of(core) + CARRY_OFFSET
 
@@ -204,6 +200,7 @@ def initialise(core: Any, op: int, first: int, second: int, third: int, fourth: 
         begin(core, op, second << 9 | is_direct(core, first))
     elif op == Op.sfpu_reduce_init:
         core.sfpu_init, core.sfpu_detail = op, first | second << 2
+        core.registers = 0
         spend_in_sfpu(core, 2 * COST_TABLE[core.blackhole].sfpu_init)
     elif op == Op.tilize_uninit:
         core.mode = 0
@@ -227,9 +224,14 @@ def dispatch(core: Any, op: int, arguments: int) -> None:
         sfpu_call(core, op, arguments)
     elif op >= FIRST_SFPU_INIT:
         core.sfpu_init, core.sfpu_detail = op, args[0]
+        core.registers *= op == INIT
         spend_in_sfpu(core, COST_TABLE[core.blackhole].sfpu_init)
     elif op <= Op.tile_regs_release:
         synchronise(core, op)
+    elif op == Op.sfpi_start:
+        start_launch(core, args[0])
+    elif op == Op.sfpi_done:
+        core.launched = 0
     elif op == Op.pack_tile:
         pack_tile(core, args[0], args[1], args[2])
     elif op == Op.copy_tile or op == Op.transpose_tile:
@@ -261,7 +263,13 @@ def compute_call(op: int, arguments: int, state: int, buffers: int, out: int) ->
         start(core, arguments)
         return 0
     core.buffers, core.out = buffers, out
-    if op == FINISH:
+    if op != Op.sfpi_record:
+        require(core, not core.launched or op == Op.sfpi_done, Fault.INSIDE_LAUNCH, 0)
+        if core.recorded:
+            run_recorded(core)
+    if op == Op.sfpi_record:
+        record(core, arguments)
+    elif op == FINISH:
         require(core, not core.acquired and not core.waited and core.commits == core.releases, Fault.DST_HELD, 0)
     elif op == Op.compute_kernel_hw_startup:
         require(core, not core.started, Fault.STARTED_TWICE, 0)

@@ -41,6 +41,11 @@ class Fault(IntEnum):
     POISON = auto()
     BAD_ARGUMENT = auto()
     MAC_SLOTS = auto()
+    NO_SFPU_INIT = auto()
+    INSIDE_LAUNCH = auto()
+    OUTSIDE_LAUNCH = auto()
+    LONG_LAUNCH = auto()
+    REGISTER_EMPTY = auto()
     UNBUILT = auto()
 
 
@@ -144,13 +149,25 @@ _TEXTS = {
         "mac_tile ignores its arguments on the chip, and always computes slot 0 * slot 1 + slot 2 into slot 0",
         "Pass (0, 1, 2, 0), or use addcmul_tile.",
     ),
+    Fault.NO_SFPU_INIT: ("{call} comes before any init of the SFPU", "Call SFPU_UNARY_INIT(unused) first."),
+    Fault.INSIDE_LAUNCH: ("{call} comes inside an SFPI launch", "Make the call before or after the launch."),
+    Fault.OUTSIDE_LAUNCH: (
+        "dst_reg is used outside a launch, before {call}",
+        "Call the function through _llk_math_eltwise_unary_sfpu_params_.",
+    ),
+    Fault.LONG_LAUNCH: ("{call} has more than {0} run-time words and branches", "Split the launch."),
+    Fault.REGISTER_EMPTY: (
+        "{call} reads a programmable constant or an l_reg that holds nothing",
+        "Set constants again after the init of any SFPU call. An l_reg lasts only until the end of the next launch.",
+    ),
 }
 
 
 class _Value(int):
     def __format__(self, kind: str) -> str:
         if kind == "call":
-            return next((name for name, op in CALLS.items() if op == self), "none")
+            name = next((name for name, op in CALLS.items() if op == self), "none")
+            return "an SFPI launch" if name.startswith("sfpi_") else name
         if kind == "unit":
             return ("SrcA", "SrcB", "the packer")[self]
         if kind == "format":

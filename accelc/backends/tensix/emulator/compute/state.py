@@ -51,7 +51,8 @@ class Number(IntEnum):
     MATMUL = 8
     REDUCE = 9
     SFPU_REDUCE = 10
-    FIRST_SFPU = 11
+    VECTOR = 11
+    FIRST_SFPU = 12
 
 
 # The next five have the values of the kernel API's enumerations.
@@ -96,6 +97,7 @@ _WORDS = """
     started mode mode_detail accumulates transposes sfpu_init sfpu_detail integer_math
     acquired commits waited releases
     pack_mask pack_adds relu relu_threshold untilize_width
+    launched launch_slot recorded path registers
 """
 CORE = np.dtype(
     [(name, np.int64) for name in _WORDS.split()]
@@ -104,4 +106,29 @@ CORE = np.dtype(
 )
 CARRY_OFFSET = 512  # a row that `cumsum_tile` hands from one call to the next
 DST_OFFSET = CARRY_OFFSET + 128
-STATE_BYTES = DST_OFFSET + SLOTS * SLOT_BYTES
+
+# SFPI launches
+ROW_BYTES = 128  # one vector
+REGISTER_OFFSET = DST_OFFSET + SLOTS * SLOT_BYTES
+CONSTANT_REGISTERS = 0b111 << 12
+RECORD_OFFSET = REGISTER_OFFSET + 16 * ROW_BYTES
+MAX_RECORD_WORDS = 1 << 14
+WORDS_PER_RECORD = 7  # the arguments of one call
+STATE_BYTES = RECORD_OFFSET + 4 * MAX_RECORD_WORDS
+
+_PLAN_WORDS = "key cycles slots_read slots_written slots_merged registers_read registers_written scratch_bytes steps"
+PLAN = np.dtype([(name, np.int64) for name in _PLAN_WORDS.split()])
+"""Slots count from the launch's own. A merged one keeps some of its words."""
+
+STEP = np.dtype(
+    [(name, np.int32) for name in ("routine", "rows", "flags")] + [("spaces", np.int8, 4), ("offsets", np.int32, 4)]
+)
+
+
+class Space(IntEnum):
+    """What the offsets of a step's three inputs and of its output count from."""
+
+    SCRATCH = 0
+    DST = 1
+    CORE = 2
+    TABLES = 3

@@ -82,6 +82,8 @@ class Binary(NamedTuple):
     data: str  # in hexadecimal: the initial bytes of the globals
     text: str  # likewise the strings that stay on the host
     code_bytes: int
+    segments: dict[str, str] = {}  # its SFPI code, which the compute engine runs
+    segment_bytes: int = 0  # the size of that code, on the math thread alone
 
 
 @dataclass
@@ -113,8 +115,10 @@ def assemble(assembly: str, files: list[str], compute_calls: Mapping[str, int], 
         listing.data[offset : offset + 4] = linker.value(expression, (files[0], 1)).to_bytes(4, "little")
     mark_loops(code)
     add_stalls(code)
+    within_launch = compute_calls["sfpi_record"], compute_calls["sfpi_done"]
     calls = sum(
-        op == Op.COMPUTE or (op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT) for op, *_, call, _ in code
+        call not in within_launch if op == Op.COMPUTE else op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT
+        for op, *_, call, _ in code
     )
     lines = [line for _, _, line in instructions]
     return Binary(code, lines, listing.data.hex(), listing.text.hex(), 4 * len(code) + CALL_BYTES * calls)

@@ -30,6 +30,8 @@ OPTIONS = """
     -fno-color-diagnostics -ferror-limit=1 -Wno-c++11-narrowing -Wno-invalid-constexpr
     -mllvm -riscv-no-aliases -mllvm -enable-tail-merge=false -mllvm -trap-unreachable
 """.split()
+# The vendor's compiler inlines and unrolls more, which may be what keeps a kernel's SFPI vectors out of memory.
+EAGER_OPTIONS = "-funroll-loops -mllvm -inline-threshold=1000000 -mllvm -unroll-runtime=false".split()
 LIBRARY_FOLDERS = ["libcxx/include", "include", "libc/include/riscv32-linux-musl", "libc/include/generic-musl"]
 LIBRARY_SETTINGS = {
     "ABI_VERSION": 1,
@@ -41,10 +43,14 @@ LIBRARY_SETTINGS = {
     "REMOVE_TRANSITIVE_INCLUDES": 1,
 }
 
+SFPI_HEADER = "llk_math_eltwise_unary_sfpu_macros.h"
+
 # The vendor's headers whose contents ours keep elsewhere.
 FORWARDED = {
     "accelc/common.h": """api/alignment.h api/compile_time_args.h api/debug/assert.h api/debug/waypoint.h
         api/debug/kernel_profiler.hpp hostdevcommon/kernel_structs.h tt-metalium/constants.hpp""",
+    SFPI_HEADER: """llk_math_eltwise_unary_sfpu_params.h llk_math_eltwise_unary_sfpu_init.h
+        llk_math_eltwise_binary_sfpu_params.h ckernel.h ckernel_defs.h""",
     "api/dataflow/noc.h": "api/dataflow/endpoints.h api/tensor/noc_traits.h",
     "api/semaphore.h": "api/dataflow/noc_semaphore.h",
     "api/tensor/tensor_accessor.h": "api/tensor/tensor_accessor_args.h",
@@ -55,6 +61,7 @@ FORWARDED = {
 
 IMPLIED_HEADERS = ("algorithm", "array", "tuple", "type_traits", "utility")  # the vendor's include them; they are slow
 _USES_STD = re.compile(r"^(?:(?!//).)*std::(?!u?int\w+_t|size_t)", re.MULTILINE)
+_USES_SFPI = re.compile(r"^(?:(?!//).)*(?:\bsfpi\b|SFPU_UNARY_|_sfpu_params_)", re.MULTILINE)
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
 
 
@@ -93,6 +100,8 @@ def unit_for(
     )
     if any(_USES_STD.search(text) for text in sources.values()):
         prelude += "".join(f"#include <{name}>\n" for name in IMPLIED_HEADERS)
+    if kernel.kind == "compute" and any(_USES_SFPI.search(text) for text in sources.values()):
+        prelude += f'#include "{SFPI_HEADER}"\n'
     return Unit(tuple(sources.items()), prelude, chip.private_bytes[kernel.kind == "compute"])
 
 
@@ -130,6 +139,7 @@ def _kernel_macros(kernel: Kernel) -> dict[str, object]:
     config = kernel.config
     return macros | {
         "COMPILE_FOR_TRISC": 0,
+        "TRISC_MATH": 1,
         "ACCELC_FP32_DEST_ACC_EN": int(config.fp32_dest_acc_en),
         "ACCELC_DST_FULL_SYNC_EN": int(config.dst_full_sync_en),
         "ACCELC_MATH_APPROX_MODE": int(config.math_approx_mode),
@@ -146,7 +156,7 @@ def _zig() -> Path:
 
 @cache
 def _toolchain_key() -> str:
-    sources = [FOLDER, INCLUDE_FOLDERS[1], FOLDER.parent / "isa.py"]
+    sources = [FOLDER, INCLUDE_FOLDERS[1], FOLDER.parent / "isa.py", FOLDER.parent / "compute" / "sfpi"]
     return fingerprint(sources, repr(compute.CALLS), str(_zig().stat().st_size))
 
 
@@ -164,16 +174,34 @@ def build_all(units: Sequence[Unit]) -> dict[Unit, Binary | Refusal]:
 def _build(unit: Unit) -> Binary | Refusal:
     def make() -> bytes:
         names = [name for name, _ in unit.sources]
-        return json.dumps(assemble(_compile(unit), names, compute.CALLS, unit.private_bytes - LEAST_STACK)).encode()
+        assembly, segments, size = _compile_with_sfpi(unit) if SFPI_HEADER in unit.prelude else (_compile(unit), {}, 0)
+        binary = assemble(assembly, names, compute.CALLS, unit.private_bytes - LEAST_STACK)
+        return json.dumps(binary._replace(segments=segments, segment_bytes=size)).encode()
 
     try:
-        return Binary(*json.loads(cached_bytes("tensix-kernel", fingerprint([], _toolchain_key(), repr(unit)), make)))
+        binary = Binary(*json.loads(cached_bytes("tensix-kernel", fingerprint([], _toolchain_key(), repr(unit)), make)))
     except Refusal as refusal:
         return refusal
+    compute.add_segments(binary.segments)
+    return binary
 
 
-def _compile(unit: Unit) -> str:
-    import subprocess
+def _compile_with_sfpi(unit: Unit) -> tuple[str, dict[str, str], int]:
+    """The assembly of the scalar code, the segments of vector code, and their size."""
+    from accelc.backends.tensix.emulator.compute.sfpi.lifting import Unsupported, lift
+
+    names = [name for name, _ in unit.sources]
+    for options in ([], EAGER_OPTIONS):
+        try:
+            ir, segments, size = lift(_compile(unit, "-emit-llvm", *options))
+        except Unsupported as error:
+            message, line, hint = error.args
+        else:
+            return _clang(["-x", "ir", "-"], names, FOLDER, ir), segments, size
+    raise Refusal(f"{message}. {hint.rstrip('.')}", (names[0], line or 1))
+
+
+def _compile(unit: Unit, *options: str) -> str:
     import tempfile
 
     kernel = unit.sources[0][0]
@@ -184,7 +212,7 @@ def _compile(unit: Unit) -> str:
     for header, names in FORWARDED.items():
         files |= {f"forwarded/{name}": f'#include "{header}"\n' for name in wanted.intersection(names.split())}
 
-    command = [str(_zig()), "clang", *OPTIONS, "-include", "../prelude.h", "-I", ".", "-I", "../forwarded"]
+    command = [*options, "-include", "../prelude.h", "-I", ".", "-I", "../forwarded"]
     command += [f"-I{folder}" for folder in INCLUDE_FOLDERS]
     command += [f"-isystem{_zig().parent / 'lib' / folder}" for folder in LIBRARY_FOLDERS]
     command += [f"-D_LIBCPP_{name}={value}" for name, value in LIBRARY_SETTINGS.items()]
@@ -193,21 +221,23 @@ def _compile(unit: Unit) -> str:
             path = Path(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode(errors="replace"))
-        try:
-            result = subprocess.run(
-                [*command, "-x", "c++", f"./{kernel}", "-o", "-"],
-                cwd=Path(folder, "source"),
-                env={},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=MAX_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise Refusal(f"takes more than {MAX_SECONDS} s to compile", (kernel, 1)) from None
+        return _clang([*command, "-x", "c++", f"./{kernel}"], list(dict(unit.sources)), Path(folder, "source"))
+
+
+def _clang(arguments: list[str], names: list[str], folder: Path, text: str = "") -> str:
+    import subprocess
+
+    command = [str(_zig()), "clang", *OPTIONS, *arguments, "-o", "-"]
+    try:
+        result = subprocess.run(
+            command, cwd=folder, env={}, input=text.encode(), capture_output=True, timeout=MAX_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise Refusal(f"takes more than {MAX_SECONDS} s to compile", (names[0], 1)) from None
     if result.returncode < 0 and not result.stderr:
         raise KeyboardInterrupt if result.returncode == -2 else OSError(f"clang ended on signal {-result.returncode}")
     if result.returncode:
-        raise _first_error(result.stderr.decode(errors="replace"), [name for name, _ in unit.sources])
+        raise _first_error(result.stderr.decode(errors="replace"), names)
     return result.stdout.decode(errors="replace")
 
 

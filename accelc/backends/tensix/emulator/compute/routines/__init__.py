@@ -5,9 +5,10 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from accelc.backends.tensix.emulator.compute.calls import SFPU_CALLS
-from accelc.backends.tensix.emulator.compute.routines import fpu, matrix, movement, sfpu_tiles
+from accelc.backends.tensix.emulator.compute.routines import fpu, matrix, movement, sfpu_tiles, vector
 from accelc.backends.tensix.emulator.compute.routines.lanes import Routine
 from accelc.backends.tensix.emulator.compute.routines.sfpu import Sfpu
+from accelc.backends.tensix.emulator.compute.sfpi.instructions import ROUTINES
 from accelc.backends.tensix.emulator.compute.state import VARIANT_BITS, Dimension, Number
 
 
@@ -45,6 +46,7 @@ def build_routine(key: int) -> ir.Module:
         Number.SFPU_REDUCE: lambda: sfpu_tiles.reduce(
             Sfpu(routine, wide=flag(), blackhole=flag()), pool=field(2), dimension=field(1), kind=field(2)
         ),
+        Number.VECTOR: lambda: vector.build(Sfpu(routine, wide=True, blackhole=flag()), ROUTINES[field(9)]),
     }
     if number in builders:
         builders[number]()
