@@ -29,11 +29,11 @@ class Core:
 
     def call(self, op, *arguments):
         """Returns the cycles on the unpack, math and pack threads."""
-        args, out = np.zeros(abi.MAX_ARGUMENTS, np.int64), np.zeros(12, np.int64)
+        args, out = np.zeros(abi.MAX_ARGUMENTS, np.int64), np.zeros(max(abi.Out) + 1, np.int64)
         args[: len(arguments)] = arguments
         pointers = [array.ctypes.data for array in (args, self.state, self.buffers, out)]
         if fault := self.function(compute.CALLS.get(op, op), *pointers):
-            message, hint = compute.describe(fault, out[abi.Out.VALUES :].tolist())
+            message, hint = compute.describe(fault, out[abi.Out.VALUES :][:8].tolist())
             raise EmulationError(message, hint=hint)
         return tuple(out[:3].tolist())
 

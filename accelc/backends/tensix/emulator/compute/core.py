@@ -125,6 +125,15 @@ def checked_format(core: Any, buffer: int, unit: int) -> int:
 
 
 @on_core
+def note_use(core: Any, buffer: int, writes: int, start: int, size: int) -> int:
+    """Tells the watcher which bytes the call uses."""
+    used = pointer(core.buffers + 8 * ((buffer & 63) * BUFFER_WORDS + Column.USED_START + 2 * writes), np.int64)
+    used[0], used[1] = min(used[0], start) if used[1] else start, max(used[1], start + size)
+    pointer(core.out, np.int64)[Out.USED_BUFFERS + 0] |= 1 << (buffer & 63)
+    return start
+
+
+@on_core
 def page(core: Any, buffer: int, index: int, writes: int) -> int:
     """The address of a tile in the part of a buffer that the kernel holds."""
     size, held = column(core, buffer, Column.PAGE_BYTES), column(core, buffer, Column.READABLE + 2 * writes)
@@ -132,7 +141,7 @@ def page(core: Any, buffer: int, index: int, writes: int) -> int:
         fail(core, Fault.PAGE_SIZE, buffer, size, format_of(core, buffer), tile_bytes(core, buffer))
     if index >= held:
         fail(core, Fault.NOT_RESERVED if writes else Fault.NOT_WAITED_FOR, buffer, index, held, 0)
-    return column(core, buffer, Column.FRONT + 2 * writes) + index * size
+    return note_use(core, buffer, writes, column(core, buffer, Column.FRONT + 2 * writes) + index * size, size)
 
 
 @on_core
@@ -145,7 +154,8 @@ def rows(core: Any, buffer: int, tiles: int, writes: int) -> int:
     code = column(core, buffer, Column.FORMAT)
     if code == Code.BFP8 or code == Code.BFP4:
         fail(core, Fault.UNSUPPORTED_FORMAT, buffer, code, 0, 0)
-    return column(core, buffer, Column.FRONT + 2 * writes)
+    front = column(core, buffer, Column.FRONT + 2 * writes)
+    return note_use(core, buffer, writes, front, tiles * tile_bytes(core, buffer))
 
 
 @on_core
