@@ -60,7 +60,9 @@ _COMPUTE = {
     "(sqrt|cbrt|log|exp|div|power|a?(sin|cos|tan)|erf|relu|leaky|square|mac|mul_int|unary_m|rem|fmod).*_init": _alike(
         56
     ),
-    r"\w+_init": _alike(24),
+    r"\w+_init|SFPU_UNARY_INIT": _alike(24),
+    "sfpi_start": _alike(64),
+    "sfpi_(record|done)": Size(0, 0, 0),
     "sfpu_reduce": _alike(1500),
     r"div_int32_\w+|(remainder|fmod)_u?int32_tile": _alike(3428),
     "gelu_tile": _alike(2560),

@@ -116,4 +116,4 @@ def code_bytes(binary: Binary, unit: Unit, kernel: Kernel, stage: Stage) -> int:
             if any(value is not None for arguments in callers[start] for value in arguments):
                 total += CLONE_SHARE * min(len(callers[start]) - 1, MAX_CLONES) * sum(sizes[start:end])
     total *= code_sizes.NEIGHBOURS_SHARE if computes else 1
-    return code_sizes.START_BYTES[computes] + round(total) + len(binary.data) // 2
+    return code_sizes.START_BYTES[computes] + round(total) + binary.segment_bytes + len(binary.data) // 2
