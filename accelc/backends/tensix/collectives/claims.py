@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from accelc.backends.tensix.collectives.exchange import exchange_phase, is_exchange
 from accelc.backends.tensix.collectives.ring import ring_phase
 from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.layout import Layout, Shape, default_format
@@ -13,7 +14,7 @@ MOST_PADDING = 1.5  # tiles suit most readers, unless their padding would crowd 
 
 
 def claims(block: Sequence[Op], context: Context) -> list[Claim]:
-    alone = [_claim(op, op.result, []) for op in block if op.kind in ops.COLLECTIVES]
+    alone = [_claim(op, op.result, None) for op in block if op.kind in ops.COLLECTIVES]
     return alone + [claim for op in block if op.kind == "concat" for claim in _claim_together(op, block, context)]
 
 
@@ -40,7 +41,7 @@ def _layouts(op: Op) -> tuple[Layout, Layout]:
 
 
 def _claim(
-    op: Op, output: Value, together: list[Phase], layout: Layout | None = None, after: Sequence[Op] = ()
+    op: Op, output: Value, together: list[Phase] | None, layout: Layout | None = None, after: Sequence[Op] = ()
 ) -> Claim:
     """`together` collects the phases of collectives that fill one array, which the last of them makes."""
     source, result = _layouts(op)
@@ -48,10 +49,14 @@ def _claim(
 
     def build(context: Context, operands: list[Operand]) -> None:
         out = context.output(output, layout or result, format)
-        together.append(ring_phase(context, op, operands[0], out, result.page_count, len(together) * result.page_count))
-        for phase in together if layout else ():
+        if together is None and is_exchange(op, source):
+            context.add(exchange_phase(context, op, operands[0], out))
+            return
+        phases = [] if together is None else together
+        phases.append(ring_phase(context, op, operands[0], out, result.page_count, len(phases) * result.page_count))
+        for phase in phases if layout else ():
             phase.writes("out", out)
-        context.add(together[-1])
+        context.add(phases[-1])
 
     earlier = [Need(other.result, _layouts(other)[1], format) for other in after]
     return Claim([output], [Need(op.operands[0], source, format), *earlier], build, op.kind)

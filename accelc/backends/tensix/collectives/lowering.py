@@ -1,18 +1,20 @@
 """Rewrites collectives into those that a ring runs well, and within the accuracy contract."""
 
-from collections import Counter
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
 from accelc.backends.tensix.collectives.ring import buffer_bytes, cores_left_over
 from accelc.backends.tensix.plan.claims import Context
+from accelc.backends.tensix.plan.uses import Users, as_read, users_in
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BFLOAT16, FLOAT32, INT32, UINT32
+from accelc.ir.types import FLOAT32, INT32, UINT32, Shape, is_bfloat16
 from accelc.passes.simplify import simplify
 
 GATHERED_BYTES = 64 << 10  # up to here, gathering the terms and adding them locally takes half the hops
+FEW_CHIPS = 8  # whose terms are combined element by element, by the phase that reads the result
 BFLOAT16_HOPS = 2  # partial sums may be rounded this often within 2^-7
 
 PIECES = 4  # of a product whose collective overlaps it
@@ -23,13 +25,13 @@ FLOPS = {2: 50e12, 4: 4e12}  # by operand width, roughly
 def lower(function: Function, options: Options) -> Function:
     if options.mesh is None:
         return function
-    overlapped = _overlapped(function, options)
+    overlapped, users = _overlapped(function, options), users_in(function)
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         if op in overlapped:
             return _in_pieces(rewriter, op, overlapped[op])
         is_ready = op.kind not in ops.COLLECTIVES or _on_ring(op, options)
-        return None if is_ready else _by_other_means(rewriter.b, op, operands[0])
+        return None if is_ready else _by_other_means(rewriter.b, op, operands[0], as_read(op.result, users).shape)
 
     return simplify(rewrite(function, rule))
 
@@ -44,10 +46,7 @@ def leave_room(function: Function, context: Context) -> None:
 
 def _overlapped(function: Function, options: Options) -> dict[Op, list[Op]]:
     """The collectives that overlap the product before them, each with the ops from that product on."""
-    blocks = [function.body, *(region for op in function.body.walk() for region in op.regions)]
-    users = Counter(
-        value for block in blocks for value in [*block.results, *(x for op in block.ops for x in op.operands)]
-    )
+    users = users_in(function)
     chains = {op: _product_behind(op, users) for op in function.body.walk() if op.kind in ops.COLLECTIVES}
     return {op: chain for op, chain in chains.items() if chain and _is_worth_overlapping(op, chain[0], options)}
 
@@ -59,10 +58,11 @@ def _on_ring(op: Op, options: Options) -> bool:
     if op.attrs.get("op", "sum") != "sum" or x.size * x.dtype.itemsize * op.attrs["parts"] <= GATHERED_BYTES:
         return False
     is_close_enough = options.precision == "fast" or op.attrs["parts"] <= BFLOAT16_HOPS
-    return x.dtype in (FLOAT32, INT32, UINT32) or (x.dtype == BFLOAT16 and is_close_enough)
+    return x.dtype in (FLOAT32, INT32, UINT32) or (is_bfloat16(x.dtype) and is_close_enough)
 
 
-def _by_other_means(b: Builder, op: Op, x: Value) -> Value:
+def _by_other_means(b: Builder, op: Op, x: Value, shape: Shape) -> Value:
+    """`shape` is the one in which the result is read."""
     along = {name: op.attrs[name] for name in ("mesh_axis", "parts")}
     if op.kind == "reduce_scatter":
         # Only this op knows which part a chip keeps, so it stays, on a type that the ring can add.
@@ -70,10 +70,13 @@ def _by_other_means(b: Builder, op: Op, x: Value) -> Value:
             return _scatter_in_limbs(b, op, x)
         wide = b.cast(x, INT32 if x.dtype.kind in "iu" else FLOAT32)
         return b.cast(b.op(op.kind, wide, **op.attrs), x.dtype, **({"promoted": True} if x.dtype.itemsize == 8 else {}))
-    if x.dtype == BFLOAT16 and op.attrs["op"] == "sum" and x.size * 2 * op.attrs["parts"] > GATHERED_BYTES:
-        return b.cast(b.op(op.kind, b.cast(x, FLOAT32), **op.attrs), BFLOAT16)
+    if is_bfloat16(x.dtype) and op.attrs["op"] == "sum" and x.size * 2 * op.attrs["parts"] > GATHERED_BYTES:
+        return b.cast(b.op(op.kind, b.cast(x, FLOAT32), **op.attrs), x.dtype)
     terms = b.op("all_gather", b.reshape(x, (1, *x.shape)), axis=0, **along)
-    return b.reshape(b.reduce(op.attrs["op"], terms, [0]), x.shape)
+    if op.attrs["parts"] > FEW_CHIPS or x.dtype not in (FLOAT32, INT32, UINT32):
+        return b.reshape(b.reduce(op.attrs["op"], terms, [0]), x.shape)
+    each = (b.reshape(b.narrow(terms, 0, chip, 1), shape) for chip in range(op.attrs["parts"]))
+    return b.reshape(reduce(partial(b.op, ops.REDUCTIONS[op.attrs["op"]]), each), x.shape)
 
 
 def _scatter_in_limbs(b: Builder, op: Op, x: Value) -> Value:
@@ -85,11 +88,11 @@ def _scatter_in_limbs(b: Builder, op: Op, x: Value) -> Value:
     return total
 
 
-def _product_behind(op: Op, users: Counter[Value]) -> list[Op]:
+def _product_behind(op: Op, users: Users) -> list[Op]:
     """A matrix product and the unary ops after it, if they feed nothing but this collective."""
     chain: list[Op] = []
     (x,) = op.operands
-    while x.op and users[x] == 1 and (x.kind == "matmul" or (x.kind in ops.ELEMENTWISE and len(x.operands) == 1)):
+    while x.op and len(users[x]) == 1 and (x.kind == "matmul" or (x.kind in ops.ELEMENTWISE and len(x.operands) == 1)):
         chain.insert(0, x.op)
         if x.kind == "matmul":
             return chain

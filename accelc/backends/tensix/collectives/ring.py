@@ -27,7 +27,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 SMALL_BATCH, BATCH_BYTES = 2, 32 << 10  # pages that are read, sent and signalled together
 DEPTH = 3  # batches in each buffer
 
-_FABRIC = ["tt_metal/fabric/hw/inc/linear/api.h", "tt_metal/fabric/hw/inc/packet_header_pool.h"]
+FABRIC_HEADERS = ["tt_metal/fabric/hw/inc/linear/api.h", "tt_metal/fabric/hw/inc/packet_header_pool.h"]
 _ADDING = ("all_reduce", "reduce_scatter")
 _INTEGER_FORMATS = {"int32": "Int32", "uint32": "UInt32"}
 
@@ -36,6 +36,11 @@ def _workers(chip: Chip, mesh: MeshShape) -> dict[tuple[int, int, int], Core]:
     """A core for each (axis, direction, link), from the end of the grid. A router serves only one at a time."""
     passes = [(axis, way) for axis in (0, 1) if mesh.shape[axis] > 1 for way in (1, -1)[: 1 + mesh.wraps[axis]]]
     return dict(zip([(*each, link) for each in passes for link in range(mesh.links)], chip.cores[::-1], strict=False))
+
+
+def workers_along(chip: Chip, mesh: MeshShape, axis: int) -> dict[Core, tuple[int, int]]:
+    """Each one's direction and link."""
+    return {core: (way, link) for (along, way, link), core in _workers(chip, mesh).items() if along == axis}
 
 
 def cores_left_over(chip: Chip, mesh: MeshShape) -> int:
@@ -53,7 +58,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
     assert mesh
     axis, chips, pages = op.attrs["mesh_axis"], op.attrs["parts"], max(out_pages, source.layout.page_count)
     block = pages if kind == "shift" else ceil_div(pages, chips)
-    workers = {core: (way, link) for (along, way, link), core in _workers(context.chip, mesh).items() if along == axis}
+    workers = workers_along(context.chip, mesh, axis)
     # On a ring each worker keeps to one router, so a shift takes those that lead the shorter way round.
     shorter = -1 if mesh.wraps[axis] and op.attrs.get("by", 0) % chips > chips // 2 else 1
     used = [core for core, (way, _) in workers.items() if kind != "shift" or way == shorter]
@@ -101,7 +106,8 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
         "integer_format": _INTEGER_FORMATS.get(out.format),
     }
     phase.reader = Code(render("reader.cpp.j2", TEMPLATES, **values))
-    phase.writer = Code(render("writer.cpp.j2", TEMPLATES, **values), _FABRIC, [render("links.h.j2", TEMPLATES)])
+    helpers = [render(name, TEMPLATES) for name in ("links.h.j2", "pages.h.j2")]
+    phase.writer = Code(render("writer.cpp.j2", TEMPLATES, **values), FABRIC_HEADERS, helpers)
     if adds:
         adding = "add_int_sfpu" if out.format in _INTEGER_FORMATS else "eltwise_binary_sfpu"
         headers = [f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format", "tile_move_copy", adding)]

@@ -22,6 +22,7 @@ from accelc.backends.tensix.matmul.vectors import Dots, twin_of
 from accelc.backends.tensix.plan import dst, expression
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.index import Index, flatten, unflatten, variable
+from accelc.backends.tensix.plan.launches import AHEAD
 from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Tensor, ceil_div, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.backends.tensix.plan.placement import cores_by_bank
@@ -31,7 +32,7 @@ from accelc.ir.types import BFLOAT16, FLOAT32
 
 FIRST_BLOCK = 2  # tiles' worth of a lone vector, which every core awaits at once
 SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
-PREFETCH_BYTES = 1024 * 1024  # of the matrix, that a core can hold before the vectors are ready
+PREFETCH_BYTES = 256 * 1024  # of the matrix, that a core holds at the least before the vectors are ready
 QUEUED_LATENCIES = 1.5  # of reads that keep a bank busy; any more would only delay other phases' reads
 
 FIRST_ROWS_ONLY = re.compile(r"^((?:exp|recip|sigmoid)_tile\(\d)\);")  # calls that can skip a tile's lower half
@@ -158,9 +159,7 @@ class _Work:
             row_block = plan.rows
             phase.buffer("cb_near", wide_format, 1, 0, "writer", None)
         is_constant = all(operand.tensor.read_only for operand in matrices)
-        blocks, pool = (
-            (PREFETCH_BYTES // (BLOCK * tile_bytes), "ahead") if is_constant and plan.streams(job) else (3, "")
-        )
+        blocks, pool = (PREFETCH_BYTES // (BLOCK * tile_bytes), AHEAD) if is_constant and plan.streams(job) else (3, "")
         phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)
         phase.buffer(
             "cb_rows", wide_format, max(3 * BLOCK // row_block, 2) * row_block, row_block, "writer", to_dest=True

@@ -79,7 +79,7 @@ class _Stage:
                     kernel = _Kernel(self, team, thread)
                     files[path] = kernel.text()
                     kernels.append(kernel.describe(path))
-            for index, buffer in enumerate(team.numbered[0]):
+            for index, buffer in enumerate(team.grown(self.launch.l1_limit)):
                 is_everywhere = index == 0 and bool(team.broadcasts)
                 cores = self.box if is_everywhere else tuple(team.cores) if len(teams) > 1 else None
                 buffers[index, cores] = host.CircularBuffer(index, buffer.format, buffer.pages, cores)

@@ -7,7 +7,7 @@ arguments and code fit. Its cores form *teams*, each with kernels that hold only
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from accelc.backends.tensix.chips import KERNEL_CONFIG_BYTES, MAX_RUNTIME_ARGS, MAX_SEMAPHORES, Chip, Core
@@ -21,6 +21,7 @@ BARRIER_SEMAPHORES = 2
 TABLE_BYTES = 2 * 1024  # of arguments and buffers
 READER_SHARE = 0.8  # of NCRISC's code space: the vendor's compiler has made readers a fifth larger than estimated
 MAX_TEAMS = 6  # each is three more kernels to build
+AHEAD = "ahead"  # the pool of buffers that are the better the larger they are
 
 Step = Phase | Loop
 
@@ -59,6 +60,15 @@ class Team:
     @property
     def l1_bytes(self) -> int:
         return sum(ceil_div(buffer.size, 64) * 64 for buffer in self.numbered[0])
+
+    def grown(self, limit: int) -> list[Buffer]:
+        """The buffers, after those that are filled ahead of the barriers have taken what L1 has to spare."""
+        buffers = self.numbered[0]
+        spare = max(limit - self.l1_bytes, 0) // max(sum(buffer.pool == AHEAD for buffer in buffers), 1)
+        return [
+            replace(x, pages=x.pages + spare * x.pages // x.size // x.block * x.block) if x.pool == AHEAD else x
+            for x in buffers
+        ]
 
     def code_bytes(self, thread: Thread, sharing: bool = True) -> int:
         codes = [code for phase in self.phases if (code := phase.code(thread))]
@@ -113,6 +123,7 @@ def does_not_fit(phase_name: str, problem: str, location: Location | None) -> Co
 class Launch:
     steps: Sequence[Step]
     chip: Chip
+    l1_limit: int = 0  # up to which a core's buffers may grow
 
     @cached_property
     def phases(self) -> list[Phase]:

@@ -41,22 +41,33 @@ def reuse_arrays(steps: Sequence[Phase | Loop]) -> None:
 def keep_in_l1(launches: Sequence[Launch | HostLoop], chip: Chip) -> Iterator[None]:
     """Moves intermediate arrays into L1, and fewer at each further step: their lifetimes may leave gaps there."""
     for share in L1_SHARES:
-        chosen = _fitting(launches, chip, share)
+        chosen, room = _fitting(launches, chip, share)
         for tensor in chosen:
             tensor.memory = "l1"
+        for item, spare in zip(launches, room, strict=True):
+            for launch in each_launch([item]):
+                launch.l1_limit = _buffer_bytes(item) + int(spare)
         yield
         for tensor in chosen:
             tensor.memory = "dram"
 
 
-def _fitting(launches: Sequence[Launch | HostLoop], chip: Chip, share: float) -> set[Tensor]:
-    """Intermediate arrays, the smallest first, that fill a share of the L1 that circular buffers leave over."""
+def _buffer_bytes(item: Launch | HostLoop) -> int:
+    return max(team.l1_bytes for launch in each_launch([item]) for team in launch.teams)
+
+
+def _fitting(launches: Sequence[Launch | HostLoop], chip: Chip, share: float) -> tuple[set[Tensor], list[float]]:
+    """Intermediate arrays, the smallest first, that fill a share of the L1 that circular buffers leave over.
+
+    Also what is left of that share in each launch.
+    """
     room, spans = [], dict[Tensor, list[int]]()
     partners: dict[Tensor, set[Tensor]] = {}  # arrays that take turns behind one accessor
     for number, item in enumerate(launches):
-        inner = each_launch([item])
-        room.append(share * (chip.l1_free_bytes - max(team.l1_bytes for launch in inner for team in launch.teams)))
-        for tensor in (tensor for launch in inner for phase in launch.phases for tensor in tensors(phase)):
+        room.append(share * (chip.l1_free_bytes - _buffer_bytes(item)))
+        for tensor in (
+            tensor for launch in each_launch([item]) for phase in launch.phases for tensor in tensors(phase)
+        ):
             together = set(tensor.storage).union(*(partners.get(real, ()) for real in tensor.storage))
             for real in together:
                 partners[real] = together
@@ -77,7 +88,7 @@ def _fitting(launches: Sequence[Launch | HostLoop], chip: Chip, share: float) ->
             for number in alive:
                 room[number] -= size
             chosen |= group
-    return chosen
+    return chosen, room
 
 
 def can_allocate(chip: Chip, arrays: Mapping[str, ArrayInfo], stages: Sequence[Stage | Repeat]) -> bool:
