@@ -10,7 +10,7 @@ from tests.tensix.plan.helpers import normal
 
 @accelc.kernel
 def settle(x, weights):
-    for _ in range(3):
+    for _ in range(4):
         for _ in range(5):  # an odd count, in which a chip that ran ahead would overwrite what another still reads
             x = x * 0.5 + reshard((reshard(weights, 0) * x).sum(0))
         x = x - reshard((reshard(weights, 0) * x).max(0))
