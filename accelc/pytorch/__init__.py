@@ -108,6 +108,8 @@ def _apply(node: Any, args: Any, kwargs: Any) -> Any:
     }
     if "dtype" in (argument.name for argument in node.target._schema.arguments):
         kwargs["dtype"] = numpy_dtype(example.dtype)
+    if name.startswith("as_strided"):
+        kwargs["like"] = node.args[0].meta["val"]
 
     def typed(result: Any, like: Any) -> Any:
         is_tensor = isinstance(like, torch.Tensor) and result is not None

@@ -9,7 +9,8 @@ import numpy as np
 
 from accelc.frontend.array import lift
 from accelc.frontend.functions import erf
-from accelc.frontend.indexing import checked
+from accelc.frontend.indexing import check, checked
+from accelc.frontend.run import refuse
 from accelc.ir.types import BOOL, FLOAT32, FLOATS, INT32, as_dtype
 
 
@@ -101,6 +102,62 @@ def variance(x: Any, dim: Any = None, correction: float | None = None, keepdim: 
 @operator_named("var_mean")
 def variance_and_mean(x: Any, dim: Any = None, correction: float | None = None, keepdim: bool = False) -> Any:
     return variance(x, dim, correction, keepdim), x.mean(_axes(x, dim), keepdims=keepdim)
+
+
+@operator_named("linalg_vector_norm")
+def vector_norm(x: Any, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    return np.linalg.vector_norm(x.astype(dtype), axis=_axes(x, dim), keepdims=keepdim, ord=order)
+
+
+@operator_named("topk")
+def largest(x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """One search for each result, which suits the small k of routing and sampling."""
+    last = np.moveaxis(x, dim, -1)
+    places, is_left, found = np.arange(last.shape[-1], dtype=INT32), np.ones(last.shape, BOOL), []
+    extreme, worst = (np.max, last.min(-1, keepdims=True)) if largest else (np.min, last.max(-1, keepdims=True))
+    for _ in range(k):
+        best = extreme(np.where(is_left, last, worst), -1, keepdims=True)
+        found.append((is_left & ((last == best) | np.isnan(best))).argmax(-1, keepdims=True))
+        is_left = is_left & (places != found[-1].astype(INT32))
+    indices = np.moveaxis(np.concatenate(found, -1), -1, dim)
+    return np.take_along_axis(x, indices, dim), indices
+
+
+@operator_named("view")
+def view(x: Any, shape_or_dtype: Any, dtype: Any = None) -> Any:
+    return x.reshape(shape_or_dtype) if dtype is None else x.view(dtype)
+
+
+def _strided(x: Any, like: Any, size: Sequence[int], stride: Sequence[int], offset: int | None = None) -> Any:
+    """A key for the flattened `x`. Our arrays have no strides, so addresses are those of PyTorch's example of it."""
+
+    def addresses(shape: Sequence[int], strides: Sequence[int], start: int) -> np.ndarray:
+        steps = (int(step) * axis for step, axis in zip(strides, np.indices(shape, sparse=True), strict=True))
+        return np.asarray(sum(steps, int(start)))
+
+    held = addresses(x.shape, like.stride(), like.storage_offset()).ravel()
+    wanted = addresses(size, stride, like.storage_offset() if offset is None else offset)
+    if np.array_equal(wanted.ravel(), held):
+        return slice(None)
+    if not np.isin(wanted, held).all():
+        raise refuse("aten.as_strided reads outside its tensor here", "Use `unfold`, or index it.")
+    order = held.argsort()
+    return order[np.searchsorted(held, wanted.ravel(), sorter=order)]
+
+
+@operator_named("as_strided")
+def as_strided(x: Any, size: Sequence[int], *place: Any, like: Any) -> Any:
+    return x.ravel()[_strided(x, like, size, *place)].reshape(size)
+
+
+@operator_named("as_strided_scatter")
+def as_strided_scatter(x: Any, part: Any, *place: Any, like: Any) -> Any:
+    return _with(x.ravel(), _strided(x, like, *place), part.ravel()).reshape(x.shape)
+
+
+@operator_named("unfold")
+def unfold(x: Any, dim: int, size: int, step: int) -> Any:
+    return np.lib.stride_tricks.sliding_window_view(x, size, dim)[_along(x, dim, slice(None, None, step))]
 
 
 @operator_named("squeeze")
@@ -230,7 +287,7 @@ OPERATORS |= {
     **{name: getattr(np, name) for name in "logical_not logical_and logical_or logical_xor".split()},
     **{name: _reduction(getattr(np, name)) for name in "sum prod mean amax amin any all argmax argmin".split()},
     **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), lambda x: x),
-    **dict.fromkeys(("view", "_unsafe_view", "reshape"), np.reshape),
+    **dict.fromkeys(("_unsafe_view", "reshape"), np.reshape),
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), np.matmul),
     **dict.fromkeys(("index", "_unsafe_index"), lambda x, indices: x[_key(indices)]),
     "neg": np.negative,
@@ -239,6 +296,7 @@ OPERATORS |= {
     "max": _extreme(np.max, np.argmax),
     "min": _extreme(np.min, np.argmin),
     "cumsum": lambda x, dim, dtype: np.cumsum(x.astype(dtype), dim),
+    "cumprod": lambda x, dim, dtype: np.cumprod(x.astype(dtype), dim),
     "_to_copy": lambda x, dtype: x.astype(dtype),
     "copy": lambda x, source, non_blocking=False: np.broadcast_to(source, x.shape),
     "permute": np.transpose,
@@ -267,5 +325,6 @@ OPERATORS |= {
     "arange": lambda *bounds, dtype: np.arange(*bounds).astype(dtype),
     "sym_size": lambda x, dim: x.shape[dim],
     "sym_numel": lambda x: math.prod(x.shape),
+    "_assert_async": lambda holds, message="an assertion fails": check(holds == 0, message),
     "_assert_tensor_metadata": lambda *args, **kwargs: None,
 }

@@ -56,6 +56,23 @@ def test_forward_and_backward(make):
     assert worst_difference(*make(), target="mncore") < 1e-5
 
 
+def test_strides_searches_and_norms():
+    def function(x, ids):
+        pooled = F.adaptive_avg_pool2d(x.to(memory_format=torch.channels_last), 1)
+        routed = x.flatten(2).topk(3).values.sum(-1) @ F.one_hot(ids, 4).float()
+        return (
+            pooled.flatten(1)
+            + routed
+            + F.normalize(x.unfold(2, 3, 2), dim=-1).amax((2, 3, 4))
+            + x.mT.as_strided((4,), (7,))
+        )
+
+    x, ids = torch.randn(2, 4, 6, 6, requires_grad=True), torch.tensor([0, 2, 2, 1])
+    compiled = torch.compile(function, backend="accelc", options={"target": "mncore"}, fullgraph=True)
+    found, expected = ((y, *torch.autograd.grad(y.square().sum(), x)) for y in (compiled(x, ids), function(x, ids)))
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_new_batch_size():
     model = nn.Sequential(nn.Linear(4, 3), nn.Flatten(0))
     compiled = torch.compile(model, backend="accelc", options={"target": "mncore"})
