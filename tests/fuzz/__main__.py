@@ -28,15 +28,18 @@ def report(target, counts):
 @click.option("--kernels", default=1000, show_default=True)
 @click.option("--first", default=0, show_default=True, help="The first seed.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Run these seeds only.")
+@click.option(
+    "--statements", type=int, help="In each kernel; by default 1 to 12. Many fill a launch's code and memory."
+)
 @click.option("--out", type=click.Path(path_type=Path), default="fuzz-failures", show_default=True)
-def main(target, kernels, first, seeds, out):
+def main(target, kernels, first, seeds, statements, out):
     """Compares random kernels with NumPy, and writes a shrunk script for each failure."""
     counts = collections.Counter()
     os.environ["ACCELC_NO_CACHE"] = "1"
     for seed in seeds or range(first, first + kernels):
         if counts and counts.total() % REPORTED_EVERY == 0:
             report(target, counts)
-        kernel = generate(seed, target)
+        kernel = generate(seed, target, statements)
         try:
             outcome = judge(kernel, target)
         except Unsuitable:

@@ -20,8 +20,8 @@ ATTEMPTS = 8
 SCALARS = ("0", "1", "2", "3", "7", "10", "-1", "-5", "0.5", "1.5", "-0.25", "0.1", "100.0", "np.inf")
 
 
-def generate(seed, target):
-    return _Chooser(seed, target).kernel()
+def generate(seed, target, statements=None):
+    return _Chooser(seed, target).kernel(statements)
 
 
 def _dtype(name):
@@ -263,7 +263,7 @@ class _Chooser:
         self.reference.run(statements)
         return [*copies, *statements]
 
-    def kernel(self):
+    def kernel(self, statements):
         shape = [self.size() for _ in range(self.one([0, 1, 1, 2, 2, 2, 2, 3, 3, 4]))]
         if shape and self.chance(0.06):
             shape[self.number(0, len(shape) - 1)] = self.one(LONG_SIZES)
@@ -271,7 +271,7 @@ class _Chooser:
             shape[self.number(0, len(shape) - 1)] = 2
         self.visible.append(self._new_array(tuple(shape)))
         body = []
-        for _ in range(self.one([1, 2, 3, 4, 5, 6, 8, 12])):
+        for _ in range(statements or self.one([1, 2, 3, 4, 5, 6, 8, 12])):
             body += self._attempt(
                 self._control_flow if self.chance(0.12) else lambda: self._step(expressions.TOP_LEVEL)
             )
@@ -285,7 +285,13 @@ class _Chooser:
         }
         ranges = {} if resident else self.ranges
         kernel = Kernel(
-            self.inputs, tuple(body), tuple(outputs[-4:]), None, ranges, resident, frozenset(self.overwritten)
+            self.inputs,
+            tuple(body),
+            tuple(outputs[-(statements or 4) :]),
+            None,
+            ranges,
+            resident,
+            frozenset(self.overwritten),
         )
         if self.chance(0.08) and (made := self._attempt(lambda: self._early_return(outputs[-1]))):
             *steps, early = made
