@@ -277,7 +277,7 @@ def _phase(
     headers = ("bcast", "binary_max_min", "compute_kernel_api", "eltwise_binary_sfpu", "matmul", "reduce", *unary)
     includes = [*compute_headers(*headers), *(header for addend in addends for header in addend.section.includes)]
     phase.reader = code("attention_reader", names)
-    phase.compute = code("attention_compute", names, includes)
+    phase.compute = code("attention_compute", names, includes, sections=[addend.section for addend in addends])
     phase.writer = code("attention_writer", names)
     phase.notes |= {"grid": plan.group, "query_tiles": plan.rows, "key_tiles": plan.block}
     return phase

@@ -182,7 +182,7 @@ class _Multiplication:
         }
         includes = [*compute_headers("matmul"), *(header for section in sections for header in section.includes)]
         phase.reader = code("blocked_reader", values)
-        phase.compute = code("blocked_compute", values, includes)
+        phase.compute = code("blocked_compute", values, includes, sections=sections)
         phase.writer = code("blocked_writer", values)
         phase.notes |= {
             **plan.schedule(),

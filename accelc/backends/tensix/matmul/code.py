@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from accelc.backends.tensix.plan.dst import Section
 from accelc.backends.tensix.plan.phase import Code
 from accelc.backends.tensix.plan.render import render
 
@@ -12,9 +13,16 @@ TEMPLATES = Path(__file__).parent / "templates"
 HELPERS = {"shares.h.j2": ("count_below(", "share_start("), "staging.h.j2": ("Staging ",), "relay.h.j2": ("Relay ",)}
 
 
-def code(template: str, values: dict[str, object], includes: Iterable[str] = (), waits: bool = True) -> Code:
+def code(
+    template: str,
+    values: dict[str, object],
+    includes: Iterable[str] = (),
+    waits: bool = True,
+    sections: Iterable[Section] = (),
+) -> Code:
     body = render(f"{template}.cpp.j2", TEMPLATES, **values).strip()
     helpers = [render(name, TEMPLATES).strip() for name, marks in HELPERS.items() if any(x in body for x in marks)]
+    helpers += [helper for section in sections for helper in section.helpers]
     return Code(body, sorted(set(includes)), helpers, waits)
 
 
