@@ -5,40 +5,45 @@ lays it out with each core's tiles in the bank beside that core. Two products of
 combined element by element, as in a gated unit, are a *pair*: one phase does both, and the combining too.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import starmap
 from math import prod
 from typing import NamedTuple
 
 from accelc.backends.tensix.chips import Core
-from accelc.backends.tensix.matmul.code import code, compute_headers
+from accelc.backends.tensix.matmul.code import TEMPLATES, code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_copy, add_pagewise, parts_tensor, whole
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
-from accelc.backends.tensix.matmul.sharing import BLOCK, Job, Sharing, best_sharing, chunk_of
+from accelc.backends.tensix.matmul.sharing import BLOCK, FEW_BLOCK, Job, Sharing, best_sharing
 from accelc.backends.tensix.matmul.vectors import Dots, twin_of
 from accelc.backends.tensix.plan import dst, expression
+from accelc.backends.tensix.plan.barriers import Broadcast, Listener
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.index import Index, flatten, unflatten, variable
 from accelc.backends.tensix.plan.launches import AHEAD
 from accelc.backends.tensix.plan.layout import FACE, TILE, Layout, Tensor, ceil_div, default_format
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.backends.tensix.plan.placement import cores_by_bank
+from accelc.backends.tensix.plan.render import render
 from accelc.errors import Location
 from accelc.ir import Op, Value
-from accelc.ir.types import BFLOAT16, FLOAT32
+from accelc.ir.types import FLOAT32, is_bfloat16
 
 FIRST_BLOCK = 2  # tiles' worth of a lone vector, which every core awaits at once
 SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
 PREFETCH_BYTES = 256 * 1024  # of the matrix, that a core holds at the least before the vectors are ready
 QUEUED_LATENCIES = 1.5  # of reads that keep a bank busy; any more would only delay other phases' reads
 
-FIRST_ROWS_ONLY = re.compile(r"^((?:exp|recip|sigmoid)_tile\(\d)\);")  # calls that can skip a tile's lower half
+BROADCAST_PAGES = 8  # of a lone vector, up to which every core can have a copy
+BROADCAST_CYCLES = 500  # that its reads must otherwise take at the one core that holds a page
 
 INTEGER_HEADERS = ("add_int_sfpu", "bcast", "eltwise_unary/fill", "mul_int_sfpu", "transpose_dest")
 FLOAT_HEADERS = ("eltwise_unary/typecast", "sfpu_binary_bcast")
+FEW_HEADERS = ("eltwise_unary/typecast", "transpose_dest")
 
 
 class RowPlace(NamedTuple):
@@ -75,7 +80,7 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
         matrices = [_turned(matrix) for matrix in matrices] if dots.keeps_columns else matrices
         if not plan.banked:
             work = work.on_spare_cores(context)
-        elif vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:
+        elif not job.few and vectors.tensor.role != "scratch" and vectors.layout.page_count <= SHARED_PAGES:
             # In DRAM, each small read of them would wait behind the matrix's large ones.
             vectors = add_copy(context, "vectors", op.location, vectors, wide_format, dst.Section())
         layout, flat = dots.rows_layout(dots.result_fold), Layout.flat(result.shape)
@@ -118,7 +123,7 @@ def _pair(product: Value, context: Context) -> tuple[Value, Dots, dst.Section] |
 def _widened(value: Value, context: Context) -> Value:
     """A bfloat16 result that is only widened again need not be rounded."""
     user, *others = context.users(value) or [None]
-    if user and not others and user.kind == "cast" and (value.dtype, user.result.dtype) == (BFLOAT16, FLOAT32):
+    if user and not others and user.kind == "cast" and is_bfloat16(value.dtype) and user.result.dtype == FLOAT32:
         return user.result
     return value
 
@@ -144,7 +149,8 @@ class _Work:
     def phase(self, context: Context, vectors: Operand, matrices: Sequence[Operand], out: Tensor) -> Phase:
         job, plan, matrix = self.job, self.plan, matrices[0]
         places = {self.cores[number]: place for number, place in plan.places(job).items()}
-        phase = Phase("dots", list(places), [self.location], full_sync=job.integer and plan.rows + 2 > dst.HALF_SLOTS)
+        phase = Listener("dots", list(places), [self.location], broadcast=self.broadcast(context, vectors))
+        phase.full_sync = job.integer and plan.rows + 2 > dst.HALF_SLOTS
         for number, argument in enumerate(("row_lane", "lane", "split")):
             phase.argument(argument, {core: place[number] for core, place in places.items()})
         phase.reads("vectors", vectors.tensor)
@@ -152,51 +158,75 @@ class _Work:
             phase.reads(name, operand.tensor)
         phase.writes("out", out)
 
-        wide_format, tile_bytes, sums = vectors.tensor.format, matrix.tensor.tile_bytes, plan.rows * plan.width
-        chunk, row_block = chunk_of(plan.depth(job), job.integer), BLOCK if plan.rows > 1 else FIRST_BLOCK
-        stages_rows = plan.rows > 2 and FACE % plan.rows == 0 and not vectors.layout.linear
-        if stages_rows:
-            row_block = plan.rows
-            phase.buffer("cb_near", wide_format, 1, 0, "writer", None)
+        tile_bytes, block = matrix.tensor.tile_bytes, FEW_BLOCK if job.few else BLOCK
         is_constant = all(operand.tensor.read_only for operand in matrices)
-        blocks, pool = (PREFETCH_BYTES // (BLOCK * tile_bytes), AHEAD) if is_constant and plan.streams(job) else (3, "")
-        phase.buffer("cb_matrix", matrix.tensor.format, blocks * BLOCK, BLOCK, to_dest=True, pool=pool)
-        phase.buffer(
-            "cb_rows", wide_format, max(3 * BLOCK // row_block, 2) * row_block, row_block, "writer", to_dest=True
-        )
-        phase.buffer("cb_dots", out.format, max(sums, BLOCK), 1, "compute", "writer")
-        if not job.integer:
-            phase.buffer("cb_sums", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="sums")
-        if plan.depth(job) > chunk:
-            phase.buffer("cb_totals", wide_format, sums, sums, "compute", "compute", to_dest=True, pool="totals")
+        blocks, pool = (PREFETCH_BYTES // (block * tile_bytes), AHEAD) if is_constant and plan.streams(job) else (4, "")
+        phase.buffer("cb_matrix", matrix.tensor.format, blocks * block, block, to_dest=True, pool=pool)
 
         rates, readers = RATES[context.chip.name], max(len(places) // context.chip.dram_banks, 1)
         queued = ceil_div(int(QUEUED_LATENCIES * rates.read_latency * rates.bank_read), readers * tile_bytes)
         values = self.addresses(vectors, matrices, out) | {
             "job": replace(job, matrix_bytes=tile_bytes),
             "plan": plan,
-            "chunk": chunk,
-            "block": BLOCK,
-            "row_block": row_block,
-            "stages_rows": stages_rows,
-            "steps_in_flight": ceil_div(queued if plan.streams(job) else BLOCK, plan.width),
+            "block": block,
+            "steps_in_flight": ceil_div(queued if plan.streams(job) else block, plan.width),
             "load": "transpose" if matrix.transposed else "copy",
-            "mixed": matrix.tensor.format != wide_format,
-            "sum_format": SUM_FORMATS.get(wide_format, "Float32"),
-            "finish": [FIRST_ROWS_ONLY.sub(r"\1, VectorMode::R);", line) for line in self.finish.lines],
-            "rounds_to_bfloat16": out.dtype == BFLOAT16 and out.format == "bfloat16",
+            "mixed": matrix.tensor.format != vectors.tensor.format,
+            "rounds_to_bfloat16": is_bfloat16(out.dtype) and out.format == "bfloat16",
+            "listens": phase.broadcast is not None,
             "out": out,
             "comment": source_comment(self.location),
         }
-        headers = compute_headers(
-            "compute_kernel_api", "transpose", *(INTEGER_HEADERS if job.integer else FLOAT_HEADERS)
-        )
         phase.reader = code("dots_reader", values, waits=not is_constant)
-        phase.compute = code(f"{'integer_' * job.integer}dots_compute", values, [*headers, *self.finish.includes])
-        phase.compute.helpers = [*phase.compute.helpers, *self.finish.helpers]
-        phase.writer = code("dots_writer", values)
+        (self.sum_in_dst if job.few else self.sum_in_tiles)(phase, values, vectors, out)
         phase.notes |= {"band": plan.rows, "strip": plan.width, "split_k": plan.splits, "banked": plan.banked}
         return phase
+
+    def broadcast(self, context: Context, vectors: Operand) -> Broadcast | None:
+        """A lone vector comes by one multicast, if the cores' reads of it would queue up."""
+        pages, size = vectors.layout.page_count, self.job.k * TILE * vectors.tensor.element_bytes
+        if not self.job.few or self.dots.vector_fold[:2] != (1, 1) or pages > BROADCAST_PAGES:
+            return None
+        served = size / pages * self.plan.row_lanes * self.plan.lanes / RATES[context.chip.name].link_bytes
+        numbers = tuple(vectors.page(0, 0, page) for page in range(pages))
+        return Broadcast(vectors.tensor, numbers, size) if served > BROADCAST_CYCLES else None
+
+    def sum_in_dst(self, phase: Phase, values: dict[str, object], vectors: Operand, out: Tensor) -> None:
+        """For few vectors. A page holds a run of each, and the SFPU spreads those over the matrix's rows itself."""
+        job, plan = self.job, self.plan
+        phase.buffer("cb_rows", vectors.tensor.format, 3, 1, "writer", to_dest=True)
+        phase.buffer("cb_dots", out.format, 2, 1, "compute", "writer")
+        depth, sets = plan.depth(job), (0, 2) if job.paired else range(plan.rows)
+        carries, tile_counts = depth > plan.chunk(job), (2, 1) if depth % 2 or job.k % 2 else (2,)
+        values |= {"span": plan.span, "sets": sets, "carries": carries, "tile_counts": tile_counts}
+        routines: list[tuple[object, ...]] = [("clear_sums",), ("add_up", job.paired)]
+        routines += [("multiply_add", 3 - set if carries else set, count) for set in sets for count in tile_counts]
+        routines += [("carry", set) for set in sets if carries]
+        headers = [*compute_headers("compute_kernel_api", "transpose", *FEW_HEADERS), *self.finish.includes]
+        phase.compute = code("dots_few_compute", values | {"finish": self.finish.lines}, headers)
+        phase.compute.helpers = [*phase.compute.helpers, *starmap(_routine, routines), *self.finish.helpers]
+        phase.writer = code("dots_writer", values)
+
+    def sum_in_tiles(self, phase: Phase, values: dict[str, object], vectors: Operand, out: Tensor) -> None:
+        """For many vectors, and for integers. A tile holds 32 elements of one vector, in its first row."""
+        job, plan, format = self.job, self.plan, vectors.tensor.format
+        sums, row_block = plan.rows * plan.width, BLOCK if plan.rows > 1 else FIRST_BLOCK
+        stages_rows = plan.rows > 2 and FACE % plan.rows == 0 and not vectors.layout.linear
+        if stages_rows:
+            row_block = plan.rows
+            phase.buffer("cb_near", format, 1, 0, "writer", None)
+        phase.buffer("cb_rows", format, max(3 * BLOCK // row_block, 2) * row_block, row_block, "writer", to_dest=True)
+        phase.buffer("cb_dots", out.format, max(sums, BLOCK), 1, "compute", "writer")
+        if not job.integer:
+            phase.buffer("cb_sums", format, sums, sums, "compute", "compute", to_dest=True, pool="sums")
+        if plan.depth(job) > plan.chunk(job):
+            phase.buffer("cb_totals", format, sums, sums, "compute", "compute", to_dest=True, pool="totals")
+        values |= {"chunk": plan.chunk(job), "row_block": row_block, "stages_rows": stages_rows}
+        values["sum_format"] = SUM_FORMATS.get(format, "Float32")
+        names = INTEGER_HEADERS if job.integer else FLOAT_HEADERS
+        headers = compute_headers("compute_kernel_api", "transpose", *names)
+        phase.compute = code(f"{'integer_' * job.integer}dots_compute", values, headers)
+        phase.writer = code("dots_writer", values)
 
     def addresses(self, vectors: Operand, matrices: Sequence[Operand], out: Tensor) -> dict[str, object]:
         """C++ for pages and places, in terms of the templates' loop variables."""
@@ -215,6 +245,11 @@ class _Work:
             "vector_row": _row_place(vectors, self.dots.vector_fold, vector_slab, k),
             "out_row": _row_place(whole(out), out_fold, split * job.slabs + slab, column),
         }
+
+
+@cache
+def _routine(name: str, *arguments: object) -> str:
+    return render("dots_lanes.h.j2", TEMPLATES, routine=name, arguments=arguments).strip()
 
 
 def _page(operand: Operand, *position: Index) -> Index:

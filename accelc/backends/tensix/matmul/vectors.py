@@ -12,7 +12,7 @@ from accelc.ir.types import FLOATS
 
 MAX_PART_TERMS = 1 << 15  # that one core may sum
 SWAP_GAIN = 1.25  # what exchanging the operands must save, to pay for transposing the result
-FEW_ROWS = 4  # in a slab, which would leave a row of tiles nearly empty
+FEW_ROWS = 8  # in a slab, which would leave a row of tiles nearly empty
 FEW_PAGES = 64  # up to which such rows take a page each
 
 
@@ -58,7 +58,8 @@ class Dots:
         product, (_, k, n) = self.product, self.product.tiles
         may_bank = self.is_stored and prod(product.right_batch) == product.slabs
         integer = self.matrix.dtype not in FLOATS
-        return Job(product.slabs, product.m, k, n, FORMATS[format].tile_bytes, integer, may_bank, self.parts)
+        few = self.vector_layout.linear and not integer
+        return Job(product.slabs, product.m, k, n, FORMATS[format].tile_bytes, integer, few, may_bank, self.parts)
 
     def rows_layout(self, fold: tuple[int, int, int]) -> Layout:
         """For the vectors or the results. A few rows take linear pages, which spares others the work on empty tiles."""
