@@ -6,6 +6,7 @@ import pytest
 from accelc.errors import EmulationError, InputError
 from accelc.ir import Spec
 from accelc.ir.types import FLOAT32, INT32
+from accelc.passes.legalize import invalid
 from tests.legalize.models import NO_NAN, build, legalized, run
 
 inf, nan = np.inf, np.nan
@@ -114,3 +115,37 @@ def test_slices_that_cover_an_array_need_no_mask():
     assert [op.result.dtype for op in function.body.ops if op.kind == "slice"] == [FLOAT32] * 2
     with pytest.raises(EmulationError):
         run(NO_NAN, butterfly, *floats([1, 1, 1, -1]))
+
+
+@pytest.mark.parametrize(
+    ("body", "reference", "shapes"),
+    [
+        (lambda b, x, y: b.mul(x, y), np.multiply, [(2,), (2,)]),
+        (lambda b, x, y: b.mul(x, y), np.multiply, [(2, 2), (2,)]),
+        (lambda b, x, y: b.reduce("sum", b.mul(x, y), [1]), lambda x, y: (x * y).sum(1, keepdims=True), [(2, 2)] * 2),
+        (lambda b, x, y: b.min(b.sub(x, y), 3), lambda x, y: np.minimum(x - y, 3), [(2, 16, 1), (2, 1, 16)]),
+        (lambda b, x, y: b.min(b.add(x, y), 3), lambda x, y: np.minimum(x + y, 3), [(16, 1), (16,)]),
+        (
+            lambda b, x, y, z: b.reduce("sum", b.mul(b.sub(x, y), z), [1]),
+            lambda x, y, z: ((x - y) * z).sum(1, keepdims=True),
+            [(16, 1), (1, 16), (16, 16)],
+        ),
+    ],
+)
+def test_a_check_that_covers_many_operations_is_exact(body, reference, shapes, monkeypatch):
+    monkeypatch.setattr(invalid, "SMALLEST_OUTER", 1)
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        arrays = [rng.choice(np.float32([1, -2]), shape) for shape in shapes]
+        for array in arrays:
+            array.flat[rng.integers(array.size, size=2)] = rng.choice([0, 1, 5, inf, -inf], 2)
+        with np.errstate(invalid="ignore"):
+            expected = reference(*arrays)
+        is_valid = ~np.isnan(expected)
+        try:
+            found = run(NO_NAN, body, *arrays)
+        except EmulationError:
+            assert not is_valid.all()
+        else:
+            np.testing.assert_array_equal(found[is_valid], expected[is_valid])
+            assert not np.isfinite(found[~is_valid]).any()

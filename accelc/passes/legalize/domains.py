@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from itertools import permutations
 
-from accelc.passes.legalize.terms import Term
+from accelc.passes.legalize.terms import Term, where
 
 
 def _difference(x: Term, y: Term) -> Term:
@@ -17,6 +17,18 @@ def _product(x: Term, y: Term) -> Term:
     # A power of a number is zero or infinite only together with it.
     if any(a is b or (a.kind == "mul" and set(a.operands) == {b}) for a, b in permutations((x.value, y.value))):
         return _never(x)
+    small, large = sorted((x, y), key=lambda term: term.value.size)
+    vanishes, grows = (a.range.holds(0) and not b.range.finite for a, b in ((large, small), (small, large)))
+    if 1 < small.value.size < large.value.size:
+        # The smaller array sets limits, so that the larger needs one comparison with each.
+        found = _never(x)
+        if vanishes:
+            found |= abs(large) < where(small.is_infinite, small.format.tiny, 0, like=small)
+        if grows:
+            found |= abs(large) > where(small.equals(0), small.format.largest, math.inf, like=small)
+        return found
+    if vanishes and grows:
+        return (abs(x).at_most(abs(y)) <= 0) & (abs(x).at_least(abs(y)) >= math.inf)
     return (x.equals(0) & y.is_infinite) | (y.equals(0) & x.is_infinite)
 
 

@@ -6,6 +6,9 @@ not be taken, an operand of `isnan`) carry a mask, which selects and comparisons
 NaN that is only copied stays in its own bits. And `inf - inf` needs no check at all if the infinity that the chip
 makes of it is certain to show in every result that depends on it.
 
+One check may cover many operations: products that are only summed are checked at their sum, and all the differences
+between two small arrays by the extremes of those.
+
 Finding infinities in a matrix would cost a second pass over it, so a matrix product is kept from seeing any:
 parameters are promised finite and computed operands are checked. Once a parameter's declared range includes an
 infinity, products handle them exactly instead.
@@ -33,6 +36,7 @@ from accelc.passes.simplify import simplify
 INFINITE_FACTOR = (
     "an infinity reaches a matrix product; to allow that, declare a parameter as Spec(..., range=(-np.inf, np.inf))"
 )
+SMALLEST_OUTER = 1 << 23  # elements, from which reducing the operands is quicker than testing the result
 _CAUSES = {
     "add": "inf - inf",
     "sub": "inf - inf",
@@ -148,6 +152,16 @@ class _Tracker:
         self.nan = {value: Nan(self.b.known[value].nan) for value in body.parameters}
         self._classify(body)
         self.masks: dict[Value, Term | None] = {}
+        self.summed = {value for block in _blocks(body) for value in self._summed_products(block)}
+        self.factors: dict[Value, list[Term]] = {}  # of those that may be invalid
+
+    def _summed_products(self, block: Block) -> Iterable[Value]:
+        """Products of whole arrays, which are only summed, and whose sum may stand for a NaN if it is infinite."""
+        for value, (user, *others) in block.users().items():
+            if value.kind == "mul" and value.op in block.ops and not others and value not in block.results:
+                is_whole = all(factor.shape == value.shape for factor in value.operands)
+                if is_whole and user.kind == "reduce" and user.attrs["op"] == "sum":
+                    yield from [value] if user.result in self.shown and user.result in self.fatal else []
 
     def _classify(self, block: Block) -> None:
         nan = self.nan
@@ -187,9 +201,13 @@ class _Tracker:
         if self.nan[old] == Nan.MASK:
             self.masks[old] = mask
         elif mask is not None and self.b.known[old].nan:
-            cause = f" ({_CAUSES[kind]})" if kind in _CAUSES else ""
-            message = f"an invalid operation{cause} gives NaN here, which {self.chip_name} cannot represent"
-            self.b.check(mask.value, message)
+            self._check(mask, kind)
+
+    def _check(self, failed: Term, kind: str) -> None:
+        cause = f" ({_CAUSES[kind]})" if kind in _CAUSES else ""
+        self.b.check(
+            failed.value, f"an invalid operation{cause} gives NaN here, which {self.chip_name} cannot represent"
+        )
 
     def _rule(self, rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | Sequence[Value] | None:
         if op.kind == "loop":
@@ -210,6 +228,10 @@ class _Tracker:
             else:
                 mask = self._computed_mask(op, terms, masks)
             self._record(op.result, mask, op.kind)
+            if factors := self.factors.get(op.operands[0]):
+                # An infinite factor makes the sum infinite, unless the other factor is zero.
+                spoilt = reduce(operator.or_, (_has_infinity(factor, op.attrs["axes"]) for factor in factors))
+                self._check(spoilt & ~(abs(result) >= math.inf), "mul")
         if op.result in self.bounded and not moved_operands(op):
             mask = self._mask(op.result, result.value)
             self.b.check((result.is_infinite if mask is None else result.is_infinite & ~mask).value, INFINITE_FACTOR)
@@ -271,7 +293,14 @@ class _Tracker:
             return inherited
         if axes_of_peak(op.result) and op.result in self.fatal:
             return _union([inherited, terms[1].is_infinite])
-        return _union([inherited, invalid_where(op.kind, *terms)])
+        invalid = invalid_where(op.kind, *terms)
+        if inherited is None and invalid.range.hi and op.result in self.fatal:
+            if op.result in self.summed:
+                self.factors[op.result] = terms
+                return None
+            if op.kind in ("add", "sub") and _is_outer(op.result):
+                return _cancelling_extremes(op.kind, *terms)
+        return _union([inherited, invalid])
 
     def _product(self, op: Op, result: Term, terms: list[Term], masks: list[Term | None]) -> tuple[Term, Term | None]:
         rank = len(op.result.shape)
@@ -293,9 +322,44 @@ class _Tracker:
         return result, _union([*spoilt, abs(votes) < voters - 0.5])
 
 
+def _blocks(body: Block) -> list[Block]:
+    return [body, *(region for op in body.walk() for region in op.regions)]
+
+
+def _with_rank(x: Term, rank: int) -> Term:
+    return Term(x.b, x.b.reshape(x.value, (1,) * (rank - len(x.value.shape)) + x.value.shape))
+
+
 def _any(mask: Term, rank: int, axes: Sequence[int]) -> Term:
-    shape = (1,) * (rank - len(mask.value.shape)) + mask.value.shape
-    return Term(mask.b, mask.b.reshape(mask.value, shape)).reduce("max", axes)
+    return _with_rank(mask, rank).reduce("max", axes)
+
+
+def _is_outer(value: Value) -> bool:
+    """Whether it pairs the elements of two far smaller arrays."""
+    return value.size >= max(SMALLEST_OUTER, *(16 * operand.size for operand in value.operands))
+
+
+def _extremes(x: Term, y: Term, axes: Iterable[int]) -> list[tuple[Term, Term]]:
+    """The least and the greatest of each, along those of the axes that the two do not share."""
+    rank = max(len(x.value.shape), len(y.value.shape))
+    x, y = _with_rank(x, rank), _with_rank(y, rank)
+    lone = [axis for axis in axes if 1 in (x.value.shape[axis], y.value.shape[axis])]
+    return [(term.reduce("min", lone), term.reduce("max", lone)) for term in (x, y)]
+
+
+def _cancelling_extremes(kind: str, x: Term, y: Term) -> Term:
+    """For a sum or a difference: true somewhere just if `invalid_where` is."""
+    (x_low, x_high), (y_low, y_high) = _extremes(x, y, range(max(len(x.value.shape), len(y.value.shape))))
+    falling, rising = (y_low <= -math.inf, y_high >= math.inf)[:: -1 if kind == "sub" else 1]
+    return ((x_low <= -math.inf) & rising) | ((x_high >= math.inf) & falling)
+
+
+def _has_infinity(x: Term, axes: Sequence[int]) -> Term:
+    if (kind := x.value.kind) in ("add", "sub") and _is_outer(x.value):
+        (a_low, a_high), b_ends = _extremes(Term(x.b, x.value.operands[0]), Term(x.b, x.value.operands[1]), axes)
+        low, high = map(Term.apply, (a_low, a_high), (kind, kind), b_ends[:: -1 if kind == "sub" else 1])
+        return ((low <= -math.inf) | (high >= math.inf)).reduce("max", axes)
+    return abs(x).reduce("max", axes) >= math.inf
 
 
 def _accumulated_mask(op: Op, x: Term, mask: Term | None, may_cancel: bool) -> Term | None:

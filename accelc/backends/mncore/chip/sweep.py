@@ -14,6 +14,7 @@ from accelc.backends.mncore.chip.choice import FORBIDDEN, LEAVING_L1B, LEAVING_L
 from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up
 from accelc.backends.mncore.chip.machine import TILE_BUDGET, Chip
 from accelc.backends.mncore.chip.memory import Array, Block, other_bank
+from accelc.backends.mncore.chip.operands import CYCLES
 from accelc.backends.mncore.chip.phases import Phase, Program, phases_of, split_at_reductions
 from accelc.backends.mncore.chip.reductions import Accumulator, exchange, fold, network_op
 from accelc.backends.mncore.chip.sources import view_of
@@ -36,7 +37,9 @@ class Sweep:
         self.phases = phases_of(group)
         self.inputs = [value for value in group.inputs if value.splat is None]
         self.reductions = [op for phase in self.phases for op in phase.reductions]
-        self.rereads = any(phase.reductions for phase in self.phases[:-1])
+        # Phases after the last that sweeps whole rows run once a row, when its reductions are complete.
+        last = max((index for index, phase in enumerate(self.phases) if not phase.is_per_row), default=0)
+        self.sweeping, self.rereads = self.phases[: last + 1], any(phase.reductions for phase in self.phases[:last])
 
     @cached_property
     def parts(self) -> list["Sweep"]:
@@ -244,8 +247,15 @@ class _Run:
                     self.sweep.group.ops[0].location,
                     f"Give the schedule a 'tile' of at most {fitting}, or leave it out.",
                 )
+        rows = layout.restricted(self.row)
+        row_slots = layout.slots // rows.slots
         if self.sweep.rereads:
-            slots = max(slots, math.prod(layout.local[axis] for axis in self.sweep.group.reduced))
+            slots = max(slots, row_slots)
+        elif rows.slots >= CYCLES and 4 * CYCLES <= slots < CYCLES * row_slots:
+            # With several rows in a tile, every cycle of a step has one to reduce.
+            along = tuple(size if axis in self.sweep.group.reduced else 1 for axis, size in enumerate(layout.shape))
+            tiles = Tiling.of_size(rows, CYCLES).tile, Tiling.of_size(layout.restricted(along), slots // CYCLES).tile
+            return Tiling(layout, tuple(map(max, *tiles)), self.order)
         return Tiling.of_size(layout, slots, self.order)
 
     def _provided(self, view: View) -> Array:
@@ -260,7 +270,7 @@ class _Run:
                 blocks: dict[Value | Op, Block] = {}
                 for index, (value, array) in enumerate(self.inputs.items()):
                     blocks[value] = self.chip.read(array, box, "mn"[index % 2])
-                for phase in self.sweep.phases:
+                for phase in self.sweep.phases if box is boxes[-1] else self.sweep.sweeping:
                     self._phase(phase, part_of(box, row_local) if phase.is_per_row else box, blocks)
                     for op in phase.reductions:
                         self._reduce(op, box, blocks, box is boxes[-1])

@@ -320,6 +320,8 @@ class Selector:
             if self._prefers("compare on the MAU"):
                 condition = self._condition(self._difference(larger, smaller), inverted=kind == "lt")
             return replace(condition, threshold=(larger, smaller))
+        if dtype.kind == "f" and right.value == np.inf:
+            return self._condition((at_least, (left, right)), inverted=kind == "ne")
         if dtype.kind == "f":
             return self._condition((at_least, (left, right)), (at_least, (right, left)), inverted=kind == "ne")
         if right.value == 0 and left.masked is not None:
