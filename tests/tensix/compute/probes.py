@@ -72,10 +72,10 @@ class Probe:
     def source(self, tiles=TILES):
         headers = dict.fromkeys(["common", "tile_move_copy", *(step.header for step in self.steps)])
         lines = [f'#include "api/compute/{header}.h"' for header in headers]
-        lines += ["void kernel_main() {", "compute_kernel_hw_startup(0, 1, 16);"]
+        lines += ["void kernel_main() {", f"volatile uint32_t tiles = {tiles};", "compute_kernel_hw_startup(0, 1, 16);"]
         lines += [f"for (uint32_t cb = 0; cb < 3; ++cb) cb_wait_front(cb, {tiles});"]
         for step in self.steps:
-            lines += [f"// {step.name}", "#pragma GCC unroll 1", f"for (uint32_t t = 0; t < {tiles}; ++t) {{"]
+            lines += [f"// {step.name}", "#pragma GCC unroll 1", "for (uint32_t t = 0; t < tiles; ++t) {"]
             lines += ["cb_reserve_back(16, 1);", step.code, "cb_push_back(16, 1);", "}"]
         return "\n".join([*lines, f"for (uint32_t cb = 0; cb < 3; ++cb) cb_pop_front(cb, {tiles});", "}", ""])
 
@@ -375,6 +375,71 @@ def pack_steps(format):
     return steps
 
 
+def lanewise(kind, body, **options):
+    """SFPI statements or an expression that make `r` from `x`, `y` and `z`."""
+    loads = "vUInt u = dst_reg[0], v = dst_reg[32], w = dst_reg[64];"
+    loads += f"{kind} x = as<{kind}>(u), y = as<{kind}>(v), z = as<{kind}>(w);"
+    statements = body if ";" in body else f"auto r = {body};"
+    store = "dst_reg[0] = r;" if kind == "vFloat" and "as<" not in body else "dst_reg[0] = as<vUInt>(r);"
+    if options.pop("narrow", False):
+        loads, store = "vFloat x = dst_reg[0], y = dst_reg[32], z = dst_reg[64];", "dst_reg[0] = r;"
+    code = launch(f"for (int row = 0; row < 8; ++row) {{ {loads} {statements} {store} dst_reg++; }}")
+    copies = "for (uint32_t cb = 0; cb < 3; ++cb) copy_tile(cb, t, cb);"
+    return Step(body, "compute_kernel_api", section(copies + code, SFPI_INIT), **options)
+
+
+SFPI_INIT = "copy_init(0); MATH((SFPU_UNARY_INIT(unused)));"
+ORDINARY = (slice(24), slice(None))  # compilers differ in how they compare special values
+
+
+def sfpi_float_steps(chip):
+    nearest = "RoundMode::Nearest"
+    expressions = f"""
+        x * y + z | x * y | x + y | x - y | x * y - z | -x * y + z | x * 0.3f + 0.1f | x * 1.5f | -x
+        abs(x) | setsgn(x, 1) | copysgn(x, y) | min(x, y) | max(x, y) | clamp(x, -2.0f, 0.3f) | addexp(x, 100)
+        setexp(x, 130) | setexp(x, as<vInt>(y)) | copyexp(x, y) | copyman(x, y) | setman(x, 0)
+        as<vInt>(exexp(x)) | as<vInt>(exexp(x, ExponentMode::Biased)) | as<vInt>(exman(x))
+        as<vInt>(exman(x, MantissaMode::ImplicitOne)) | vFloat(convert<vFloat16b>(x, {nearest}))
+        as<vInt>(convert<vSMag16>(x, {nearest})) | as<vInt>(convert<vUInt16>(x, {nearest}))
+        as<vInt>(convert<vSMag8>(x, {nearest})) | as<vInt>(convert<vUInt8>(x, {nearest}))
+        vFloat(subvec_shflror1(x)) | x + convert<vFloat>(vInt(vConstTileId), {nearest}) | x * float(t + 3) + y
+    """
+    if chip == "blackhole":
+        expressions += "approx_recip(x)"
+    bodies = [part.strip() for line in expressions.splitlines() for part in line.split(" | ") if part.strip()]
+    bodies += [
+        "vConstFloatPrgm1 = 0.3f; vFloat r = x * vConstFloatPrgm1 + 1.0f;",
+        "vFloat r = x; r -= y;",
+        "vFloat r = x, s = x + z; subvec_transp(z, r, y, s);",
+        "vFloat r = z; v_if(x < 0.0f) { r = y; } v_endif;",
+        "vFloat r = 0.0f; v_if(is_nan(x)) { r = 1.0f; } v_elseif(is_inf(x)) { r = 2.0f; } v_endif;",
+    ]
+    conditions = [
+        "vFloat r = z; v_if(x < y) { r = x * y + r; } v_else { r = -y; } v_endif;",
+        "vFloat r = z; v_if(x >= 1.5f || y > z) { v_if(!(y <= x) && z != x) { r = y; } v_endif; r += 2.0f; } v_endif;",
+    ]
+    return [lanewise("vFloat", body) for body in bodies] + [
+        lanewise("vFloat", body, kept=ORDINARY) for body in conditions
+    ]
+
+
+def sfpi_integer_steps(chip):
+    bodies = """
+        x + y, x - y, x + 5, x & y, x | y, x ^ y, ~x, x << 3, x >> 7, x << y, x >> y, lz(x), abs(as<vInt>(x))
+    """.strip().split(", ")
+    bodies += [
+        "shft(x, as<vInt>(y))",
+        "convert<vFloat>(as<vSMag>(x), RoundMode::Nearest)",
+        "convert<vFloat>(as<vInt>(x), RoundMode::Nearest)",
+        "convert<vInt>(as<vSMag>(x), RoundMode::Nearest)",
+        "vInt r = dst_reg[32]; r += 1;",
+        "vUInt r = z; v_if(nearby(as<vInt>(x) < as<vInt>(y))) { r = x; } v_elseif(x == y) { r = 77; } v_endif;",
+    ]
+    if chip == "blackhole":
+        bodies += ["as<vInt>(x) >> 5", "fractional_mul(x, y)", "fractional_mul(x, y, FractionalHalf::High)"]
+    return [lanewise("vUInt", body) for body in bodies]
+
+
 def _probes(chip):
     wide = {"fp32_dest_acc_en": True}
     direct = wide | {"unpack_to_dest": [0, 1, 2]}
@@ -398,6 +463,10 @@ def _probes(chip):
     yield from probes("from uint16", widened, "floats", ("uint16", "uint32"), wide)
     yield from probes("to uint16", typecasts("24,9"), "integers", ("uint32", "uint16"), wide)
     yield from probes("uint16", movement_steps("")[:2], "integers", ("uint16", "uint16"), {})
+    yield from probes("sfpi float32", sfpi_float_steps(chip), "floats", floats32, direct, 20)
+    yield from probes("sfpi uint32", sfpi_integer_steps(chip), "integers", ("uint32", "uint32"), wide)
+    rounded = "x * y + z", "convert<vFloat16b>(x * y + z, RoundMode::Nearest)"
+    yield from probes("sfpi bfloat16", [lanewise("vFloat", b, narrow=True) for b in rounded], "floats", floats16, {})
     yield from probes("direct", movement_steps(is_wide=True), "floats", floats32, direct)
 
     for format, is_wide, fidelity in [

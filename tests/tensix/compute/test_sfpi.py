@@ -5,16 +5,15 @@ import pytest
 
 import accelc
 from accelc.errors import EmulationError
-from tests.tensix.compute.probes import Probe, Step, launch, section
+from tests.tensix.compute.probes import SFPI_INIT, Probe, Step, launch, section
 
 WIDE = {"fp32_dest_acc_en": True, "unpack_to_dest": [0, 1, 2]}
 LOADS = "for (uint32_t cb = 0; cb < 3; ++cb) copy_tile(cb, t, cb);"
-INIT = "copy_init(0); MATH((SFPU_UNARY_INIT(unused)));"
 # Where the lanes of each row of dst_reg are in a tile.
 PLACES = np.arange(1024).reshape(2, 16, 2, 16).swapaxes(1, 2).reshape(16, 32, 2).swapaxes(1, 2).reshape(32, 32)
 
 
-def program_of(folder, *codes, chip="wormhole", before=INIT, config=WIDE):
+def program_of(folder, *codes, chip="wormhole", before=SFPI_INIT, config=WIDE):
     steps = tuple(Step("launch", "compute_kernel_api", section(f"{LOADS}\n{code}", before)) for code in codes)
     Probe("sfpi", chip, steps, "floats", ("float32", "float32"), config).write(folder, tiles=2)
     return accelc.load(folder)
@@ -29,7 +28,7 @@ def whole(body):
 
 
 def each_row(body, count=32, unroll=1, step=1):
-    return f"\n#pragma GCC unroll {unroll}\nfor (int r = 0; r < {count}; ++r) {{ {body} dst_reg += {step}; }}"
+    return f"\n#pragma GCC unroll {unroll}\nfor (int row = 0; row < {count}; ++row) {{ {body} dst_reg += {step}; }}"
 
 
 def shifted_sums(a, b, c, t):

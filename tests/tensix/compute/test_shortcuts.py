@@ -4,9 +4,15 @@ A routine takes its shortcut only if it is valid for all 8 or 16 lanes of a vect
 a value in every eighth lane that rules the shortcut out, and the other lanes are compared.
 """
 
+import ctypes
+from itertools import product
+
 import numpy as np
 import pytest
 
+from accelc import native
+from accelc.backends.tensix.emulator.compute.routines.lanes import Routine, where
+from accelc.backends.tensix.emulator.compute.routines.sfpu import Sfpu
 from tests.tensix.compute.helpers import OUT, Core, sfpu
 
 SHAPE = (512, 32)
@@ -99,3 +105,38 @@ def test_sfpu_arithmetic(name, count, fraction_bits, blackhole, exponents):
     spoiled = [with_last_lanes(operand, 0x7FC00000) for operand in operands]
     settings = {"scalars": [0x40400000], "blackhole": blackhole}
     assert_same_bits(*(sfpu(name, *(x.ravel() for x in each), **settings) for each in (operands, spoiled)))
+
+
+def row_shortcut_checker(name, blackhole):
+    """A function of three arrays. Bit 2k says that some lane takes shortcut k, and the next that one is wrong."""
+    routine = Routine()
+    unit = Sfpu(routine, True, blackhole)
+    for index in routine.loop(routine.scalars[0], 8):
+        x, y, z = (source.load(index, 8).floats for source in routine.inputs)
+        operands, terms = {"add": ((y, z), (x.like(1), y, z)), "multiply": ((x, y), (x, y, z.like(0)))}.get(
+            name, ((x, y, z), (x, y, z))
+        )
+        exact, flags = unit._in_integers(*terms).bits, x.bits.like(0)
+        for number, shortcut in enumerate(unit.shortcuts(name)):
+            result, is_taken = shortcut(*operands)
+            flags |= where(is_taken, where(result.bits == exact, 1, 3), 0) << 2 * number
+        routine.out.store(index, flags)
+    text = str(routine.finish())
+    library = native.from_ir("test.shortcuts", lambda: text, key=text, optimize=0)
+
+    def check(*arrays):
+        flags = np.zeros(arrays[0].size, np.uint32)
+        function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(library.symbols["routine"])
+        function(*(array.ctypes.data for array in (*arrays, flags)), flags.size, 0)
+        return np.bitwise_or.reduce(flags)
+
+    return check
+
+
+@pytest.mark.parametrize("blackhole", [False, True])
+@pytest.mark.parametrize("name", ["add", "multiply", "multiply_add"])
+def test_sfpi_row_shortcuts(name, blackhole):
+    check, flags = row_shortcut_checker(name, blackhole), 0
+    for exponents, bits in product(EXPONENTS, (7, 12, 23)):
+        flags |= check(values(0, exponents, bits), values(1, exponents, bits), values(2, exponents, 23))
+    assert flags == (0b010101 if name == "multiply_add" else 0b01)

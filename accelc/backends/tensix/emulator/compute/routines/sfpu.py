@@ -42,6 +42,33 @@ def _is_zero_or_above(threshold_exponent: int, *values: Lanes) -> Lanes:
     return ~lowest.below((threshold_exponent << 23) - 1)
 
 
+def _are_small(*values: Lanes) -> Lanes:
+    """Whether all are below 2^40, and so not NaN."""
+    squares = values[0].like(1)
+    for value in values:
+        squares = fma(value, value, squares)
+    return squares < 2.0**80
+
+
+def _are_moderate(*values: Lanes) -> Lanes:
+    return _is_zero_or_above(127 - 40, *values) & _are_small(*values)
+
+
+def _host_product(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    return x * y, _are_small(x, y) & (abs(x * y) >= 2.0**-80)
+
+
+def _small_product(x: Lanes, y: Lanes, z: Lanes) -> tuple[Lanes, Lanes]:
+    """A product that is smaller than both the addend and the sum, as in a polynomial, keeps enough bits to be fused."""
+    product, total = x * y, fma(x, y, z)
+    return total, _are_small(x, y) & ((total + product) * (z - product) > 2.0**-100)
+
+
+def _sticky_units(pairs: Lanes) -> Lanes:
+    """Twice the value as an integer, whose lowest bit is set unless the value is whole."""
+    return (intrinsic("floor", pairs) + intrinsic("ceil", pairs)).to(I32)
+
+
 class _Flushed(Lanes):
     """Floats of which none is subnormal."""
 
@@ -59,9 +86,7 @@ class Sfpu:
     approximate: bool = False
 
     def add(self, x: Lanes, y: Lanes) -> Lanes:
-        total = x + y
-        is_right = (abs(total) >= 2.0**-100) | (total == 0)
-        return self._either(self._zero_signed(total), is_right, lambda: self._in_integers(x.like(1), x, y))
+        return self._either(*self._host_sum(x, y), lambda: self._in_integers(x.like(1), x, y))
 
     def subtract(self, x: Lanes, y: Lanes) -> Lanes:
         return self.add(-y, x)
@@ -100,21 +125,39 @@ class Sfpu:
     def _moderate(self, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
         """What `_in_integers` gives away from the ends of the range: both terms counted in units, and rounded once."""
         x_power, y_power, z_power = ((value.bits & INFINITY).floats for value in (x, y, z))
-        unit = maximum(x_power * y_power, z_power, 2.0**-80) * 2.0**-26
-        per_unit = ((254 << 23) - unit.bits).floats
-        near = intrinsic("trunc", abs(x * y) * per_unit)
-        rest = fma(abs(x), abs(y), -near * unit) * per_unit
-        whole = intrinsic("floor", rest)
-        product = (near.to(I32) + whole.to(I32)) | (whole != rest).to(I32)
-        addend = abs(z) * per_unit
-        whole = intrinsic("trunc", addend)
-        addend = whole.to(I32) | ((whole != addend) & (addend > 1)).to(I32)
-        total = product + with_sign_of(x.bits ^ y.bits ^ z.bits, addend)
-        if not self.blackhole:  # of the two bits that a double carry shifts out, Wormhole notices only the lower
-            total = where(total >= 1 << 28, total & ~2, total)
-        product_sign = (x.bits ^ y.bits) & SIGN
-        result = ((total.to(F32) * unit).bits ^ product_sign).floats
-        return where(total == 0, (product_sign & z.bits).floats, result) if self.blackhole else result + 0.0
+        power = maximum((x_power * y_power).bits, z_power.bits, (127 - 80) << 23)
+        per_pair = (((254 + 25) << 23) - power).floats  # of units, of which the larger term's power has 2^26
+        near = intrinsic("rint", x * per_pair * y)
+        total = (near + near).to(I32) + _sticky_units(fma(x * per_pair, y, -near))
+        total += where(abs(z * per_pair) >= 0.5, _sticky_units(z * per_pair), 0)
+        unit = (power - (26 << 23)).floats
+        if self.blackhole:
+            return ((total.to(F32) * unit).bits | (x.bits ^ y.bits) & z.bits & SIGN).floats
+        magnitude = abs(total)
+        magnitude &= ~(magnitude >> 27 & 2)  # of the two bits that a double carry shifts out, only the lower is noticed
+        return ((magnitude.to(F32) * unit).bits | total & SIGN).floats
+
+    def shortcuts(self, name: str) -> list[Callable[..., tuple[Lanes, Lanes]]]:
+        """Ways to do a whole row, cheapest first. Each gives a result, and where that is right."""
+        if name == "multiply_add":
+            return [_small_product, self._exact_product, self._any_product]
+        return [self._host_sum if name == "add" else _host_product]
+
+    def _host_sum(self, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+        total = x + y
+        return self._zero_signed(total), (abs(total) >= 2.0**-100) | (total == 0)
+
+    def _exact_product(self, x: Lanes, y: Lanes, z: Lanes) -> tuple[Lanes, Lanes]:
+        """With a product that is a float32, only a sum is left."""
+        product, total = x * y, fma(x, y, z)
+        is_right = (fma(x, y, -product) == 0) & _are_moderate(x, y, z)
+        if not self.blackhole:  # an inexact sum must not be a double carry
+            stays = abs(total).bits <= (abs(product).bits | FRACTION)
+            is_right &= stays | (abs(product) < abs(z)) | (total - product == z)
+        return self._zero_signed(total), is_right
+
+    def _any_product(self, x: Lanes, y: Lanes, z: Lanes) -> tuple[Lanes, Lanes]:
+        return self._moderate(x, y, z), _are_moderate(x, y, z)
 
     def _zero_signed(self, value: Lanes) -> Lanes:
         return value if self.blackhole else value + 0.0

@@ -1,10 +1,12 @@
 """The vector unit's instructions, each over a batch of rows of 32 lanes.
 
 A routine's scalars are the number of rows, and flags: bit i says that input i is one row for the whole batch, and the
-step's detail starts at bit 3.
+conversion of a scatter starts at bit 3.
 """
 
 from collections.abc import Callable
+from functools import reduce
+from operator import and_
 
 from accelc.backends.tensix.emulator.compute.routines.floats import (
     BFLOAT16,
@@ -36,7 +38,7 @@ from accelc.backends.tensix.emulator.compute.routines.lanes import (
     where,
 )
 from accelc.backends.tensix.emulator.compute.routines.sfpu import Sfpu
-from accelc.backends.tensix.emulator.compute.sfpi.instructions import ARITHMETIC
+from accelc.backends.tensix.emulator.compute.sfpi.instructions import ARITHMETIC, FLOAT_ARITHMETIC
 
 LANES = 32
 
@@ -137,27 +139,43 @@ def build(unit: Sfpu, name: str) -> None:
         _gather(routine, interleaved=name != "gather")
     elif name.startswith("scatter"):
         _scatter(routine, interleaved=name != "scatter")
+    elif name in FLOAT_ARITHMETIC:
+        _float_arithmetic(unit, name)
     else:
-        _apply(unit, name)
+        for row in routine.loop(routine.scalars[0] * LANES, LANES):
+            routine.out.store(row, _MEANINGS[name](*_operands(routine, name, row, 0, LANES)))
 
 
 def _strides(routine: Routine) -> list[Lanes]:
-    """For each input, a mask of the positions within it."""
-    return [where((routine.scalars[1] & (1 << index)) != 0, LANES - 1, -1) for index in range(3)]
+    """For each input, a mask for the start of a row."""
+    return [where((routine.scalars[1] & (1 << index)) != 0, 0, -1) for index in range(3)]
 
 
-def _apply(unit: Sfpu, name: str) -> None:
-    routine, masks = unit.routine, _strides(unit.routine)
-    arithmetic = getattr(unit, name) if name in ("add", "multiply", "multiply_add") else None
-    width = REGISTER if arithmetic else LANES
-    signs = [(routine.scalars[1] << (31 - 3 - index)) & SIGN for index in range(3)]
-    for index in routine.loop(routine.scalars[0] * LANES, width):
-        operands = [routine.inputs[i].load(index & masks[i], width) for i in range(len(ARITHMETIC[name].operands))]
-        if arithmetic:
-            result = arithmetic(*((bits ^ sign).floats for bits, sign in zip(operands, signs, strict=False))).bits
-        else:
-            result = _MEANINGS[name](*operands)
-        routine.out.store(index, result)
+def _operands(routine: Routine, name: str, row: Lanes, offset: Lanes | int, width: int) -> list[Lanes]:
+    inputs = list(zip(routine.inputs, _strides(routine), strict=True))[: len(ARITHMETIC[name].operands)]
+    return [source.at(row & mask).load(offset, width) for source, mask in inputs]
+
+
+def _float_arithmetic(unit: Sfpu, name: str) -> None:
+    """Rows tend to be alike, so a shortcut that has failed once is not tried again."""
+    routine, shortcuts = unit.routine, unit.shortcuts(name)
+    offsets = range(0, LANES, REGISTER)
+    failures = routine.scratch(1)
+    failures.store(0, routine.constant(0, width=0))
+    for row in routine.loop(routine.scalars[0] * LANES, LANES):
+        for number, shortcut in enumerate(shortcuts):
+            with routine.when(failures.item() == number):
+                tries = [
+                    shortcut(*(bits.floats for bits in _operands(routine, name, row, at, REGISTER))) for at in offsets
+                ]
+                is_right = reduce(and_, (lanes for _, lanes in tries)).all()
+                failures.store(0, where(is_right, number, number + 1))
+                for at, (result, _) in zip(offsets, tries, strict=True):
+                    routine.out.at(row).store(at, result.bits)
+        with routine.when(failures.item() == len(shortcuts)):
+            for offset in routine.loop(LANES, REGISTER):
+                operands = (bits.floats for bits in _operands(routine, name, row, offset, REGISTER))
+                routine.out.store(row + offset, getattr(unit, name)(*operands).bits)
 
 
 def _interleaved_start(row: Lanes) -> Lanes:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from accelc.backends.tensix.emulator.compute.sfpi.instructions import REGISTERS, ROWS
+from accelc.backends.tensix.emulator.compute.sfpi.instructions import FLOAT_ARITHMETIC, REGISTERS, ROWS, SIGN
 from accelc.backends.tensix.emulator.compute.sfpi.tracing import Node, Trace
 from accelc.backends.tensix.emulator.compute.state import RECORD_OFFSET, REGISTER_OFFSET, ROW_BYTES, Space
 
@@ -33,7 +33,7 @@ class Step(NamedTuple):
     inputs: Sequence[Place]
     out: Place
     rows: int
-    detail: int = 0
+    conversion: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +61,7 @@ class Batching:
         self.tables: list[int] = []
         self._dst = Buffer(Space.DST)
         self._batches: dict[tuple[object, ...], _Batch] = {}
+        self._known: dict[tuple[object, ...], _Value] = {}
         self._gathered: dict[tuple[object, ...], Place] = {}
 
         stores = {row: _without_conversion(node) for row, node in sorted(trace.stored.items())}
@@ -93,7 +94,6 @@ class Batching:
             if node in needed:
                 needed.update(node.arguments)
         values: dict[Node, _Value] = {}
-        known: dict[tuple[object, ...], _Value] = {}
         for node in trace.nodes:
             if node not in needed:
                 continue
@@ -102,11 +102,14 @@ class Batching:
                 values[node] = arguments[0]
                 continue
             if op in ("word", "field"):
-                op, detail = ("repeat", trace.scalars[node]) if detail < 0 else ("word", detail)
-            key = (op, detail, *arguments)
-            if key not in known:
-                known[key] = self._new_value(op, detail, arguments)
-            values[node] = known[key]
+                op, detail = trace.scalars[node] if detail < 0 else ("word", detail)
+            elif op in FLOAT_ARITHMETIC:
+                if detail:
+                    arguments = [self._negated(each) if detail >> i & 1 else each for i, each in enumerate(arguments)]
+                if op == "multiply_add" and arguments[2].batch.op == "word" and not arguments[2].batch.detail:
+                    op, arguments = "multiply", arguments[:2]
+                detail = 0
+            values[node] = self._value(op, detail, arguments)
         for batch in self._batches.values():
             if batch.op != "load":
                 batch.members.sort(key=lambda value: value.anchor)
@@ -114,7 +117,15 @@ class Batching:
                     value.position = position
         return values
 
-    def _new_value(self, op: str, detail: int, arguments: list[_Value]) -> _Value:
+    def _negated(self, value: _Value) -> _Value:
+        if value.batch.op == "word":
+            return self._value("word", value.batch.detail ^ SIGN, [])
+        return self._value("negate", 0, [value])
+
+    def _value(self, op: str, detail: int, arguments: list[_Value]) -> _Value:
+        key = (op, detail, *arguments)
+        if key in self._known:
+            return self._known[key]
         shape = (op, detail // ROWS if op == "load" else detail, *[argument.batch for argument in arguments])
         batch = self._batches.get(shape)
         if batch is None:
@@ -125,7 +136,7 @@ class Batching:
         for argument in arguments:
             if anchor < 0:
                 anchor = argument.anchor
-        value = _Value(batch, arguments, anchor, anchor)
+        value = self._known[key] = _Value(batch, arguments, anchor, anchor)
         batch.members.append(value)
         return value
 
@@ -146,8 +157,7 @@ class Batching:
             if batch.op == "repeat":
                 inputs = [Place(Buffer(Space.CORE, RECORD_OFFSET + 4 * batch.detail))]
             batch.buffer.rows = len(batch.members)
-            signs = batch.detail if arguments else 0
-            self.steps.append(Step(batch.op, inputs, Place(batch.buffer), len(batch.members), signs))
+            self.steps.append(Step(batch.op, inputs, Place(batch.buffer), len(batch.members)))
 
     def _place(self, values: Sequence[_Value], copied: bool = False) -> Place:
         """Where some values of one batch stand in order. If `copied`, no store can change them."""
@@ -166,7 +176,22 @@ class Batching:
             self.steps.append(Step("gather_interleaved" if is_interleaved else "gather", inputs, out, len(positions)))
         return self._gathered[key]
 
+    def _stores_directly(self, kind: tuple[_Batch, int], rows: dict[int, _Value]) -> bool:
+        """Makes the last step write DST itself, if it yields the rows as they are to be and reads none of them."""
+        (batch, conversion), first = kind, min(rows)
+        if not (self._in_pairs and self.steps and self.steps[-1].out.buffer is batch.buffer):
+            return False
+        step = self.steps[-1]
+        is_final = conversion == 0 or (conversion == 1 and batch.op in FLOAT_ARITHMETIC)
+        overlaps = any(place.buffer is self._dst and abs(place.row - first) < step.rows for place in step.inputs)
+        if overlaps or not is_final or list(rows.items()) != list(enumerate(batch.members, first)):
+            return False
+        self.steps[-1] = step._replace(out=Place(self._dst, first))
+        return True
+
     def _finish(self, scatters: dict[tuple[_Batch, int], dict[int, _Value]], written: dict[int, _Value]) -> None:
+        if len(scatters) == 1 and not written and self._stores_directly(*next(iter(scatters.items()))):
+            return
         last = []
         for (_, conversion), rows in scatters.items():
             inputs = [self._place(list(rows.values()), copied=True), Place(self._table(list(rows)))]

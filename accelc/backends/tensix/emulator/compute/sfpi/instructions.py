@@ -1,5 +1,7 @@
 """The vector unit's instructions: how the headers call them, and what each takes on the chip."""
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 REGISTERS = 8
@@ -37,6 +39,7 @@ def _each(names: str, form: Form) -> dict[str, Form]:
     return dict.fromkeys(names.split(), form)
 
 
+FLOAT_ARITHMETIC = ("add", "multiply", "multiply_add")
 ARITHMETIC = {
     **_each("add multiply product_low product_high", Form("vv", is_late=True)),
     "multiply_add": Form("vvv", is_late=True),
@@ -57,8 +60,40 @@ ARITHMETIC = {
 }
 """What the emulator has a routine for."""
 
+
+def _signed(word: int) -> int:
+    return word - (word >> 31 << 32)
+
+
+def _of_signed(relation: Callable[[int, int], bool]) -> Callable[[int, int], bool]:
+    return lambda left, right: relation(_signed(left), _signed(right))
+
+
+_ORDERS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
+RELATIONS = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    **{f"u{name}": relation for name, relation in _ORDERS.items()},
+    **{f"s{name}": _of_signed(relation) for name, relation in _ORDERS.items()},
+}
+SCALAR_OPERATORS: dict[str, Callable[..., int]] = {
+    **RELATIONS,
+    "set": int,
+    "sum": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": lambda word, count: word << count % 32,
+    "lshr": operator.rshift,
+}
+"""The RISC-V's arithmetic that a segment may hold, by LLVM's names but for `sum`."""
+
 FORMS = {
     **ARITHMETIC,
+    **{name: _free("c" if name == "set" else "cc") for name in SCALAR_OPERATORS},
+    **_each("loop when", _free("cc")),  # a test, and the value with which it repeats or enters the body
     "word": Form("w", 2),
     "field": _free("w"),  # a word inside an instruction
     "load": Form("cc"),

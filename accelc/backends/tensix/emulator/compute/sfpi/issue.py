@@ -58,7 +58,9 @@ def _fuse_sum(node: Node, blackhole: bool) -> None:
             signs = term.detail ^ (node.detail >> index & 1) | (node.detail >> 1 - index & 1) << 2
             return _become(node, "multiply_add", (*term.arguments, node.arguments[1 - index]), signs)
     if not blackhole:
-        _absorb_negations(node, most=1)  # as a product with -1
+        _absorb_negations(node, most=1)
+        if node.detail == 0b10:  # the negated term is a product with -1, and the product comes first
+            _become(node, "add", node.arguments[::-1], 0b01)
 
 
 def _fuse_negation(node: Node, blackhole: bool) -> None:

@@ -1,22 +1,26 @@
 """Moves the vector instructions out of a kernel's LLVM IR, into segments.
 
-A segment is a run of instructions and counted loops with no other call between them. In its place comes a call that
-records the segment's key and the run-time words that it uses. All scalar code stays behind, and runs as RV32IM.
+A segment is a run of instructions with no other call between them, together with the loops and branches that need only
+integer arithmetic. In its place comes a call that records its key and the run-time words that it uses. All other
+scalar code stays behind, and runs as RV32IM.
 """
 
 import hashlib
 import json
-import operator
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from accelc.backends.tensix.emulator.compute.sfpi.instructions import FORMS, Unsupported, load_cycles
+from accelc.backends.tensix.emulator.compute.sfpi.instructions import (
+    FORMS,
+    RELATIONS,
+    SCALAR_OPERATORS,
+    Unsupported,
+    load_cycles,
+)
 from accelc.backends.tensix.emulator.compute.state import WORDS_PER_RECORD
-
-MAX_PASSES = 1 << 12  # of a loop that a segment can hold
 
 _FUNCTION = re.compile(r"^(define [^\n]*\{\n)(.*?)^\}", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(r"%[\w.]+")
@@ -26,26 +30,25 @@ _MERGE = re.compile(r"  (%\S+) = (phi|select|freeze) ([^!]*)")
 _INCOMING = re.compile(r"\[ (\S+), (%\S+) \]")
 _OFFSET = re.compile(r"^  (%\S+) = (?:add|or disjoint)[a-z ]* i32 (%\S+), (-?\d+)", re.MULTILINE)
 _LOCATION = re.compile(r"^!(\d+) = (?:distinct )?!DILocation\(line: (\d+)", re.MULTILINE)
-_COUNTED_LOOP = re.compile(
-    r"  (?P<counter>%\S+) = phi i32 (?P<incoming>[^!\n]*).*\n"
-    r"  (?P<next>%\S+) = add [a-z ]*i32 (?P=counter), (?P<step>-?\d+).*\n"
-    r"  (?P<test>%\S+) = icmp (?:samesign )?[su]?(?P<relation>\w\w) i32 (?P<tested>%\S+), (?P<limit>-?\d+).*\n"
-    r"  br i1 (?P=test), label (?P<if_true>%[\w.]+), label (?P<if_false>%[\w.]+).*"
-)
+_SCALAR = re.compile(r"  (%\S+) = (?:icmp (?:samesign )?)?(\w+) [a-z ]*i32 (%\S+|-?\d+), (%[\w.]+|-?\d+)(?:, !.*)?")
+_SCALAR_PHI = re.compile(r"  (%\S+) = phi i32 ((?:\[ (?:%\S+|-?\d+), \S+ \](?:, )?){2})(?:!.*)?")
+_BRANCH = re.compile(r"  br i1 (%\S+), label (%[\w.]+), label (%[\w.]+)")
+_JUMP = re.compile(r"  br label (%[\w.]+)")
 
 
 class Item(NamedTuple):
-    """An instruction, or `loop` with its count and its items. A run-time word is a list: its name and an addend."""
+    """An instruction, or a `loop` or `when` with a body. A run-time word is a list: its name and an addend."""
 
     op: str
     result: str | None
     operands: list[Any]
     line: int
+    body: Sequence["Item"] = ()
 
 
 class Lifted(NamedTuple):
     ir: str
-    segments: dict[str, str]  # by key, in JSON: the counts of deciding and of all words, and the items
+    segments: dict[str, str]  # by key, in JSON: the counts of its recorded and its own words, and its items
     code_bytes: int
 
 
@@ -55,6 +58,7 @@ class _Chain:
 
     entries: list[str | Item] = field(default_factory=list)
     branch: str = ""
+    mentions: Counter[str] = field(default_factory=Counter)
 
 
 def lift(ir: str) -> Lifted:
@@ -78,9 +82,10 @@ def lift(ir: str) -> Lifted:
     return Lifted(text + "\ndeclare void @sfpi_record(...)\n", segments, 4 * instructions)
 
 
-def _flattened(items: list[Item]) -> Iterator[Item]:
+def _flattened(items: Sequence[Item]) -> Iterator[Item]:
     for item in items:
-        yield from _flattened(item.operands[1]) if item.op == "loop" else [item]
+        yield item
+        yield from _flattened(item.body)
 
 
 class _Function:
@@ -93,7 +98,7 @@ class _Function:
         self.predecessors = Counter(re.findall(r"label (%[\w.]+)", body))
         self.vectors = self._vectors(statements)
         self.chains = self._blocks(statements)
-        while self._merge_chains() | self._collapse_loops():
+        while self._merge_chains() | self._absorb_branches():
             pass
 
     @staticmethod
@@ -129,6 +134,7 @@ class _Function:
                 chain.entries.append(statement)
             else:
                 raise _escapes(line)
+            chain.mentions.update(_NAME.findall(statement))
         for chain in chains.values():
             chain.branch = str(chain.entries.pop())
         for block, item in arrivals:
@@ -155,33 +161,66 @@ class _Function:
     def _merge_chains(self) -> bool:
         count = len(self.chains)
         for label, chain in list(self.chains.items()):
-            while label in self.chains and (jump := re.match(r"  br label (%[\w.]+)", chain.branch)):
+            while label in self.chains and (jump := _JUMP.match(chain.branch)):
                 if self.predecessors[jump[1]] > 1 or jump[1] == label:
                     break
                 following = self.chains.pop(jump[1])
                 chain.entries += [chain.branch, *following.entries]
                 chain.branch = following.branch
+                chain.mentions += following.mentions
         return len(self.chains) < count
 
-    def _collapse_loops(self) -> bool:
-        """A loop whose scalar code only counts its passes becomes one item."""
-        changed = False
+    def _absorb_branches(self) -> bool:
+        """Moves into segments the loops of one chain, and the chains that a branch may skip."""
         for label, chain in self.chains.items():
-            lines = [entry for entry in chain.entries if isinstance(entry, str)]
-            items = [entry for entry in chain.entries if not isinstance(entry, str)]
-            links = [line for line in lines if line.endswith(":") or line.startswith("  br label")]
-            loop = _COUNTED_LOOP.fullmatch("\n".join([*(line for line in lines if line not in links), chain.branch]))
-            if not items or not loop or label not in (loop["if_true"], loop["if_false"]):
+            if not (branch := _BRANCH.match(chain.branch)):
                 continue
-            own = Counter(_NAME.findall(loop[0]))
-            is_private = all(own[loop[name]] == self.mentions[loop[name]] for name in ("counter", "next", "test"))
-            if is_private and (passes := _passes(loop, continues=loop["if_true"] == label)):
-                chain.entries = [*links, Item("loop", None, [passes, items], 0)]
-                chain.branch = f"  br label {loop['if_false' if loop['if_true'] == label else 'if_true']}"
-                self.predecessors[label] -= 1
-                self.instructions += 3
-                changed = True
-        return changed
+            test = [branch[1], 0]
+            for wanted, taken, other in ((1, branch[2], branch[3]), (0, branch[3], branch[2])):
+                body = self.chains[taken]
+                is_loop = taken == label
+                is_skipped = self.predecessors[taken] == 1 and (_JUMP.match(body.branch) or [0, 0])[1] == other
+                is_skipped &= not any(" = phi " in entry for entry in self.chains[other].entries if type(entry) is str)
+                if not (is_loop or is_skipped) or not (parts := self._as_items(body)):
+                    continue
+                before, items = parts
+                item = Item("loop" if is_loop else "when", None, [test, wanted], 0, items)
+                body.entries = [*filter(_is_link, body.entries), *before, item]
+                chain.branch = f"  br label {other if is_loop else taken}"
+                self.predecessors[taken if is_loop else other] -= 1
+                self.instructions += 1
+                return True
+        return False
+
+    def _as_items(self, chain: _Chain) -> tuple[list[Item], list[Item]] | None:
+        """The items that set a chain up and those that it repeats, if its scalar code is all its own arithmetic."""
+        before: list[Item] = []
+        items: list[Item] = []
+        after: list[Item] = []
+        for entry in chain.entries:
+            if isinstance(entry, Item):
+                items.append(entry)
+            elif (scalar := _SCALAR.fullmatch(entry.replace("= add ", "= sum "))) and scalar[2] in SCALAR_OPERATORS:
+                items.append(_scalar(*scalar.groups()))
+            elif phi := _SCALAR_PHI.fullmatch(entry):
+                items.append(_scalar(phi[1], "set", phi[1] + "'"))
+                for value, block in _INCOMING.findall(phi[2]):
+                    is_back = block[1:] + ":" in chain.entries
+                    (after if is_back else before).append(_scalar(phi[1] + "'", "set", value))
+            elif not _is_link(entry):
+                return None
+        everything = list(_flattened(before + items + after))
+        own = {item.result for item in everything if item.op in SCALAR_OPERATORS}
+        if any(chain.mentions[name] < self.mentions[name] for name in own if name):
+            return None
+        # Each value of an outer word would need a plan of its own, which suits an index but not data.
+        makes_data = any(name in own for item in everything for name in _words(item, "w"))
+        arithmetic = [item for item in everything if item.op in SCALAR_OPERATORS and item.op not in RELATIONS]
+        if makes_data and any(name not in own for item in arithmetic for name in _words(item, "c")):
+            return None
+        if all(item.op in SCALAR_OPERATORS or item.body for item in everything):
+            return None
+        return before, items + after
 
     def rewritten(self, segments: dict[str, str]) -> Iterator[str]:
         parts: list[str | list[Item]] = []
@@ -207,14 +246,12 @@ class _Function:
 
     def _record(self, run: list[Item], shared: set[str], segments: dict[str, str]) -> Iterator[str]:
         """Local names are numbered afresh, so that the launches of one function have one segment."""
-        words: dict[str, list[tuple[str, str]]] = {"c": [], "w": []}
-        for item in _flattened(run):
-            for letter, operand in zip(FORMS[item.op].operands, item.operands, strict=True):
-                if isinstance(operand, list):
-                    words[letter].append(("i1" if item.op == "choose" else "i32", operand[0]))
-        deciding = len(set(words["c"]))
-        typed = list(dict.fromkeys(words["c"] + words["w"]))
-        numbers: dict[Any, Any] = {name: number for number, (_, name) in enumerate(typed)}
+        items = list(_flattened(run))
+        own = dict.fromkeys(item.result for item in items if item.op in SCALAR_OPERATORS)
+        deciding = dict.fromkeys(name for item in items for name in _words(item, "c") if name not in own)
+        recorded = deciding | dict.fromkeys(name for item in items for name in _words(item, "w") if name not in own)
+        tests = {name for item in items if item.op in ("choose", "loop", "when") for name in _words(item, "c")}
+        numbers = {name: number for number, name in enumerate([*recorded, *own])}
         scope = hashlib.sha256(self.heading.encode()).hexdigest()[:8]
         names: dict[str, str] = {name: scope + name for name in shared}
 
@@ -223,19 +260,18 @@ class _Function:
                 return [numbers[value[0]], value[1]]
             return names.setdefault(value, str(len(names) - len(shared))) if isinstance(value, str) else value
 
-        def portable(item: Item) -> Item:
-            if item.op == "loop":
-                return item._replace(operands=[item.operands[0], [portable(each) for each in item.operands[1]]])
-            return Item(item.op, renamed(item.result), [renamed(operand) for operand in item.operands], item.line)
+        def portable(item: Item) -> list[Any]:
+            result = numbers[item.result] if item.op in SCALAR_OPERATORS else renamed(item.result)
+            return [item.op, result, list(map(renamed, item.operands)), item.line, list(map(portable, item.body))]
 
-        text = json.dumps([deciding, len(typed), [portable(item) for item in run]], separators=(",", ":"))
+        text = json.dumps([len(recorded), len(own), list(map(portable, run))], separators=(",", ":"))
         key = hashlib.sha256(text.encode()).hexdigest()[:16]
         segments[key] = text
         arguments = [f"i32 {int(key[:8], 16)}", f"i32 {int(key[8:], 16)}"]
-        arguments += [f"i1 zeroext {name}" if kind == "i1" else f"i32 {name}" for kind, name in typed]
+        arguments += [f"i1 zeroext {name}" if name in tests else f"i32 {name}" for name in recorded]
         for start in range(0, len(arguments), WORDS_PER_RECORD):
             some = arguments[start : start + WORDS_PER_RECORD]
-            counts = len(some) | min(max(2 + deciding - start, 0), len(some)) << 4
+            counts = len(some) | min(max(2 + len(deciding) - start, 0), len(some)) << 4
             yield f"  call void (...) @sfpi_record(i32 {counts}, {', '.join(some)})"
 
 
@@ -243,20 +279,18 @@ def _vector_names(run: list[Item]) -> set[str]:
     return {name for item in _flattened(run) for name in (item.result, *item.operands) if isinstance(name, str)}
 
 
-def _passes(loop: re.Match[str], continues: bool) -> int:
-    """How often a loop's body runs, or 0 if that is not plain. It goes round while its test equals `continues`."""
-    starts = [value for value, _ in _INCOMING.findall(loop["incoming"]) if value != loop["next"]]
-    if len(starts) != 1 or not starts[0].isdigit() or loop["tested"] not in (loop["counter"], loop["next"]):
-        return 0
-    step, limit, holds = int(loop["step"]), int(loop["limit"]), getattr(operator, loop["relation"])
-    tested = int(starts[0]) + step * (loop["tested"] == loop["next"])
-    for passes in range(1, MAX_PASSES):
-        if not (0 <= tested < 2**31 and limit >= 0):  # where signed and unsigned tests differ
-            break
-        if holds(tested, limit) != continues:
-            return passes
-        tested += step
-    return 0
+def _words(item: Item, kind: str) -> list[str]:
+    """The names of an item's run-time words of one kind."""
+    pairs = zip(FORMS[item.op].operands, item.operands, strict=True)
+    return [operand[0] for letter, operand in pairs if letter == kind and isinstance(operand, list)]
+
+
+def _scalar(result: str, op: str, *arguments: str) -> Item:
+    return Item(op, result, [[text, 0] if text[0] == "%" else int(text) % 2**32 for text in arguments], 0)
+
+
+def _is_link(entry: str | Item) -> bool:
+    return isinstance(entry, str) and (entry.endswith(":") or bool(_JUMP.match(entry)))
 
 
 def _escapes(line: int) -> Unsupported:

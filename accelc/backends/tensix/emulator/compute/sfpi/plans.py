@@ -22,8 +22,8 @@ def plan(segments: Mapping[str, str], record: Sequence[int], wide: bool, blackho
         key = f"{record[place]:08x}{record[place + 1]:08x}"
         if key not in parsed:
             parsed[key] = json.loads(segments[key])
-        _, count, items = parsed[key]
-        trace.follow(items, record[place + 2 : place + 2 + count], place + 2)
+        count, own, items = parsed[key]
+        trace.follow(items, record[place + 2 : place + 2 + count], own, place + 2)
         place += 2 + count
     issue.fuse(trace)
 
@@ -49,4 +49,4 @@ def _encoded(step: Step) -> tuple[object, ...]:
     spaces = [place.buffer.space for place in places]
     offsets = [place.buffer.offset + place.row * ROW_BYTES for place in places]
     repeats = sum(place.repeats << index for index, place in enumerate(step.inputs))
-    return ROUTINES.index(step.routine), step.rows, repeats | step.detail << 3, spaces, offsets
+    return ROUTINES.index(step.routine), step.rows, repeats | step.conversion << 3, spaces, offsets

@@ -9,7 +9,9 @@ from accelc.backends.tensix.emulator.compute.sfpi.instructions import (
     FORMS,
     MINUS_ONE,
     REGISTERS,
+    RELATIONS,
     ROWS,
+    SCALAR_OPERATORS,
     Unsupported,
     load_cycles,
 )
@@ -17,7 +19,6 @@ from accelc.backends.tensix.emulator.compute.state import SLOTS
 
 MAX_INSTRUCTIONS = 1 << 18
 MAX_DEPTH = 8  # of the chip's stack of conditions
-LOOP_CYCLES = 2  # a count and a branch
 WORD_CYCLES = 2  # for the RISC-V to shift a run-time word into place, and again for each instruction that it completes
 FENCE_CYCLES = 5  # to keep the left side of `&&` while an alternative on its right is tested
 LANE_NUMBERS = 15  # the register
@@ -54,54 +55,74 @@ class Trace:
         self.nodes: list[Node] = []
         self.stored: dict[int, Node] = {}  # by row
         self.written: dict[int, Node] = {}  # by register
-        self.scalars: dict[Node, int] = {}  # run-time words, and their places in the record
+        self.scalars: dict[Node, tuple[str, int]] = {}  # run-time words: their places in the record, or their bits
         self.slots_read = self.slots_merged = self.registers_read = 0  # as they were before the launch
         self.scalar_cycles = self.line = self.block = 0
         self.mask: Node | None = None
         self._stack: list[tuple[Node | None, bool]] = []  # outer masks, and whether v_elseif pushed each
-        self._values: dict[str | None, Node] = {}
+        self._values: dict[Any, Any] = {}
         self._row = self._face_row = self._steps = 0
         self._values[None] = self._hidden("field", detail=UNDEFINED)
 
-    def follow(self, items: list[Any], words: Sequence[int], place: int) -> None:
-        """Adds a segment, whose run-time words start at `place` in the record."""
-        used: set[tuple[int, int]] = set()
-        self._follow(items, words, place, used)
-        self.scalar_cycles += WORD_CYCLES * (len(words) + len(used))
+    def follow(self, items: list[Any], recorded: Sequence[int], own_words: int, place: int) -> None:
+        """Adds a segment, whose recorded words start at `place` in the record."""
+        self._words, self._recorded, self._place = [*recorded, *[0] * own_words], len(recorded), place
+        self._completed: set[tuple[int, int]] = set()
+        self._follow(items)
+        self.scalar_cycles += WORD_CYCLES * (len(recorded) + len(self._completed))
 
-    def _follow(self, items: list[Any], words: Sequence[int], place: int, used: set[tuple[int, int]]) -> None:
-        values = self._values
+    def _follow(self, items: list[Any]) -> None:
         self.block += 1
         self._steps += len(items)
         if self._steps > MAX_INSTRUCTIONS:
             raise self._refusal(f"runs more than {MAX_INSTRUCTIONS} instructions in one launch", "Split the launch.")
-        for op, result, operands, line in items:
-            if op == "loop":
-                for _ in range(operands[0]):
-                    self._follow(operands[1], words, place, used)
-                self.scalar_cycles += LOOP_CYCLES * operands[0]
-                self.block += 1
+        values = self._values
+        for op, result, operands, line, body in items:
+            if op in _SCALAR_ITEMS:
+                self._follow_scalar(op, result, operands, body)
                 continue
             self.line = line
-            arguments: list[Any] = []
-            for operand in operands:
-                if operand.__class__ is int:
-                    arguments.append(operand)
-                elif operand.__class__ is list:
-                    used.add(tuple(operand))
-                    arguments.append((words[operand[0]] + operand[1]) % 2**32)
-                elif operand in values:
-                    arguments.append(values[operand])
-                else:
-                    raise self._refusal("uses a vector from outside its launch", "Keep it in DST or in l_reg.")
+            arguments: list[Any] = [
+                values.get(each, each) if each.__class__ is not list else self._built(each) for each in operands
+            ]
+            if str in map(type, arguments):
+                raise self._refusal("uses a vector from outside its launch", "Keep it in DST or in l_reg.")
             if op in ("word", "field") and operands[0].__class__ is list:
                 value = self._node(op, (), -1)
-                self.scalars[value] = place + operands[0][0]
+                index = operands[0][0]
+                self.scalars[value] = (
+                    ("repeat", self._place + index) if index < self._recorded else ("word", arguments[0])
+                )
             else:
                 method = _METHODS.get(op)
                 value = method(self, *arguments) if method else self._node(op, arguments)
             if result:
                 values[result] = value
+
+    def _follow_scalar(self, op: str, result: int, operands: list[Any], body: list[Any]) -> None:
+        if op in SCALAR_OPERATORS:
+            self._words[result] = SCALAR_OPERATORS[op](*map(self._word, operands)) % 2**32
+            self.scalar_cycles += op != "set" and op not in RELATIONS  # a comparison is part of its branch
+            return
+        test, wanted = operands
+        enters = op == "loop" or self._word(test) == wanted
+        self.scalar_cycles += op == "when"
+        while enters:
+            self._follow(body)
+            self.scalar_cycles += op == "loop"
+            enters = op == "loop" and self._word(test) == wanted
+        self.block += 1
+
+    def _word(self, operand: Any) -> int:
+        return operand if operand.__class__ is int else (self._words[operand[0]] + operand[1]) % 2**32
+
+    def _built(self, operand: list[int]) -> int:
+        """A run-time word that the RISC-V builds into an instruction: once, unless a loop changes it."""
+        if operand[0] < self._recorded:
+            self._completed.add((operand[0], operand[1]))
+        else:
+            self.scalar_cycles += WORD_CYCLES
+        return self._word(operand)
 
     def _refusal(self, message: str, hint: str) -> Unsupported:
         return Unsupported(message, self.line, hint)
@@ -148,7 +169,7 @@ class Trace:
         return node
 
     def on_subtract(self, left: Node, right: Node) -> Node:
-        return self._node("add", (left, right), 2)
+        return self._node("add", (right, left), 0b01)
 
     def on_result(self, whole: Node, index: int) -> Node:
         if whole.op == "transpose":
@@ -281,6 +302,7 @@ class Trace:
             self._effect(1)
 
 
+_SCALAR_ITEMS = {*SCALAR_OPERATORS, "loop", "when"}
 _METHODS = {name[3:]: method for name, method in vars(Trace).items() if name.startswith("on_")}
 
 
