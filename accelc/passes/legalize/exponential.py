@@ -48,7 +48,7 @@ def _biasing_shift(x: Term) -> float:
     return rounding_shift(x.format) + x.format.bias
 
 
-def _anchored(rate: float, low: float, high: float, tolerance: float) -> tuple[float, ...]:
+def anchored(rate: float, low: float, high: float, tolerance: float) -> tuple[float, ...]:
     """exp(rate * r), exactly 1 at zero."""
     series = scaled(polynomials.exponential(rate), 1, skip=1)
     return (1.0, *fit(series, low, high, tolerance / max(-low, high)))
@@ -89,7 +89,7 @@ def _exponential(x: Term, rate: float, doublings: int = 0, tail: Term | None = N
     if tail is not None:
         rest += tail
     if b.is_strict(x):
-        polynomial = horner(rest, _anchored(rate, *reach, b.tolerance(x) * 1.5))
+        polynomial = horner(rest, anchored(rate, *reach, b.tolerance(x) * 1.5))
     else:
         polynomial = horner(rest, fit(polynomials.exponential(rate), *reach, b.tolerance(x) * 0.5))
     scale = _power_of_two(biased)

@@ -1,22 +1,31 @@
-"""One reduction's loop: an item's tiles are combined element by element in DST, and then within the tile."""
+"""A loop of reductions over an item's steps, with their running values in DST.
+
+A reduction over whole tiles is *folded*: a routine combines a tile's vectors in registers, and only one vector waits in
+DST. Any other keeps a tile of running values, and the vendor's routine then reduces that along one side.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from math import isqrt
 
 import numpy as np
 
-from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan import calls, dst, vector
 from accelc.backends.tensix.plan.calls import API, Call
-from accelc.backends.tensix.plan.dst import Section, Slot, origin
-from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot
+from accelc.backends.tensix.plan.dst import Known, Section, Slot, origin
+from accelc.backends.tensix.plan.expression import Node, constant, in_slot
 from accelc.backends.tensix.plan.render import Lines
 from accelc.backends.tensix.plan.streams import Loops
 from accelc.backends.tensix.plan.tiling import ROW, STEP
+from accelc.backends.tensix.plan.vector import Fold, Place, Style
 from accelc.ir.ops import REDUCTIONS
 from accelc.ir.types import BOOL, FLOATS
+from accelc.passes.intervals import INF, Range
 
 SHORT_SUM = 64  # steps; a longer float sum is taken in chunks, so that its rounding errors stay within the contract
+ROWS = 4  # of eight lanes, in a vector
+ONE_VECTOR = Style(vectors=1)
 
 
 @dataclass
@@ -27,105 +36,146 @@ class Edge:
     inside: Node
 
 
+@dataclass
 class Accumulator:
-    """Leaves the result in slot 0. Slot 1 may hold the sum of earlier chunks, or the opposite extreme."""
+    """If folded, the running values are in the slot `totals`, from vector `first` on. Otherwise each takes the slot
+    of its own number, and the sums of earlier chunks follow."""
 
-    def __init__(
-        self,
-        reduction: Node,
-        loops: Loops,
-        out: Lines,
-        emit: Callable[[Section], None],
-        known: Mapping[Node, Source],
-        slots: int,
-    ) -> None:
-        self.loops, self.out, self.emit, self.known, self.slots = loops, out, emit, known, slots
-        (self.operand,), (self.op, ordered), self.dtype = reduction.operands, reduction.detail, reduction.dtype
-        self.identity = constant(_identity(self.op, self.dtype), self.dtype)
-        is_float, steps = self.dtype in FLOATS, loops.steps_per_job
-        # The SFPU lets a NaN of the wrong sign lose a max or a min. It then wins the opposite one.
-        self.tracks_nan = is_float and self.op != "sum" and not ordered
-        self.chunk = 1 << isqrt(steps).bit_length() if is_float and self.op == "sum" and steps > SHORT_SUM else 0
-        self.running = 0 if loops.tiling.steps == 1 else 2 if self.tracks_nan or self.chunk else 1
+    reductions: Sequence[Node]
+    loops: Loops
+    edges: Sequence[Edge]
+    style: Style
+    out: Lines
+    emit: Callable[[Section], None]
+    totals: int
+    first: int = 0
 
-    def run(self, edges: Sequence[Edge], waits: Sequence[str], pops: Sequence[str]) -> None:
-        """`waits` and `pops` go before and after each block of steps."""
-        out, loops = self.out, self.loops
-        factors = None if edges or not self.running else self.factors()
-        # With a single running value, the first tile can simply be made in its place.
-        starts_in_place = self.running == 1 and not factors
-        for slot in range(0 if starts_in_place else self.running):
-            self.evaluate(self.identity, slot, [slot])
-        with loops.steps(out, waits, blocked=bool(waits)) as after:
-            after += pops
-            if factors:
-                total = calls.MULTIPLY_ADD.on(self.dtype, self.held(0), *factors)
-                self.emit(dst.place(total, range(self.running, self.slots), 0, self.known))
-            elif starts_in_place:
-                out.add(f"const uint32_t slot = {STEP} == {loops.first_step} ? 0 : 1;")
-                self.make_tile(edges, "slot")
-                with out.block("if (slot)"):
-                    self.combine(REDUCTIONS[self.op], 0, 1)
-            else:
-                self.make_tile(edges, self.running)
-                if self.running:
-                    self.combine(REDUCTIONS[self.op], 0, self.running)
-                if self.running and self.tracks_nan:
-                    self.combine("min" if self.op == "max" else "max", 1, self.running)
-            if self.chunk:
-                count = STEP if loops.parts == 1 else f"{STEP} / {loops.parts}"
-                with out.block(f"if ({count} % {self.chunk} == {self.chunk - 1})"):
-                    self.combine("add", 1, 0)
-                    self.evaluate(self.identity, 0, [0])
-        self.finish()
+    def __post_init__(self) -> None:
+        steps = self.loops.steps_per_job
+        self.is_folded, self.repeats = self.loops.tiling.gives_scalars, self.loops.tiling.steps > 1
+        sums = [x for x in self.reductions if x.dtype in FLOATS and x.detail[0] == "sum" and steps > SHORT_SUM]
+        self.chunked = {reduction: len(self.reductions) + number for number, reduction in enumerate(sums)}
+        self.chunk = 1 << isqrt(steps - 1).bit_length() if sums else 0
 
-    def finish(self) -> None:
-        if self.chunk:
-            self.combine("add", 0, 1)
-        if self.tracks_nan:
-            found = self.held(0)
-            suspect = self.held(1) if self.running else found
-            winner = constant(np.copysign(np.nan, 1 if self.op == "max" else -1), self.dtype)
-            self.evaluate(apply("select", apply("ne", suspect, suspect), winner, found), 0, range(2, self.slots))
-        section, pool, form = Section(), f"PoolType::{self.op.upper()}", calls.data_format(self.dtype)
-        for side in sorted(self.loops.tiling.within, reverse=True):
-            name = f"sfpu_reduce<{pool}, {form}, ReduceDim::REDUCE_{'COL' if side == ROW else 'ROW'}>"
-            section.call(Call(name, API, 6, f"sfpu_reduce_init<{pool}, {form}>"), 0)
+    @property
+    def slots_taken(self) -> int:
+        """From slot 0."""
+        return 0 if self.is_folded else len(self.reductions) + len(self.chunked)
+
+    def place(self, number: int, row: int = 0) -> Place:
+        return Place(self.totals, self.first + ROWS * number + row, fixed=True)
+
+    def start(self) -> None:
+        if self.repeats:
+            numbered = [*enumerate(self.reductions), *((number, x) for x, number in self.chunked.items())]
+            self.assign({number: _identity(reduction) for number, reduction in numbered})
+
+    def step(self, free: Sequence[Slot], known: Known, keeping: Mapping[Slot, Node] | None = None) -> None:
+        """Takes in one tile of each reduction's terms, and leaves what is worth `keeping` in those slots."""
+        terms, keeping = [reduction.operands[0] for reduction in self.reductions], dict(keeping or {})
+        always = [edge for edge in self.edges if edge.condition is None]
+        if len(always) < len(self.edges):
+            if len(free) < len(terms):
+                raise dst.OutOfSlots
+            slots, free = free[: len(terms)], free[len(terms) :]
+            self.emit(dst.place(dict(zip(slots, terms, strict=True)) | keeping, free, known, self.style))
+            terms, keeping = [in_slot(slot, term.dtype) for slot, term in zip(slots, terms, strict=True)], {}
+            for edge in (edge for edge in self.edges if edge.condition):
+                with self.out.block(f"if ({edge.condition})"):
+                    masked = self.masked(terms, edge)
+                    self.emit(dst.place(dict(zip(slots, masked, strict=True)), free, known, self.style))
+        terms = reduce(self.masked, always, terms)
+        pairs = list(enumerate(zip(self.reductions, terms, strict=True)))
+        if self.is_folded:
+            folds = [self.fold(number, reduction, term) for number, (reduction, term) in pairs]
+            self.emit(dst.place(keeping, free, known, self.style, folds))
+        else:
+            wanted = {number: self.updated(number, reduction, term, known) for number, (reduction, term) in pairs}
+            self.emit(dst.place({**wanted, **keeping}, free, known, self.style))
+        if self.chunked:
+            count = STEP if self.loops.parts == 1 else f"{STEP} / {self.loops.parts}"
+            with self.out.block(f"if ({count} % {self.chunk} == {self.chunk - 1})"):
+                recent = {self.reductions.index(reduction): _identity(reduction) for reduction in self.chunked}
+                self.assign({number: self.with_chunks(x) for x, number in self.chunked.items()} | recent)
+
+    def masked(self, terms: Sequence[Node], edge: Edge) -> list[Node]:
+        return [
+            Node("select", term.dtype, (edge.inside, term, _identity(reduction)), location=reduction.location)
+            for reduction, term in zip(self.reductions, terms, strict=True)
+        ]
+
+    def fold(self, number: int, reduction: Node, term: Node) -> Node:
+        op, ordered = reduction.detail
+        detail = Fold(REDUCTIONS[op], _identity(reduction).detail, self.place(number), ordered, self.repeats)
+        return Node("fold", reduction.dtype, (term,), detail, reduction.location)
+
+    def updated(self, number: int, reduction: Node, term: Node, known: Known) -> Node:
+        (op, ordered), dtype = reduction.detail, reduction.dtype
+        if not self.repeats and (op == "sum" or ordered or dtype not in FLOATS):
+            return term
+        so_far = self.running(number, dtype) if self.repeats else _identity(reduction)
+        if op == "sum" and origin(term).kind == "mul" and dtype in FLOATS and origin(term) not in known:
+            return Node("fma", dtype, (*origin(term).operands, so_far), location=reduction.location)
+        return Node(REDUCTIONS[op], dtype, (so_far, term), {"ordered": ordered}, reduction.location)
+
+    def running(self, number: int, dtype: np.dtype) -> Node:
+        """A NaN in a running extreme already has the sign that wins, so it needs no more care than a number."""
+        node = in_slot(self.place(number) if self.is_folded else number, dtype)
+        return replace(node, range=Range(-INF, INF)) if dtype in FLOATS else node
+
+    def with_chunks(self, reduction: Node) -> Node:
+        numbers = self.reductions.index(reduction), self.chunked[reduction]
+        return _combined(reduction, *(self.running(number, reduction.dtype) for number in numbers))
+
+    def assign(self, values: Mapping[int, Node]) -> None:
+        """Sets running values, from constants and from each other."""
+        places = {self.place(number) if self.is_folded else Place(number): node for number, node in values.items()}
+        operands = (operand for node in values.values() for operand in node.operands)
+        inputs = {x: x.detail if self.is_folded else Place(x.detail) for x in operands}
+        section = Section()
+        section.run(vector.routine(inputs, places, ONE_VECTOR if self.is_folded else self.style))
         self.emit(section)
 
-    def factors(self) -> tuple[Node, ...] | None:
-        """Those of a sum of products, which one call can multiply and add."""
-        product = origin(self.operand)
-        if self.op != "sum" or product in self.known:
-            return None
-        if product.detail is calls.SQUARE:
-            return product.operands * 2
-        return product.operands if product.detail is calls.FLOAT_CALLS["mul"] else None
-
-    def make_tile(self, edges: Sequence[Edge], slot: Slot) -> None:
-        """Evaluates the operand into a slot, with the identity in place of its padding."""
-        spare = range(self.running + 1, self.slots)
-        self.emit(dst.place(self.operand, [slot, *spare], slot, self.known))
-        for edge in edges:
-            with self.out.block(edge.condition and f"if ({edge.condition})"):
-                masked = calls.WHERE.on(self.dtype, edge.inside, self.held(slot), self.identity)
-                self.emit(dst.place(masked, spare, slot, self.known))
-
-    def held(self, slot: Slot) -> Node:
-        return in_slot(slot, self.dtype)
-
-    def evaluate(self, node: Node, into: Slot, free: Sequence[Slot]) -> None:
-        self.emit(dst.evaluate(node, free, into, self.known))
-
-    def combine(self, kind: str, into: Slot, other: Slot) -> None:
-        self.evaluate(Node(kind, self.dtype, (self.held(into), self.held(other)), {"ordered": True}), into, [])
+    def finish(self) -> list[Node]:
+        """Each reduction's result, as a graph of what is in DST. If folded, it is one vector, whose lanes all agree."""
+        if self.chunked:
+            self.assign({self.reductions.index(reduction): self.with_chunks(reduction) for reduction in self.chunked})
+        section, results = Section(), []
+        for number, reduction in enumerate(self.reductions):
+            if self.is_folded:
+                rows = [in_slot(self.place(number, row), reduction.dtype) for row in range(ROWS)]
+                results.append(_across_lanes(reduction, rows))
+                continue
+            pool, form = f"PoolType::{reduction.detail[0].upper()}", calls.data_format(reduction.dtype)
+            for side in self.loops.tiling.within:
+                name = f"sfpu_reduce<{pool}, {form}, ReduceDim::REDUCE_{'COL' if side == ROW else 'ROW'}>"
+                section.call(Call(name, API, 6, f"sfpu_reduce_init<{pool}, {form}>"), number)
+            results.append(in_slot(number, reduction.dtype))
+        if self.is_folded:
+            section.run(vector.spread_rows(self.place(0), len(self.reductions)))
+        self.emit(section)
+        return results
 
 
-def _identity(op: str, dtype: np.dtype) -> float | int:
+def _combined(reduction: Node, first: Node, second: Node) -> Node:
+    kind = REDUCTIONS[reduction.detail[0]]
+    return Node(kind, reduction.dtype, (first, second), {"ordered": True}, reduction.location)
+
+
+def _across_lanes(reduction: Node, rows: Sequence[Node]) -> Node:
+    """Lanes meet their opposites first, so that all of them round alike."""
+    total = _combined(reduction, _combined(reduction, *rows[:2]), _combined(reduction, *rows[2:]))
+    for places in (4, 2, 1):
+        total = _combined(reduction, total, Node("rotate", total.dtype, (total,), places))
+    return replace(total, range=reduction.range)
+
+
+def _identity(reduction: Node) -> Node:
+    op, dtype = reduction.detail[0], reduction.dtype
     if op == "sum":
-        return 0
+        return constant(0, dtype)
     if dtype in FLOATS:
-        return -np.inf if op == "max" else np.inf
+        return constant(-np.inf if op == "max" else np.inf, dtype)
     if dtype == BOOL:
-        return op == "min"
-    return np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max
+        return constant(op == "min", dtype)
+    return constant(np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max, dtype)

@@ -36,7 +36,7 @@ def cheapen(roots: Sequence[Node]) -> list[Node]:
             return None
         elif divisor.kind == "sqrt":
             factor = replace(divisor, kind="rsqrt")
-        elif _is_softmax_sum(divisor):  # so its reciprocal cannot underflow
+        elif is_softmax_sum(divisor):  # so its reciprocal cannot underflow
             factor = replace(node, operands=(constant(1, FLOAT32), divisor))
         else:
             return None
@@ -46,14 +46,18 @@ def cheapen(roots: Sequence[Node]) -> list[Node]:
     return [new[root] for root in roots]
 
 
-def _is_softmax_sum(node: Node) -> bool:
+def is_softmax_sum(node: Node) -> bool:
     """Whether it is sum(exp(x - max(x)))."""
     if node.kind != "reduce" or node.detail[0] != "sum" or node.operands[0].kind != "exp":
         return False
-    (shifted,) = node.operands[0].operands
-    if shifted.kind != "sub":
+    return is_below_peak(node.operands[0].operands[0])
+
+
+def is_below_peak(node: Node) -> bool:
+    """Whether it is x - max(x)."""
+    if node.kind != "sub":
         return False
-    x, largest = shifted.operands
+    x, largest = node.operands
     return largest.kind == "reduce" and largest.detail[0] == "max" and largest.operands == (x,)
 
 

@@ -1,29 +1,34 @@
 """Circular-buffer planning: turns a tiled sweep into a phase that fits L1, DST and the code space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
+from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import Chip, Core
 from accelc.backends.tensix.plan import access as accesses
-from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan import calls, dst, vector
 from accelc.backends.tensix.plan.accumulation import Edge
 from accelc.backends.tensix.plan.compute import Compute, NeedsMemory
 from accelc.backends.tensix.plan.costs import Sharing
 from accelc.backends.tensix.plan.expression import Node, Source, apply, transform, walk
 from accelc.backends.tensix.plan.fetch import Fetch, Level
 from accelc.backends.tensix.plan.launches import overflow
-from accelc.backends.tensix.plan.layout import ceil_div
+from accelc.backends.tensix.plan.layout import PAGE, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Phase, Thread
 from accelc.backends.tensix.plan.reader import identifier
 from accelc.backends.tensix.plan.settings import Settings
 from accelc.backends.tensix.plan.streams import Input, Loops, Output, reader_code, writer_code
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
-from accelc.ir.types import BFLOAT16, FLOATS
+from accelc.backends.tensix.plan.workspace import Workspace
+from accelc.ir.types import FLOATS, UINT32, is_bfloat16
+from accelc.passes.intervals import Range
 
 BLOCK_BYTES, BURST_BYTES = 8192, 16384  # of one operand in flight at a time: scattered, and from one bank
 LEAST_BLOCKS = 6  # in a core's work, so that reading the first and writing the last take little of its time
 DEPTH = 2
+HOT_TILES = 16  # for each core, from which speed matters more than code space
 
 # Unpacking a bfloat16 as such turns NaN into infinity. After these ops that is still not a finite number.
 _KEEPS_INFINITY = ("add", "sub", "mul", "fma", "neg", "abs")
@@ -31,6 +36,13 @@ _KEEPS_INFINITY = ("add", "sub", "mul", "fma", "neg", "abs")
 
 class TooLarge(Exception):
     """The sweep needs more buffers, L1 or code space than a core has."""
+
+
+class Context(Protocol):
+    chip: Chip
+    options: Options
+    settings: Settings
+    ranges: dict[Tensor, Range]  # as declared for the inputs
 
 
 @dataclass(frozen=True)
@@ -43,11 +55,10 @@ class _Shape:
     holds_shared: bool  # as do the tiles that every item reads alike
 
 
-def build_phase(
-    sweep: Sweep, fitted: Fitted, sharing: Sharing, cores: Sequence[Core], chip: Chip, settings: Settings
-) -> Phase:
+def build_phase(sweep: Sweep, fitted: Fitted, sharing: Sharing, cores: Sequence[Core], program: Context) -> Phase:
     """The fastest buffering that fits. Raises NeedsMemory or TooLarge if there is none."""
-    graph, steps = _Graph(sweep, fitted), fitted.tiling.steps
+    chip, settings = program.chip, program.settings
+    graph, steps = _Graph(sweep, fitted, program), fitted.tiling.steps
     banks = chip.dram_banks if sharing.banked and len(cores) % chip.dram_banks == 0 else 0
     loops = Loops(fitted.tiling, bool(sweep.reduced), sharing.parts, len(cores), 1, banks)
     tiles = loops.steps_per_job * loops.items_per_core
@@ -69,9 +80,9 @@ def build_phase(
 
 
 class _Graph:
-    """A fitted sweep in calls, with its padding masked where that matters."""
+    """A fitted sweep, prepared for the SFPU, with its padding masked where that matters."""
 
-    def __init__(self, sweep: Sweep, fitted: Fitted) -> None:
+    def __init__(self, sweep: Sweep, fitted: Fitted, program: Context) -> None:
         self.fitted, tiling = fitted, fitted.tiling
         results = [fitted.nodes[store.node] for store in sweep.stores]
         for number, store in enumerate(sweep.stores):
@@ -99,7 +110,8 @@ class _Graph:
         ]
         roots = [*results, *(inside for _, inside in edges)]
         widened = transform(roots, lambda old, node: _widen(node) if old in self.exact_loads else None)
-        selected = calls.select(widened[root] for root in roots)
+        ranges = {node: found for node, x in fitted.fetches.items() if (found := _declared(x, program.ranges))}
+        selected = vector.prepare((widened[root] for root in roots), ranges, program.options.precision == "fast")
         self.results = [
             _narrow(selected[widened[result]]) if exact else selected[widened[result]]
             for result, exact in zip(results, self.exact_stores, strict=True)
@@ -142,20 +154,34 @@ def _only_moves(node: Node, fitted: Fitted) -> bool:
                 return False
         elif choice.kind != "constant":
             return False
-    return node.dtype == BFLOAT16
+    return is_bfloat16(node.dtype)
+
+
+def _declared(fetch: Fetch, ranges: Mapping[Tensor, Range]) -> Range | None:
+    return ranges.get(fetch.access.tensor) if isinstance(fetch.access, accesses.Read) else None
 
 
 def _widen(load: Node) -> Node:
-    return calls.WIDEN.on(load.dtype, load)
+    return Node("widen", load.dtype, (load,), location=load.location)
 
 
 def _narrow(node: Node) -> Node:
     """The top half of each word, ready for a uint16 buffer: the packer would turn a NaN into infinity."""
-    return replace(calls.TO_UINT16.on(node.dtype, calls.NARROW.on(node.dtype, node)), location=node.location)
+    half = apply("shr", Node("same", UINT32, (node,)), 16)
+    return Node("call", node.dtype, (half,), calls.TO_UINT16, node.location)
+
+
+def _style(sweep: Sweep, loops: Loops) -> vector.Style:
+    """Routines skip the vectors that are all padding, unless it has to be zero or goes into the vendor's reduction."""
+    tiling, used = loops.tiling, loops.tiling.layout.used_elements
+    if len(tiling.within) == 1:
+        used = PAGE // 2 if used <= PAGE // 2 and COLUMN in tiling.within else PAGE
+    vectors = vector.VECTORS if any(store.tensor.zero_padded for store in sweep.stores) else 2 * ceil_div(used, 64)
+    return vector.Style(vectors, is_hot=loops.steps_per_job * loops.items_per_core >= HOT_TILES)
 
 
 def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequence[Core], chip: Chip) -> Phase:
-    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS)[sweep.repeats > 0 :]:
+    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS):
         locations = [sweep.location, *(node.location for node in sweep.nodes)]
         phase = Phase(sweep.name, cores, locations, full_sync=slots == dst.FULL_SLOTS)
         loops.declare(phase)
@@ -165,9 +191,9 @@ def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequ
             outputs, passes = [replace(outputs[0], buffer=inputs[0].buffer)], [inputs]
             break
         sources = {source.node: _source(source, loops) for source in inputs}
-        compute = Compute(
-            phase, loops, inputs, outputs, sources, graph.edges, slots, shape.holds_items, sweep.scans, sweep.repeats
-        )
+        roots = [*(edge.inside for edge in graph.edges), *graph.results]
+        space = Workspace(phase, loops, inputs, sources, roots, slots, _style(sweep, loops))
+        compute = Compute(space, outputs, graph.edges, shape.holds_items, sweep.scans, sweep.repeats)
         try:
             phase.compute, passes = compute.code(), compute.passes
         except NeedsMemory as shortage:
@@ -175,8 +201,10 @@ def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequ
                 raise NeedsMemory(graph.origins[shortage.reduction]) from None
             continue
         except dst.OutOfSlots:
-            raise TooLarge("more of DST than there is") from None
-        if not compute.stashes["spill"].most:
+            if slots == dst.FULL_SLOTS:
+                raise TooLarge("more of DST than there is") from None
+            continue
+        if not compute.is_cramped:
             break
     phase.reader = reader_code(phase, chip, loops, inputs, passes)
     phase.writer = writer_code(phase, chip, loops, outputs)

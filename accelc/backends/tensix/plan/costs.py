@@ -6,7 +6,7 @@ from math import gcd
 
 from accelc.backends.tensix.chips import Chip
 from accelc.backends.tensix.plan import access as accesses
-from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.algebra import per_item_nodes
 from accelc.backends.tensix.plan.expression import Node
 from accelc.backends.tensix.plan.fetch import ELEMENT_CYCLES, Level
@@ -15,14 +15,13 @@ from accelc.backends.tensix.plan.sweep import Fitted, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling, candidates
 from accelc.ir.types import FLOATS
 
-MAX_STEPS = 2048  # summed in two levels, so many tiles keep the contract's error bound
+MAX_STEPS = 1024  # summed in two levels, so many tiles keep the contract's error bound
 PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
 IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
-CALL_CYCLES = 230
+PASS_CYCLES = 230  # for a tile in one loop, beyond its arithmetic
 CORE_CYCLES = 12  # to start one more core, or to hear from it at a barrier
 L1_BYTES_PER_CYCLE = 16  # for each core
 TURNED_CYCLES = 5000  # for a tile that goes through a transposed copy
-OVERLAP = 0.85  # what is left of a graph's calls once some are fused
 LEAST_READ = 1024  # bytes that a bank could have sent in the time that a few small reads cost it
 # Shares of the best measured DRAM rate: when each core keeps to the bank beside it; when not, in all and each way.
 BANKED_SHARE, MIXED_SHARE, SCATTERED_SHARE = 0.92, 0.68, 0.58
@@ -87,8 +86,8 @@ class _Model:
         self.reductions = [node for node in nodes if node.kind == "reduce"]
         self.passes = len(self.reductions) + any(not store.per_item for store in sweep.stores)
         once = per_item_nodes(nodes).difference(self.reductions)
-        self.tile_cycles = OVERLAP * sum(_cycles(node) for node in nodes if node not in once) + dst.COPY_CYCLES
-        self.tile_cycles *= sweep.repeats or 1
+        self.tile_cycles = sum(_cycles(node) for node in nodes if node not in once) * (sweep.repeats or 1)
+        self.tile_cycles += self.passes * PASS_CYCLES
         self.item_cycles = sum(map(_cycles, once))
 
     def work(self, tiling: Tiling, fitted: Fitted | None) -> _Work:
@@ -96,9 +95,10 @@ class _Model:
         fetches = list(fitted.fetches.values()) if fitted else []
         each = [fetch for fetch in fetches if fetch.level == Level.STEP or (tiling.steps == 1 and fetch.per_item)]
         reading = sum(TURNED_CYCLES if fetch.turns else fetch.cycles for fetch in each)
-        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, self.item_cycles, 0, 0, 0, 0, 0)
+        once = self.item_cycles / (vector.VECTORS if tiling.gives_scalars else 1)
+        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, once, 0, 0, 0, 0, 0)
         work.per_job += sum(fetch.cycles for fetch in fetches if fetch not in each)
-        work.per_job += len(self.reductions) * (1 + len(tiling.within)) * IN_TILE_CYCLES
+        work.per_job += len(self.reductions) * (1 + (len(tiling.within) == 1)) * IN_TILE_CYCLES
         for fetch in each:
             work.held += PAGE * 4
             shared = sweep.reduced and not fetch.per_item
@@ -173,7 +173,7 @@ class _Model:
         total += CORE_CYCLES * min(cores, tiling.items * parts if self.sweep.reduced else tiling.steps)
         if parts > 1:
             pages = parts * tiling.result_layout(True, None).page_count * (not tiling.gives_scalars)
-            combining = max(pages / self.cores, min(pages, parts)) * CALL_CYCLES + 2 * PHASE_CYCLES
+            combining = max(pages / self.cores, min(pages, parts)) * PASS_CYCLES + 2 * PHASE_CYCLES
             return total + (self.passes - 1) * memory / 2 + len(self.reductions) * combining
         if self.passes == 1:
             return total
@@ -187,8 +187,4 @@ class _Model:
 
 
 def _cycles(node: Node) -> int:
-    if node.kind in ("load", "index"):
-        return dst.COPY_CYCLES
-    if node.kind in calls.FLOAT_CALLS and node.dtype in FLOATS:
-        return calls.FLOAT_CALLS[node.kind].cycles
-    return 0 if node.kind in ("constant", "bitcast", "same") else CALL_CYCLES
+    return dst.COPY_CYCLES + vector.VECTORS if node.kind in ("load", "index") else vector.cycles(node)

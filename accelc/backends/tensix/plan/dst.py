@@ -1,21 +1,30 @@
-"""DST planning: orders the calls of a graph, gives each value a slot, and spills when the slots run out."""
+"""DST planning: cuts a graph into fused routines and vendor's calls, gives each value a slot, and spills if need be.
+
+DST has 32 bits an element here: a bfloat16 is a float32, and a bool is the integer 0 or 1.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
 
-from accelc.backends.tensix.plan import calls
+from accelc.backends.tensix.plan import vector
 from accelc.backends.tensix.plan.calls import Call
-from accelc.backends.tensix.plan.expression import Node, Source, walk
+from accelc.backends.tensix.plan.expression import Node, Source, in_slot, walk
 from accelc.backends.tensix.plan.phase import source_comment
+from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place, Routine, Style
 from accelc.errors import Location
 
 HALF_SLOTS, FULL_SLOTS = 4, 8  # of 32-bit tiles, while packing overlaps the maths and while it does not
-COPY_CYCLES = 130
+COPY_CYCLES = 110
 
 Slot = int | str
+Known = Mapping[Node, Source | Place | Slot]
+"""Where values already are: in a buffer, at a place that must stay as it is, or in a slot that may be reused."""
 
 _BROADCASTS = {"row": "ROW", "column": "COL", "scalar": "SCALAR"}
+_WIDE_FORMATS = ("float32", "int32", "uint32")
+_PLAIN = Style()
 
 
 class OutOfSlots(Exception):
@@ -36,26 +45,22 @@ class Section:
     _sfpu: str = ""
     _unpacker: str = ""
     _format: str = ""
-    _comment: str = ""
 
     def call(self, call: Call, *slots: Slot, location: Location | None = None) -> None:
-        if (comment := source_comment(location)) and comment != self._comment:
-            self.lines.append(comment)
-            self._comment = comment
-        if call.init_call != self._sfpu:
-            self._sfpu = call.init_call
-            self.lines.append(call.init_call)
+        self.lines += filter(None, [source_comment(location), call.init_call if call.init_call != self._sfpu else ""])
         self.lines.append(f"{call.name}({', '.join(map(str, [*slots, call.scalars] if call.scalars else slots))});")
         self.includes.add(f"api/compute/{call.header}")
         self.cycles += call.cycles
+        self._sfpu = call.init_call
 
-    def fill(self, word: str, slot: Slot) -> None:
-        self.call(replace(calls.FILL, scalars=word), slot)
+    def run(self, routine: Routine) -> None:
+        self.lines += routine.lines if self._sfpu else [vector.INIT, *routine.lines]
+        self.helpers += [helper for helper in routine.helpers if helper not in self.helpers]
+        self.includes.update(routine.includes)
+        self.cycles += routine.cycles
+        self._sfpu = vector.INIT
 
     def load(self, source: Source, slot: Slot) -> None:
-        if source.value:
-            self.fill(source.value, slot)
-            return
         if source.format != self._format:
             self.lines.append(f"reconfig_data_format_srca({source.buffer});")
             self._format, self._unpacker = source.format, ""
@@ -72,13 +77,10 @@ class Section:
                 self.lines.append(f"{routine}_init({source.buffer});")
             self.lines.append(f"{routine}_tile{operands}")
             self._unpacker = routine
-        if source.spread or source.transposed:
-            self._sfpu = ""  # on 32-bit tiles these borrow the SFPU's replay buffer
+        if self._sfpu and (source.spread or source.transposed):
+            self._sfpu = vector.INIT  # on 32-bit tiles these borrow the replay buffer, which vendor's inits fill
         self.includes |= {f"api/compute/{header}", "api/compute/reconfig_data_format.h"}
         self.cycles += COPY_CYCLES
-
-
-_WIDE_FORMATS = ("float32", "int32", "uint32")
 
 
 def origin(node: Node) -> Node:
@@ -88,151 +90,147 @@ def origin(node: Node) -> Node:
     return node
 
 
+def is_operation(node: Node) -> bool:
+    return node.kind == "call" or vector.fuses(node)
+
+
 def sections(
     targets: Sequence[Node],
     slots: Sequence[Slot],
-    known: Mapping[Node, Source],
+    known: Known,
     spill: Callable[[Node], Source] | None = None,
+    style: Style = _PLAIN,
 ) -> list[Section]:
-    """Evaluates a graph of calls, in which the nodes of `known` are tiles in buffers.
+    """Evaluates a graph that `vector.prepare` has been over.
 
     Each target is among the `results` of one section. So is each spilled value, for which `spill` names a place.
     """
-    return _Allocator([origin(target) for target in targets], slots, dict(known), spill).run()
+    return _Allocator([origin(target) for target in targets], slots, known, style, spill).run()
 
 
 def evaluate(
-    node: Node, free_slots: Sequence[Slot], into: Slot | None = None, known: Mapping[Node, Source] | None = None
+    node: Node, free_slots: Sequence[Slot], into: Slot | None = None, vectors: int = VECTORS, fast: bool = False
 ) -> Section:
     """One section that leaves an elementwise graph's value in `into`. It may overwrite the graph's own slots."""
-    return place(calls.select([node])[node], free_slots, into, known or {})
-
-
-def place(node: Node, free_slots: Sequence[Slot], into: Slot | None, known: Mapping[Node, Source]) -> Section:
-    """As `evaluate`, for a graph of calls."""
+    node, style = vector.prepare([node], fast=fast)[node], Style(vectors)
     if into is None:
-        return _Allocator([origin(node)], free_slots, dict(known), None).run()[0]
-    return place_all({into: node}, free_slots, known)
+        return sections([node], free_slots, {}, style=style)[0]
+    return place({into: node}, free_slots, {}, style)
 
 
-def place_all(wanted: Mapping[Slot, Node], free_slots: Sequence[Slot], known: Mapping[Node, Source]) -> Section:
-    """One section that leaves each node in its slot."""
-    targets = {origin(node): slot for slot, node in wanted.items()}
-    (section,) = _Allocator(list(targets), free_slots, dict(known), None, targets).run()
-    moves = {slot: section.results[origin(node)] for slot, node in wanted.items()}
-    moves = {target: source for target, source in moves.items() if target != source}
-    while moves:
-        target = next((slot for slot in moves if slot not in moves.values()), None)
-        if target is None:  # they go round in a circle
-            spare = next((slot for slot in free_slots if slot not in wanted), None)
-            if spare is None:
-                raise OutOfSlots
-            target = next(iter(moves))
-            section.call(calls.COPY, target, spare)
-            moves = {slot: spare if source == target else source for slot, source in moves.items()}
-        section.call(calls.COPY, moves.pop(target), target)
-    section.results = dict(targets)
+def place(
+    wanted: Mapping[Slot, Node],
+    free_slots: Sequence[Slot],
+    known: Known,
+    style: Style = _PLAIN,
+    folds: Sequence[Node] = (),
+) -> Section:
+    """One section that leaves each node of a prepared graph in its slot, and carries out the folds."""
+    into = {origin(node): slot for slot, node in wanted.items()}
+    (section,) = _Allocator([*into, *folds], free_slots, known, style, into=into).run()
+    moves = {Place(slot): origin(node) for slot, node in wanted.items() if section.results[origin(node)] != slot}
+    if moves:
+        section.run(vector.routine({node: Place(section.results[node]) for node in moves.values()}, moves, style))
+    section.results = into
     return section
 
 
 def slots_needed(node: Node) -> int:
-    """How many free slots `evaluate` takes."""
-    return evaluate(node, range(1000, 1000 + 4 * len(walk([node])))).slots_used
+    """How few free slots `evaluate` can do with."""
+    start = next((x.detail for x in walk([node]) if x.kind == "slot"), None)
+    for count in range(FULL_SLOTS):
+        try:
+            evaluate(node, range(FULL_SLOTS, FULL_SLOTS + count), into=start)
+        except OutOfSlots:
+            continue
+        return count
+    return FULL_SLOTS
 
 
 class _Allocator:
-    """Tiles in buffers and constants are cheap to fetch again, so they give way before anything is spilled."""
+    """Tiles in buffers are cheap to fetch again, so they give way before anything is spilled.
+
+    Constants, scalars and values at a `Place` take no slot unless a vendor's call reads them.
+    """
 
     def __init__(
         self,
         targets: list[Node],
         slots: Sequence[Slot],
-        known: dict[Node, Source],
-        spill: Callable[[Node], Source] | None,
+        known: Known,
+        style: Style,
+        spill: Callable[[Node], Source] | None = None,
         into: Mapping[Node, Slot] | None = None,
     ) -> None:
-        self.slots, self.known, self.spill, self.into = list(slots), known, spill, into or {}
-        self.unpacked = dict.fromkeys(targets)
+        self.slots, self.style, self.spill, self.into = list(slots), style, spill, into or {}
+        self.targets = dict.fromkeys(targets)
         nodes = [node for node in walk(targets, known) if node.kind != "same"]
-        known.update({node: node.detail for node in nodes if node.kind == "tile"})
-        self.forms = {node: self.form(node) for node in nodes if node.kind == "call" and node not in known}
-        self.fold_factors(Counter([*targets, *(operand for node in nodes for operand in self.operands(node))]))
-        self.uses = Counter(operand for node in nodes for operand in self.operands(node))
-        self.held: dict[Node, Slot] = {node: node.detail for node in nodes if node.kind == "slot"}
-        self.borrowed = list(self.held.values())
-        self.order = self.ordered(nodes, targets)
-        self.done = [Section(results={node: slot for node, slot in self.held.items() if node in self.unpacked})]
-
-    def operands(self, node: Node) -> list[Node]:
-        return self.forms[node][1] if node in self.forms and node not in self.known else []
-
-    def form(self, node: Node) -> tuple[Call, list[Node]]:
-        """The call and its operands. A tile whose value is at hand need not be unpacked."""
-        operands = [origin(operand) for operand in node.operands]
-        for kind in ("add", "sub", "mul"):
-            if node.detail is calls.FLOAT_CALLS[kind]:
-                first, second = operands
-                for scalar, other, name in ((second, first, kind), (first, second, kind.replace("sub", "rsub"))):
-                    if scalar in self.known and self.known[scalar].value:
-                        return calls.with_value(name, self.known[scalar].value), [other]
-        return node.detail, operands
-
-    def fold_factors(self, uses: Counter[Node]) -> None:
-        """A multiply-add has a scalar factor of its own, which can take over a product's."""
-        for node, (call, operands) in list(self.forms.items()):
-            if call == calls.MULTIPLY_ADD and uses[operands[1]] == 1 and operands[1] in self.forms:
-                inner, factors = self.forms[operands[1]]
-                if inner.name == "mul_unary_tile":
-                    self.forms[node] = replace(call, scalars=inner.scalars), [operands[0], *factors, operands[2]]
-                    del self.forms[operands[1]]
+        given = {node: node.detail if node.kind in ("tile", "slot") else known.get(node) for node in nodes}
+        self.known = {node: where for node, where in given.items() if isinstance(where, Source | Place)}
+        self.held = {node: where for node, where in given.items() if isinstance(where, int | str)}
+        self.operands = {node: [] if given[node] is not None else list(map(origin, node.operands)) for node in nodes}
+        self.pool = list(dict.fromkeys([*self.held.values(), *self.into.values(), *slots]))
+        self.uses = Counter(operand for operands in self.operands.values() for operand in operands)
+        self.done = [Section(results={node: slot for node, slot in self.held.items() if node in self.targets})]
 
     def is_leaf(self, node: Node) -> bool:
         return node in self.known or node.kind == "constant"
 
-    def ordered(self, nodes: list[Node], targets: list[Node]) -> list[Node]:
-        """Sethi and Ullman's order: of a call's operands, the one that takes the most slots comes first."""
+    def is_tile(self, node: Node) -> bool:
+        """Whether a routine reads the node from a slot."""
+        where = self.known.get(node)
+        return node.kind != "constant" and (where is None or (isinstance(where, Source) and not where.value))
+
+    def ordered(self) -> list[Node]:
+        """Sethi and Ullman's order: of a node's operands, the one that takes the most room comes first."""
         need: dict[Node, int] = {}
-        for node in nodes:
-            needs = sorted((need[operand] for operand in self.operands(node)), reverse=True)
-            need[node] = max([1, *(count + rank for rank, count in enumerate(needs))])
+        for node, operands in self.operands.items():
+            needs = sorted((need[operand] for operand in operands), reverse=True)
+            need[node] = max([int(self.is_tile(node)), *(count + rank for rank, count in enumerate(needs))])
         order: dict[Node, None] = {}
-        pending = [(target, False) for target in reversed(targets)]
+        pending = [(target, False) for target in sorted(self.targets, key=lambda x: bool(self.operands[x]))[::-1]]
         while pending:
             node, expanded = pending.pop()
             if expanded:
                 order.setdefault(node)
             elif node not in order:
-                operands = sorted((x for x in self.operands(node) if x.kind == "call"), key=need.__getitem__)
-                pending += [(node, True), *((x, False) for x in operands if not self.is_leaf(x))]
+                operands = sorted((x for x in self.operands[node] if self.operands[x]), key=need.__getitem__)
+                pending += [(node, True), *((x, False) for x in operands)]
         return list(order)
 
     def run(self) -> list[Section]:
-        for node in self.order:
-            if not self.fits(node):
+        order = self.ordered()
+        while order:
+            count = self.advance(order)
+            if not count:
                 self.close()
-                if not self.fits(node):
+                if not (count := self.advance(order)):
                     raise OutOfSlots
-            if self.is_leaf(node) or node.kind == "slot":
-                self.fetch(node, [])
-            else:
-                self.compute(node)
-            if node in self.unpacked:
-                self.done[-1].results[node] = self.held[node]
+            finished, order = order[:count], order[count:]
+            self.done[-1].results |= {x: self.held[x] for x in finished if x in self.targets and x.kind != "fold"}
         return self.done
 
-    def is_precious(self, node: Node) -> bool:
-        return node in self.done[-1].results or not self.is_leaf(node)
+    def advance(self, order: Sequence[Node]) -> int:
+        """Evaluates as many of the nodes as one step can, and gives their number."""
+        node = order[0]
+        if self.operands[node] and node.kind != "call":
+            return self.fuse(list(takewhile(lambda x: self.operands[x] and x.kind != "call", order)))
+        operands = self.operands[node] or [node]
+        needs_another = node not in operands and all(self.survives(operand, operands) for operand in operands)
+        if len({*self.precious, *operands}) + needs_another > len(self.pool):
+            return 0
+        self.fetch(operands)
+        if node not in operands:
+            self.call(node)
+        return 1
 
-    def survives(self, operand: Node, node: Node) -> bool:
-        """Whether the operand's slot must outlast this call."""
-        later = self.uses[operand] > self.operands(node).count(operand)
-        return operand in self.done[-1].results or (later and not self.is_leaf(operand))
+    @property
+    def precious(self) -> list[Node]:
+        return [node for node in self.held if node in self.done[-1].results or not self.is_leaf(node)]
 
-    def fits(self, node: Node) -> bool:
-        operands = self.operands(node) or [node]
-        busy = {held for held in self.held if self.is_precious(held)} | set(operands)
-        needs_another = node not in operands and all(self.survives(operand, node) for operand in operands)
-        return len(busy) + needs_another <= len(self.slots) + len(self.borrowed)
+    def survives(self, node: Node, read: Sequence[Node]) -> bool:
+        """Whether a value's slot must outlast a step that reads these."""
+        return node in self.done[-1].results or (self.uses[node] > read.count(node) and not self.is_leaf(node))
 
     def close(self) -> None:
         """Ends the section. Whatever is still wanted is packed, and comes back as a tile."""
@@ -247,39 +245,117 @@ class _Allocator:
         self.held.clear()
         self.done.append(Section())
 
-    def free_slot(self, keep: list[Node]) -> Slot:
-        taken = set(self.held.values())
-        for slot in [*self.borrowed, *self.slots]:
-            if slot not in taken:
-                if slot in self.slots:
-                    self.done[-1].slots_used = max(self.done[-1].slots_used, self.slots.index(slot) + 1)
-                return slot
-        return self.held.pop(next(node for node in self.held if not self.is_precious(node) and node not in keep))
+    # Slots
 
-    def fetch(self, node: Node, keep: list[Node]) -> Slot:
-        if node not in self.held:
-            slot = self.free_slot(keep)
-            if node in self.known:
-                self.done[-1].load(self.known[node], slot)
-            else:
-                self.done[-1].fill(calls.bits(node.detail, node.dtype), slot)
-            self.held[node] = slot
-        return self.held[node]
+    def assigned(self, nodes: Iterable[Node], held: Mapping[Node, Slot], staying: Iterable[Node]) -> dict[Node, Slot]:
+        """A slot for each node: the one that it is wanted in, else an empty one, else that of a value not `staying`."""
+        taken, wanted = {held[node] for node in staying if node in held}, self.into.values()
+        free = sorted((x for x in self.pool if x not in taken), key=lambda x: x in held.values() and x not in wanted)
+        found = {node: self.into[node] for node in nodes if self.into.get(node) in free}
+        others = (slot for slot in free if slot not in found.values())
+        return {node: found[node] if node in found else next(others) for node in nodes}
 
-    def compute(self, node: Node) -> None:
-        operands, section = self.operands(node), self.done[-1]
-        slots = [self.fetch(operand, operands) for operand in operands]
-        spare = [operand for operand in operands if not self.survives(operand, node)]
-        self.uses.subtract(operands)
-        if spare:
-            wanted = [self.into[node]] if node in self.into else self.into.values()
-            result = self.held.pop(min(spare, key=lambda x: (self.uses[x] > 0, self.held[x] not in wanted)))
-        else:
-            result = self.free_slot(operands)
-            if len(operands) == 1:
-                section.call(calls.COPY, slots[0], result, location=node.location)
-        section.call(self.forms[node][0], *(slots if len(operands) > 1 else ()), result, location=node.location)
-        for operand in spare:
-            if not self.uses[operand]:
-                self.held.pop(operand, None)
-        self.held[node] = result
+    def hold(self, slots: Mapping[Node, Slot]) -> None:
+        self.held = {node: slot for node, slot in self.held.items() if slot not in slots.values()} | dict(slots)
+        used = [self.slots.index(slot) + 1 for slot in slots.values() if slot in self.slots]
+        self.done[-1].slots_used = max([self.done[-1].slots_used, *used])
+
+    def missing(self, nodes: Sequence[Node]) -> dict[Node, Slot]:
+        """Slots for those of the nodes that have none."""
+        absent = [node for node in dict.fromkeys(nodes) if node not in self.held]
+        return self.assigned(absent, self.held, [*self.precious, *nodes])
+
+    def fetch(self, nodes: Sequence[Node]) -> None:
+        slots, section = self.missing(nodes), self.done[-1]
+        tiles = [(source, slots[x]) for x in slots if self.is_tile(x) and isinstance(source := self.known[x], Source)]
+        for source, slot in sorted(tiles, key=lambda x: (x[0].format, x[0].spread or "", x[0].transposed)):
+            section.load(source, slot)
+        if filled := {Place(slot): node for node, slot in slots.items() if not self.is_tile(node)}:
+            section.run(vector.routine(self.inputs(filled.values(), {}), filled, self.style))
+        self.hold(slots)
+
+    def inputs(self, nodes: Iterable[Node], held: Mapping[Node, Slot]) -> dict[Node, Place | str]:
+        found: dict[Node, Place | str] = {}
+        for node in nodes:
+            if self.is_tile(node):
+                found[node] = Place(held[node])
+            elif where := self.known.get(node):
+                found[node] = where if isinstance(where, Place) else where.value
+        return found
+
+    def finish(self, read: Sequence[Node], results: Mapping[Node, Slot]) -> None:
+        self.uses.subtract(read)
+        self.held = {x: slot for x, slot in self.held.items() if self.uses[x] or x in self.done[-1].results}
+        self.hold(results)
+
+    # Steps
+
+    def call(self, node: Node) -> None:
+        operands, section = self.operands[node], self.done[-1]
+        slots = [self.held[operand] for operand in operands]
+        spare = [self.held[x] for x in operands if not self.survives(x, operands)]
+        staying = [*self.precious, *operands]
+        result = spare[0] if spare else self.assigned([node], self.held, staying)[node]
+        if len(operands) == 1 and not spare:
+            copied = in_slot(slots[0], node.dtype)
+            section.run(vector.routine({copied: Place(slots[0])}, {Place(result): copied}, self.style))
+        section.call(node.detail, *(slots if len(operands) > 1 else ()), result, location=node.location)
+        self.finish(operands, {node: result})
+
+    def fuse(self, run: Sequence[Node]) -> int:
+        limit = len(run)
+        for count in self.cuts(run):
+            if count <= limit:
+                try:
+                    self.routine(run[:count])
+                except OutOfRegisters:
+                    limit = max(1, count * 2 // 3)
+                else:
+                    return count
+        return 0
+
+    def cuts(self, run: Sequence[Node]) -> list[int]:
+        """The numbers of leading nodes whose inputs, and then whose results, have room in DST; the largest first."""
+        left, found, results = Counter(self.uses), [], self.done[-1].results
+        before = set(self.precious)
+        after, made = set(before), set[Node]()
+        for count, node in enumerate(run, 1):
+            for operand in self.operands[node]:
+                left[operand] -= 1
+                if operand not in made and self.is_tile(operand):
+                    before.add(operand)
+                if not left[operand] and operand not in results and not (operand in made and operand in self.targets):
+                    after.discard(operand)
+            made.add(node)
+            if node.kind != "fold":
+                after.add(node)
+            if len(before) > len(self.pool):
+                break
+            if len(after) <= len(self.pool):
+                found.append(count)
+        return found[::-1]
+
+    def routine(self, nodes: Sequence[Node]) -> None:
+        """Changes nothing if it raises OutOfRegisters."""
+        read = [operand for node in nodes for operand in self.operands[node]]
+        counts, inside = Counter(read), set(nodes)
+        outside = [node for node in counts if node not in inside]
+        tiles = list(filter(self.is_tile, outside))
+        slots = self.missing(tiles)
+        held = {node: slot for node, slot in self.held.items() if slot not in slots.values()} | slots
+        wanted = [x for x in nodes if x.kind != "fold" and (self.uses[x] > counts[x] or x in self.targets)]
+        idle = {node: slot for node, slot in held.items() if self.uses[node] > counts[node]}
+        staying = [node for node in held if self.survives(node, read)]
+        results = self.assigned(wanted, idle | {node: held[node] for node in staying}, staying)
+        outputs = {Place(slot): node for node, slot in results.items()}
+        outputs |= {node.detail.place: node for node in nodes if node.kind == "fold"}
+        names = {x: _name(where) for x in outside if isinstance(where := self.known.get(x), Source)}
+        made = vector.routine(self.inputs(outside, held), outputs, self.style, names)
+        self.fetch(tiles)
+        self.done[-1].run(made)
+        self.finish(read, results)
+
+
+def _name(source: Source) -> str:
+    """A buffer's name, less its prefixes and any number at its end, which would keep phases from sharing a routine."""
+    return source.buffer.removeprefix("cb_").removeprefix("in_").rstrip("0123456789_") or "x"

@@ -9,8 +9,12 @@ Besides the IR's elementwise kinds, a node is one of:
     reduce     the operand combined over the phase's reduced axes; `detail` is the op, and whether it meets no NaN
     carried    its operand at first, and then what store number `detail` gave in the pass before
     tile       a `Source`: a tile that is waiting in a circular buffer
-    slot       a tile that is already in this DST slot
-    call       a `Call` of the compute API
+    slot       a tile that is already in this DST slot, or at this `Place`
+    same       its operand's bits
+    call       a `Call` of the vendor's compute API
+    widen      a bfloat16 that came through a uint16 buffer, with its NaNs and its -0, moved to the top of the word
+    fold       its operand's vectors, combined as the `Fold` in `detail` says
+    rotate     its operand, moved `detail` places round each row of eight lanes
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -23,6 +27,7 @@ from accelc.backends.tensix.plan.claims import Context, Spread
 from accelc.errors import Location
 from accelc.ir import Value, ops
 from accelc.ir.types import BOOL
+from accelc.passes.intervals import Range
 
 MAX_TAIL = 24  # ops fused onto the end of another planner's phase
 
@@ -34,6 +39,7 @@ class Node:
     operands: tuple["Node", ...] = ()
     detail: Any = None
     location: Location | None = None
+    range: Range | None = None  # of the elements that are not padding
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ def tile(buffer: str, index: str | int, format: str, dtype: np.dtype, spread: Sp
     return Node("tile", dtype, detail=Source(buffer, str(index), format, spread))
 
 
-def in_slot(slot: str | int, dtype: np.dtype) -> Node:
+def in_slot(slot: object, dtype: np.dtype) -> Node:
     return Node("slot", dtype, detail=slot)
 
 

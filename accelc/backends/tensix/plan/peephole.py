@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from accelc.backends.tensix.plan.vector import INIT
+
 _SCALAR = re.compile(r" *const uint32_t (scalar\d+) = ")
-# Only calls that work in place: another's result would be left half undefined.
-_HALVED = re.compile(r"^( *(?:exp_tile\(\w+|binary_m(?:ax|in)_tile\((\w+), (\w+), (?:\2|\3)))\);$")
 _CALL = re.compile(r" *(\w+)(?:<.*>)?\((\w*)")
 
 # Calls that configure one unit, in the order in which they must run, and calls that undo their work.
@@ -26,15 +26,11 @@ def drop_unused_scalars(lines: Sequence[str]) -> list[str]:
     return kept[::-1]
 
 
-def on_upper_faces(lines: Sequence[str]) -> list[str]:
-    """For tiles whose lower half is all padding: the routines that can skip it do."""
-    return [_HALVED.sub(r"\1, VectorMode::R);", line) for line in lines]
-
-
 def hoist_setup(lines: Sequence[str], formats: Mapping[str, str]) -> list[str]:
     """Moves out of the whole text, or else out of each loop, the set-up that is the same throughout it."""
-    head, body = _split(lines, formats)
-    return [*head, *body]
+    rest = [line for line in lines if line.strip() != INIT]
+    head, body = _split(rest, formats)
+    return [*[INIT] * (len(rest) < len(lines)), *head, *body]
 
 
 def _split(lines: Sequence[str], formats: Mapping[str, str]) -> tuple[list[str], list[str]]:

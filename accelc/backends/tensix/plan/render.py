@@ -37,20 +37,22 @@ class Lines:
         self.lines += ["    " * self._depth + line for line in lines if line]
 
     @contextmanager
-    def block(self, head: str | None) -> Iterator[None]:
-        """Braces after `head`; None adds nothing."""
+    def block(self, head: str | None, unroll: int = 1) -> Iterator[None]:
+        """Braces after `head`; None adds nothing. Code space is scarce, so a loop stays rolled unless asked."""
         if head is None:
             yield
             return
         if head.startswith("for "):
-            self.add("#pragma GCC unroll 1")  # code space is scarce
+            self.add(f"#pragma GCC unroll {unroll}")
         if head.startswith("else"):
             self.lines[-1] += f" {head} {{"
         else:
             self.add(f"{head} {{".lstrip())
         self._depth += 1
-        yield
-        self._depth -= 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
         self.add("}")
 
     def __str__(self) -> str:

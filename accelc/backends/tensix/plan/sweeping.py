@@ -7,29 +7,26 @@ from typing import Protocol
 
 import numpy as np
 
-from accelc.backends.tensix.chips import Chip, Core
+from accelc.backends.tensix.chips import Core
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Fill, Read, Within, axis_name, every_position
-from accelc.backends.tensix.plan.buffering import build_phase
+from accelc.backends.tensix.plan.buffering import Context, build_phase
 from accelc.backends.tensix.plan.compute import NeedsMemory
 from accelc.backends.tensix.plan.costs import Choice, Sharing, choose
 from accelc.backends.tensix.plan.expression import Node, transform, walk
 from accelc.backends.tensix.plan.index import Index, flatten, guarded, variable
 from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape, Tensor
 from accelc.backends.tensix.plan.phase import Phase
-from accelc.backends.tensix.plan.settings import Settings
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tiling import ROW, Tiling
 from accelc.errors import Location
-from accelc.ir.types import BFLOAT16
+from accelc.ir.types import bfloat16
 
 MANY_ELEMENTS = 400
 LARGE = 8  # tiles for each core
 
 
-class Program(Protocol):
-    chip: Chip
-    settings: Settings
+class Program(Context, Protocol):
     cores: Sequence[Core]
 
     def temporary(self, name: str, shape: Shape, dtype: np.dtype, format: str | None = None) -> Tensor: ...
@@ -125,7 +122,7 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
     jobs = tiling.items * parts if sweep.reduced else tiling.steps
     cores = program.pick_cores(jobs, sharing.banked, sharing.writes, sharing.local)
     try:
-        phase = build_phase(replace(sweep, stores=stores), fitted, sharing, cores, program.chip, program.settings)
+        phase = build_phase(replace(sweep, stores=stores), fitted, sharing, cores, program)
     except NeedsMemory as shortage:
         for tensor in free:
             tensor.chosen = None
@@ -216,7 +213,7 @@ def _unpack_block_floats(program: Program, fitted: Fitted, location: Location | 
     copies: dict[Tensor, Tensor] = {}
     for tensor in (read.tensor for access in gathered for read in accesses.reads(access)):
         if tensor.block_float and tensor not in copies:
-            copies[tensor] = program.temporary(tensor.name, tensor.shape, BFLOAT16, "bfloat16")
+            copies[tensor] = program.temporary(tensor.name, tensor.shape, bfloat16(), "bfloat16")
             copies[tensor].chosen = tensor.layout
             copy(program, tensor, copies[tensor], location)
     return copies

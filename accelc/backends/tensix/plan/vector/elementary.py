@@ -1,0 +1,144 @@
+"""Exponentials, roots, quotients and rounding in SFPU instructions. Ranges decide which special cases need code.
+
+Strict results are within 3 ulp of float32. `coarse` ones, for bfloat16 and for precision="fast", are within 2^-12.
+"""
+
+from math import frexp, inf, log, nan
+
+from accelc.backends.tensix.plan.vector.instructions import (
+    COPY_SIGN,
+    EXPONENT,
+    INFINITY,
+    SMALLER,
+    TO_FLOAT,
+    TO_SHORT,
+    Builder,
+    Test,
+    Vector,
+    float_of,
+)
+from accelc.passes.intervals import Range
+from accelc.passes.legalize.algebraic import RECIPROCAL_OFFSET, ROOT_OFFSET
+from accelc.passes.legalize.exponential import anchored
+
+BIAS, TINY, WHOLE = 127, 2.0**-126, 2.0**23
+ROUNDING_SHIFT = 1.5 * WHOLE  # a sum with it has the nearest integer in its low bits
+LN2 = log(2)
+LN2_HEAD = 0.693359375  # short enough for its product with any exponent to be exact
+UNDERFLOWS, OVERFLOWS = 88.0, 90.0  # magnitudes of an argument at which exp is 0, and infinite as well
+COARSE_ERROR, STRICT_ERROR = 2.0**-12, 2.0**-24
+HUGE, SHRINK = 2.0**100, 2.0**-64  # a divisor whose reciprocal might underflow, and what both operands are scaled by
+
+
+def exp(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
+    halves = span.hi > UNDERFLOWS  # the power of two may be beyond float32's, so it is made as two factors
+    sign, bias = 1.0, BIAS * (1 + halves)
+    if span.magnitude > UNDERFLOWS:
+        # Only a NaN comes out negative, and so wins the minimum.
+        size = b.is_nan(x).vector if span.nan else b.absolute(x)
+        size = b(SMALLER, size, OVERFLOWS if halves else UNDERFLOWS)
+        x, sign = (size, -1.0) if span.hi <= 0 else (b(COPY_SIGN, size, x), 1.0)
+    if coarse:
+        doublings = b.multiply_add(x, sign / LN2, float(bias))
+        count = b(TO_SHORT, doublings)
+        rest, rate = b.subtract(doublings, b(TO_FLOAT, count)), LN2
+    else:
+        count = b.multiply_add(x, sign / LN2, ROUNDING_SHIFT + bias)
+        whole = b.subtract(count, ROUNDING_SHIFT + bias)
+        rest = b.multiply_add(whole, -sign * LN2_HEAD, x)
+        rest, rate = b.multiply_add(whole, sign * (LN2_HEAD - LN2), rest), sign
+    reach = 0.501 * LN2 / abs(rate)
+    *lower, leading = anchored(rate, -reach, reach, COARSE_ERROR * 2 if coarse else STRICT_ERROR)
+    result = b.vector(leading)
+    for coefficient in reversed(lower):
+        result = b.multiply_add(result, rest, coefficient)
+    if halves:
+        half = b.shift(count, -1)
+        count = b.minus(count, half)
+        result = b.multiply(result, b.shift(half, 23))
+    return b.multiply(result, b.shift(count, 23))
+
+
+def _inverse_root(b: Builder, x: Vector, coarse: bool) -> Vector:
+    """For a positive, finite x."""
+    y = b.minus(round((1.5 * BIAS - ROOT_OFFSET) * WHOLE), b.shift(x, -1))
+    negated = b.negate(x)
+    residual = b.multiply_add(b.multiply(negated, y), y, 1.0)
+    y = b.multiply_add(b.multiply(y, residual), b.multiply_add(residual, 0.375, 0.5), y)
+    if coarse:
+        return y
+    product, half = b.multiply(negated, y), b.multiply(y, 0.5)
+    return b.multiply_add(half, b.multiply_add(product, y, 1.0), y)
+
+
+def _at_the_ends(b: Builder, x: Vector, span: Range, root: Vector, inverse: bool) -> Vector:
+    if span.hi == inf:
+        root = b.select(Test(b.xor(x, INFINITY), "=="), 0.0 if inverse else x, root)
+    if span.lo < 0:
+        root = b.select(Test(x, "<"), nan, root)
+    if span.lo < TINY:
+        root = b.select(b.is_zero(x), b(COPY_SIGN, inf if inverse else 0.0, x), root)
+    return root
+
+
+def rsqrt(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
+    return _at_the_ends(b, x, span, _inverse_root(b, x, coarse), inverse=True)
+
+
+def sqrt(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
+    inverse = _inverse_root(b, x, coarse)
+    root = b.multiply(x, inverse)
+    if not coarse:  # a step on the root itself makes that of a square exact; halving first keeps it finite
+        shortfall = b.multiply_add(b.multiply(root, -0.5), root, b.multiply(x, 0.5))
+        corrected = b.multiply_add(shortfall, inverse, root)
+        root = b.select(Test(b.minus(b(EXPONENT, x), 8), "<"), root, corrected) if span.lo < 1 / HUGE else corrected
+    return _at_the_ends(b, x, span, root, inverse=False)
+
+
+def divide(b: Builder, x: Vector, y: Vector, above: Range, below: Range, coarse: bool) -> Vector:
+    divisor, numerator = y, None if above.constant == 1 else x
+    if below.magnitude > HUGE:
+        scale = b.select(Test(b.minus(b(EXPONENT, y), BIAS + 100), "<"), 1.0, SHRINK)
+        numerator, y = b.multiply(x, scale) if numerator else scale, b.multiply(y, scale)
+    inverse = _reciprocal(b, y, below, coarse)
+    if below.least_magnitude < TINY:  # scaling lost the sign of a zero
+        inverse = b.select(b.is_zero(divisor), b(COPY_SIGN, inf, divisor), inverse)
+    if numerator is None:
+        return inverse
+    x, quotient = numerator, b.multiply(numerator, inverse)
+    is_power_of_two = below.constant is not None and abs(frexp(below.constant)[0]) == 0.5
+    if coarse or above.constant == 1 or is_power_of_two:
+        return quotient
+    # One step on the quotient itself makes it exact whenever it can be, as in 49 / 49.
+    remainder = b.multiply_add(b.negate(y), quotient, x)
+    corrected = b.multiply_add(remainder, inverse, quotient)
+    if below.finite and above.integral and above.magnitude < min(below.least_magnitude, 1) * HUGE:
+        return corrected
+    return b.select(Test(b.minus(b(EXPONENT, remainder), b(EXPONENT, x)), "<"), corrected, quotient)
+
+
+def _reciprocal(b: Builder, y: Vector, span: Range, coarse: bool) -> Vector:
+    word = b.word(y)
+    if word is not None and span.least_magnitude >= TINY:
+        return b.vector(1 / float_of(word))
+    inverse, negated = b.minus(round((2 * BIAS - RECIPROCAL_OFFSET) * WHOLE), y), b.negate(y)
+    error = b.multiply_add(negated, inverse, 1.0)
+    inverse = b.multiply_add(inverse, b.multiply_add(error, error, error), inverse)
+    if not coarse:
+        inverse = b.multiply_add(inverse, b.multiply_add(negated, inverse, 1.0), inverse)
+    if not span.finite:
+        inverse = b.select(Test(b.xor(b.absolute(y), INFINITY), "=="), b(COPY_SIGN, 0.0, y), inverse)
+    return inverse
+
+
+def rounded(b: Builder, kind: str, x: Vector, span: Range) -> Vector:
+    """`kind` is rint, floor, ceil or trunc."""
+    if kind == "ceil":
+        return b.negate(rounded(b, "floor", b.negate(x), span))
+    if kind == "trunc":
+        return b(COPY_SIGN, rounded(b, "floor", b.absolute(x), span), x)
+    size = b.absolute(x)
+    nearest = b(COPY_SIGN, b.add(b.add(size, WHOLE), -WHOLE), x)
+    if span.magnitude >= WHOLE:
+        nearest = b.select(Test(b.minus(size, WHOLE), "<"), nearest, x)
+    return nearest if kind == "rint" else b.select(Test(b.subtract(x, nearest), "<"), b.add(nearest, -1.0), nearest)

@@ -1,0 +1,132 @@
+"""Fused SFPI routines: their accuracy at the edges of float32, and how they are put together."""
+
+import numpy as np
+import pytest
+
+import accelc
+from accelc import Spec
+from tests.tensix.plan.helpers import BFLOAT16, compiled, integers, normal, run
+
+CHIPS = ("wormhole", "blackhole")
+TINY, LARGEST = np.finfo(np.float32).tiny, np.finfo(np.float32).max
+SIZES = [0, TINY, 1.25 * TINY, 1e-30, 0.5, 1, 1.5, 2.5, 7, 49, 87.3, 88.5, 88.8, 2**23, 3e37, LARGEST, np.inf, np.nan]
+EDGES = np.float32([*SIZES, *np.negative(SIZES)])
+WORDS = np.int32([0, 1, -1, 2, 31, -32, 2**24 + 1, 2**30, -(2**30), 2**31 - 1, -(2**31), 1 - 2**31])
+
+
+def any_floats(count, seed):
+    """Every binade is as likely as any other."""
+    values = np.random.default_rng(seed).integers(0, 2**32, count, np.uint32).view(np.float32)
+    return np.where(abs(values) >= TINY, values, np.float32(1))
+
+
+def pairs(values):
+    return [side.ravel() for side in np.meshgrid(values, values)]
+
+
+def ulps(found, exact):
+    """Infinite where an infinity or a NaN is wrong. Subnormals count as zero."""
+    nearest = exact.astype(np.float32)
+    error = abs(found - exact) / np.spacing(np.minimum(abs(nearest), LARGEST / 2))
+    agrees = (found == nearest) | (np.isnan(found) & np.isnan(exact)) | ((found == 0) & (abs(exact) < TINY * 1.000001))
+    return np.where(agrees, 0, np.nan_to_num(error, nan=np.inf))
+
+
+def functions(x, y):
+    return np.exp(x), np.sqrt(x), 1 / np.sqrt(y), x / y, 1 / x, x / 7
+
+
+@pytest.mark.parametrize("target", CHIPS)
+@np.errstate(all="ignore")
+def test_functions_are_within_three_ulp_everywhere(target):
+    x, y = (np.concatenate([edges, any_floats(8000, seed)]) for seed, edges in enumerate(pairs(EDGES)))
+    x, y = np.append(x, np.linspace(-90, 90, 8000, dtype=np.float32)), np.append(y, normal(8000))
+    for found, exact in zip(run(functions, x, y, target=target), functions(np.float64(x), np.float64(y)), strict=True):
+        assert ulps(found, exact).max() < 3
+
+
+def test_exact_quotients_and_roots_come_out_exact():
+    a, b = (integers(4000, 5000, low=low).astype(np.float32) for low in (1, 2))
+    quotient, root = run(lambda product, b, square: (product / b, np.sqrt(square)), a * b, b, a * a)
+    assert (quotient == a).all() and (root == a).all()
+
+
+def exact_on_floats(x, y):
+    tests = x < y, x <= y, x == y, x != x, x > 0, x <= 0, x == 0, x < 1.5, x >= -2.5, x < np.inf
+    return sum(test.astype(np.int32) << bit for bit, test in enumerate(tests)), np.maximum(x, y), np.minimum(x, 1)
+
+
+def rounding(x):
+    return np.floor(x), np.ceil(x), np.trunc(x), np.rint(x), x.astype(BFLOAT16).astype(np.float32)
+
+
+def exact_on_words(x, y):
+    tests = x < y, x <= y, x < 5, x > -7, x.view(np.uint32) < y.view(np.uint32), (x == y) | (x > 2)
+    shifts = (x >> 3) ^ (x >> 31) ^ (x >> (y & 31)) ^ (x * 10)
+    flags = sum(test.astype(np.int32) << bit for bit, test in enumerate(tests))
+    return flags, shifts, np.maximum(x, y), x.astype(np.float32)
+
+
+@pytest.mark.parametrize("target", CHIPS)
+@pytest.mark.parametrize(
+    "function, arrays", [(exact_on_floats, pairs(EDGES)), (rounding, [EDGES]), (exact_on_words, pairs(WORDS))]
+)
+@np.errstate(all="ignore")
+def test_exact_operations_agree_with_numpy_on_edge_values(target, function, arrays):
+    for found, expected in zip(run(function, *arrays, target=target), function(*arrays), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+@np.errstate(all="ignore")
+def test_bfloat16_functions_are_within_one_ulp_of_every_argument():
+    x = np.arange(1 << 16, dtype=np.uint16).view(BFLOAT16)
+    x = x[~(abs(x) < TINY)]
+    for found, exact in zip(run(functions, x, x), functions(*[x.astype(np.float64)] * 2), strict=True):
+        is_number = abs(exact) < 3.39e38
+        assert not np.isfinite(found[~is_number]).any()
+        assert ulps(found[is_number].astype(np.float32), exact[is_number]).max() < 0.7 * 2**16
+
+
+def test_a_product_has_one_value_wherever_it_is_worked_out():
+    def below_peak(x):
+        scaled = x * 0.3
+        return scaled - scaled.max(-1, keepdims=True)
+
+    assert (run(below_peak, normal(3, 2048) * 1e11).max(-1) == 0).all()
+
+
+def test_an_expression_is_one_routine():
+    def chain(x, y):
+        return np.where(x > 0, x * y + 1, np.exp(y) - x) * 0.25
+
+    text = compiled(chain, *[Spec((64, 64), "float32")] * 2).files["compute.cpp"]
+    assert text.count("sfpu_params_(") == 1
+
+
+def test_an_expression_beyond_the_registers_is_cut():
+    def crowded(x):
+        terms = [x * (k + 0.5) + k for k in range(12)]
+        return sum(terms) * sum(term * term for term in terms[::-1])
+
+    accelc.check(accelc.kernel(crowded), abs(normal(40, 40)), target="wormhole")
+
+
+def test_a_loop_carries_its_values_in_registers():
+    def fibonacci(a, b):
+        for step in range(100):
+            a, b = b, a + b + step
+        return a, b
+
+    a, b = integers(9, 3000), integers(7, 3000)
+    program = compiled(fibonacci, a, b)
+    assert program.files["compute.cpp"].count("sfpu_params_(") == 1
+    np.testing.assert_array_equal(program(a, b), fibonacci(a, b))
+
+
+def test_reductions_of_the_same_tiles_share_a_loop():
+    def moments(x):
+        return x.sum(-1), (x * x).sum(-1), x.max(-1)
+
+    x = normal(2, 3072)
+    assert compiled(moments, x).files["compute.cpp"].count("copy_tile(") == 1
+    accelc.check(accelc.kernel(moments), x, target="wormhole")
