@@ -39,7 +39,7 @@ def integer_to_float(x: Term, dtype: np.dtype, promoted: bool = False) -> Term:
         return b.convert(x.cast(SIGNED[dtype.itemsize]), dtype)
     if x.dtype.itemsize > dtype.itemsize:
         return b.convert(x.cast(INT32), dtype) if x.range.fits(INT32) else _long_to_single(x)
-    if x.dtype.kind == "u" and x.range.fits(x.signed.dtype) and (x.signed.dtype, dtype) in b.casts:
+    if x.dtype.kind == "u" and x.range.fits(x.signed.dtype) and b.chip.converts(x.signed.dtype, dtype):
         return x.signed.cast(dtype)
     whole = 2**form.fraction_bits
     for shift in (rounding_shift(form), float(whole)):
@@ -70,7 +70,7 @@ def float_to_integer(x: Term, dtype: np.dtype, promoted: bool = False) -> Term |
     if x.dtype.itemsize < dtype.itemsize:
         if x.range.within(-(2.0**31), 2.0**31 - 1):
             return b.convert(x.cast(INT32), dtype)
-        return b.convert(x.cast(FLOAT64), dtype) if (FLOAT32, FLOAT64) in b.casts else _single_to_long(x, dtype)
+        return b.convert(x.cast(FLOAT64), dtype) if b.chip.converts(FLOAT32, FLOAT64) else _single_to_long(x, dtype)
     if dtype == signed:
         return None
     is_high = x >= 2.0 ** (x.width - 1)

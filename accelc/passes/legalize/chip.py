@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from typing import Any
+
+import numpy as np
 
 
 def pairs(kinds: str, dtypes: str) -> frozenset[tuple[str, str]]:
@@ -30,3 +33,18 @@ class Chip:
     fused_bits: Mapping[str, int] = field(default_factory=dict)  # fma rounds once if a factor has at most these bits
     rsqrt_seed_error: float | None = None  # relative error of the op rsqrt_seed, if there is one
     keeps: Callable[[Any, Sequence[Any]], bool] | None = None  # claims an op as native, given its operands' ranges
+
+    def holds(self, dtype: np.dtype) -> bool:
+        return _name(dtype) in self.types
+
+    def has(self, kind: str, dtype: np.dtype) -> bool:
+        return (kind, _name(dtype)) in self.native
+
+    def converts(self, source: np.dtype, target: np.dtype) -> bool:
+        return (_name(source), _name(target)) in self.casts
+
+
+@cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy works it out afresh each time."""
+    return dtype.name

@@ -5,7 +5,7 @@ builder, which expands them in turn and folds whatever the ranges rule out.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,14 +22,14 @@ from accelc.passes.ranges import Narrower, Ranges
 Expansion = Callable[..., Term | None]
 """Takes a term for each operand, and the op's attributes. None passes the op to the next expansion of its kind."""
 
-EXPANSIONS: dict[str, list[tuple[frozenset[np.dtype], Expansion]]] = defaultdict(list)
+EXPANSIONS: dict[str, list[tuple[Container[np.dtype], Expansion]]] = defaultdict(list)
 
 _ON_EVERY_CHIP = ops.MOVEMENT | ops.COLLECTIVES | {"constant", "select", "bitcast"}
 _LOGIC = frozenset({"and", "or", "xor", "not"})
 _APPROXIMATED = frozenset({*ops.ELEMENTARY, "div", "floordiv", "mod", "fmod", "atan2"})
 
 
-def expands(kinds: str, dtypes: frozenset[np.dtype]) -> Callable[[Expansion], Expansion]:
+def expands(kinds: str, dtypes: Container[np.dtype]) -> Callable[[Expansion], Expansion]:
     """Registers an expansion for these kinds of op, when their first operand has one of these dtypes."""
 
     def register(expansion: Expansion) -> Expansion:
@@ -48,8 +48,6 @@ class Expander(Narrower):
     def __init__(self, known: Ranges, chip: Chip, fast: bool = False) -> None:
         super().__init__(known)
         self.chip, self.fast = chip, fast
-        self.native = {(kind, np.dtype(name)) for kind, name in chip.native}
-        self.casts = {(np.dtype(source), np.dtype(target)) for source, target in chip.casts}
         self._relative_tolerance = self._absolute_tolerance = 0.0
         self._nesting = 0
         self._guarding: set[str] = set()
@@ -84,7 +82,7 @@ class Expander(Narrower):
 
     def fused_bits(self, dtype: np.dtype) -> int:
         """An fma rounds only once if one of its factors has no more significant bits than this."""
-        return self.chip.fused_bits.get(dtype.name, 0) if ("fma", dtype) in self.native else 0
+        return self.chip.fused_bits.get(dtype.name, 0) if self.chip.has("fma", dtype) else 0
 
     def is_native(self, op: Op) -> bool:
         if op.kind in _ON_EVERY_CHIP:
@@ -93,9 +91,9 @@ class Expander(Narrower):
             return op.result.dtype == INT32
         dtype = op.operands[0].dtype
         if op.kind == "cast":
-            if (dtype, op.result.dtype) in self.casts:
+            if self.chip.converts(dtype, op.result.dtype):
                 return True
-        elif (chip_kind(op), dtype) in self.native:
+        elif self.chip.has(chip_kind(op), dtype):
             if op.kind not in ("shl", "shr") or self.ranges[op.operands[1]].within(0, 8 * dtype.itemsize - 1):
                 return True
         elif dtype == BOOL and op.kind in _LOGIC:

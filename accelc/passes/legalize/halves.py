@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from accelc.ir.types import BFLOAT16, FLOAT16, FLOAT32
+from accelc.ir.types import FLOAT16, FLOAT32, is_bfloat16
 from accelc.passes.intervals import FORMATS
 from accelc.passes.legalize.terms import Term, bits_of, where
 
@@ -17,7 +17,7 @@ SUBNORMAL_SHIFT = HALF.tiny * 2.0**DROPPED_BITS  # its last bit is worth as much
 
 def rounded(x: Term, dtype: np.dtype) -> Term:
     """The nearest value of `dtype`, ties to even."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         bits = x.signed
         return where(x.differs(x), x, ((bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000).floating)
     # Adding a number whose last bit is worth the float16's last bit does the rounding, subnormals included.
@@ -30,7 +30,7 @@ def rounded(x: Term, dtype: np.dtype) -> Term:
 
 def to_bits(x: Term, dtype: np.dtype) -> Term:
     """The 16 bits of a value of `dtype`, at the low end of an int32."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return x.signed >> 16
     size = x.signed & 0x7FFFFFFF
     normal = ((size >> DROPPED_BITS) - REBIAS).at_most(HALF_INFINITY)
@@ -40,7 +40,7 @@ def to_bits(x: Term, dtype: np.dtype) -> Term:
 
 
 def from_bits(bits: Term, dtype: np.dtype) -> Term:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return (bits << 16).floating
     size = bits & (HALF_SIGN - 1)
     normal = (size + where(size >= HALF_INFINITY, 2 * REBIAS, REBIAS, like=size)) << DROPPED_BITS

@@ -21,7 +21,7 @@ def _through_signed(kind: str) -> None:
 
     @expands(kind, UNSIGNED_WORDS)
     def expansion(x: Term, *others: Term, **attrs: object) -> Term | None:
-        if (kind, x.signed.dtype) not in x.b.native:
+        if not x.b.chip.has(kind, x.signed.dtype):
             return None
         result = x.signed.apply(kind.split("_")[0], *(other.signed for other in others), **attrs)
         return result if result.dtype == BOOL else result.unsigned
@@ -128,7 +128,7 @@ def _by_shifts(x: Term, digits: list[tuple[int, int]]) -> Term:
 def _float_of(x: Term) -> Term:
     """x as the float of its width. Where the chip has none, an unsigned x comes as a float32 that may be an ulp off."""
     dtype = FLOAT[x.dtype.itemsize]
-    if ("add", dtype) in x.b.native:
+    if x.b.chip.has("add", dtype):
         return x.cast(dtype)
     high, low = (x.b.convert(word.cast(UINT32), FLOAT32) for word in (x >> 32, x))
     return fma(high, 2.0**32, low).assuming(x.range.lo * (1 - 2.0**-20), x.range.hi * (1 + 2.0**-20))
@@ -200,7 +200,7 @@ def power(x: Term, y: Term) -> Term:
 def _small_division(x: Term, y: Term) -> tuple[Term, Term] | None:
     """The floored quotient and remainder, where floats hold everything with bits to spare."""
     dtype = FLOAT[x.dtype.itemsize]
-    if ("add", dtype) not in x.b.native or y.range.holds(0):
+    if not x.b.chip.has("add", dtype) or y.range.holds(0):
         return None
     form = x.floating.format
     if max(x.range.magnitude, y.range.magnitude) > 2 ** (form.fraction_bits - 4):

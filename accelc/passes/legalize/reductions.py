@@ -9,7 +9,7 @@ from accelc.passes.legalize.terms import Term
 
 @expands("reduce_max reduce_min", BOOLEANS)
 def any_or_all(x: Term, op: str, axes: tuple[int, ...]) -> Term:
-    carrier = INT32 if (f"reduce_{op}", INT32) in x.b.native else FLOAT32
+    carrier = INT32 if x.b.chip.has(f"reduce_{op}", INT32) else FLOAT32
     return x.cast(carrier).reduce(op, axes).differs(0)
 
 
@@ -20,7 +20,7 @@ def unsigned_extreme(x: Term, op: str, axes: tuple[int, ...]) -> Term:
 
 @expands("reduce_min", DTYPES)
 def least_by_greatest(x: Term, op: str, axes: tuple[int, ...]) -> Term | None:
-    if ("reduce_max", x.dtype) not in x.b.native:
+    if not x.b.chip.has("reduce_max", x.dtype):
         return None
     return ~(~x).reduce("max", axes) if x.dtype in WORDS else -(-x).reduce("max", axes)
 

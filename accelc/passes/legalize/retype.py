@@ -33,12 +33,11 @@ _TAKES_UNROUNDED = frozenset({"add", "sub", "mul", "div", "fma", "matmul", "cums
 
 
 def retype(function: Function, chip: Chip, slack: float) -> Function:
-    held = {np.dtype(name) for name in chip.types}
     values = [*function.body.parameters, *(value for op in function.body.walk() for value in op.results)]
-    if {value.dtype for value in values} <= held - LONGS:
+    if all(chip.holds(dtype) and dtype not in LONGS for dtype in {value.dtype for value in values}):
         return function
     function = replace(function, parameters=[_within_its_words(parameter) for parameter in function.parameters])
-    return _Retyper(function, chip, held, analyze(function, slack, chip.has_nan)).run()
+    return _Retyper(function, chip, analyze(function, slack, chip.has_nan)).run()
 
 
 def carried_words(parameter: Parameter) -> int | None:
@@ -57,8 +56,8 @@ def respecified(spec: Spec, **changes: Any) -> Spec:
 
 
 class _Retyper:
-    def __init__(self, function: Function, chip: Chip, held: set[np.dtype], ranges: Ranges) -> None:
-        self.function, self.chip, self.held, self.ranges = function, chip, held, ranges
+    def __init__(self, function: Function, chip: Chip, ranges: Ranges) -> None:
+        self.function, self.chip, self.ranges = function, chip, ranges
         self.b: Any = Simplifier()
         self.must_round = set(function.body.results)
         for op in function.body.walk():
@@ -77,7 +76,7 @@ class _Retyper:
         for index, (old, new) in enumerate(zip(function.body.results, results, strict=True)):
             if index in function.updates:
                 results[index] = self._overwriting(new, b.block.parameters[function.updates[index]].dtype)
-            elif old.dtype in self.held:
+            elif self.chip.holds(old.dtype):
                 results[index] = b.cast(new, old.dtype)
             elif old.dtype in LONGS and self._is_short(old):
                 results[index] = b.cast(new, INT32)
@@ -93,7 +92,7 @@ class _Retyper:
 
     def _parameter(self, parameter: Parameter, is_updated: bool) -> Parameter:
         spec = parameter.spec
-        if spec.dtype in self.held:
+        if self.chip.holds(spec.dtype):
             return parameter
         if spec.dtype == FLOAT64:
             raise self._no_float64(f"the parameter {parameter.name} is float64", None)
@@ -109,7 +108,7 @@ class _Retyper:
         return CompileError(f"{what}, which {self.chip.name} does not have", location, hint)
 
     def _carrier(self, dtype: np.dtype) -> np.dtype:
-        return dtype if dtype in self.held or dtype in LONGS else FLOAT32 if dtype in FLOATS else INT32
+        return dtype if self.chip.holds(dtype) or dtype in LONGS else FLOAT32 if dtype in FLOATS else INT32
 
     def _is_short(self, value: Value) -> bool:
         return self.ranges[value].fits(INT32)
@@ -117,7 +116,7 @@ class _Retyper:
     def _can_shorten(self, values: Sequence[Value], operands: Sequence[Value]) -> bool:
         """A chip that has 64-bit integers gains nothing by converting them just to work in 32 bits."""
         fits = all(self._is_short(value) for value in values if value.dtype in LONGS)
-        return fits and not any(x.dtype in LONGS and x.dtype in self.held for x in operands)
+        return fits and not any(x.dtype in LONGS and self.chip.holds(x.dtype) for x in operands)
 
     def _rule(self, rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | Sequence[Value] | None:
         if op.kind == "check":
@@ -132,7 +131,7 @@ class _Retyper:
         if op.kind == "iota":
             return self._converted(b.op("iota", size=result.size, dtype=INT32), result.dtype, dtype)
         if op.kind == "cast":
-            if result.dtype == FLOAT64 and FLOAT64 not in self.held:
+            if result.dtype == FLOAT64 and not self.chip.holds(FLOAT64):
                 self._require_promotion(op)
             return self._converted(operands[0], result.dtype, dtype, source=op.operands[0].dtype)
         operands = [
@@ -191,7 +190,7 @@ class _Retyper:
 
     def _reinterpreted(self, x: Term, bitcast: Op) -> Term:
         source, target = bitcast.operands[0].dtype, bitcast.result.dtype
-        if FLOAT64 in (source, target) and FLOAT64 not in self.held:
+        if FLOAT64 in (source, target) and not self.chip.holds(FLOAT64):
             raise self._no_float64("this views the bits of a float64", bitcast.location)
         if target.itemsize >= 4:
             return x.view(target)

@@ -90,8 +90,8 @@ class Accumulator:
             folds = [self.fold(number, reduction, term) for number, (reduction, term) in pairs]
             self.emit(dst.place(keeping, free, known, self.style, folds))
         else:
-            wanted = {number: self.updated(number, reduction, term, known) for number, (reduction, term) in pairs}
-            self.emit(dst.place({**wanted, **keeping}, free, known, self.style))
+            keeping.update((number, self.updated(number, *pair, known)) for number, pair in pairs)
+            self.emit(dst.place(keeping, free, known, self.style))
         if self.chunked:
             count = STEP if self.loops.parts == 1 else f"{STEP} / {self.loops.parts}"
             with self.out.block(f"if ({count} % {self.chunk} == {self.chunk - 1})"):

@@ -17,6 +17,7 @@ from accelc.backends.tensix.plan.launches import overflow
 from accelc.backends.tensix.plan.layout import PAGE, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Phase, Thread
 from accelc.backends.tensix.plan.reader import identifier
+from accelc.backends.tensix.plan.resident import Resident
 from accelc.backends.tensix.plan.settings import Settings
 from accelc.backends.tensix.plan.streams import Input, Loops, Output, reader_code, writer_code
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
@@ -180,9 +181,20 @@ def _style(sweep: Sweep, loops: Loops) -> vector.Style:
     return vector.Style(vectors, is_hot=loops.steps_per_job * loops.items_per_core >= HOT_TILES)
 
 
+def _ways(sweep: Sweep, graph: _Graph, loops: Loops) -> list[tuple[type[Compute], int]]:
+    """The kinds of compute kernel to try, each with its DST slots."""
+    ways: list[tuple[type[Compute], int]] = [(Compute, dst.HALF_SLOTS), (Compute, dst.FULL_SLOTS)]
+    if graph.reductions and loops.tiling.gives_scalars and loops.parts == 1:
+        # All eight slots would stop packing from overlapping the maths, in any phase that shares the launch.
+        sizes = (dst.HALF_SLOTS, dst.FULL_SLOTS)[: 1 + _style(sweep, loops).is_hot]
+        ways[:0] = [(Resident, slots) for slots in sizes if loops.tiling.steps <= slots - 2]
+    return ways
+
+
 def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequence[Core], chip: Chip) -> Phase:
-    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS):
-        locations = [sweep.location, *(node.location for node in sweep.nodes)]
+    ways = _ways(sweep, graph, loops)
+    for way in ways:
+        (kind, slots), locations = way, [sweep.location, *(node.location for node in sweep.nodes)]
         phase = Phase(sweep.name, cores, locations, full_sync=slots == dst.FULL_SLOTS)
         loops.declare(phase)
         inputs = [_input(phase, graph, leaf, loops, shape) for leaf in graph.leaves]
@@ -193,17 +205,15 @@ def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequ
         sources = {source.node: _source(source, loops) for source in inputs}
         roots = [*(edge.inside for edge in graph.edges), *graph.results]
         space = Workspace(phase, loops, inputs, sources, roots, slots, _style(sweep, loops))
-        compute = Compute(space, outputs, graph.edges, shape.holds_items, sweep.scans, sweep.repeats)
+        compute = kind(space, outputs, graph.edges, shape.holds_items, sweep.scans, sweep.repeats)
         try:
             phase.compute, passes = compute.code(), compute.passes
-        except NeedsMemory as shortage:
-            if slots == dst.FULL_SLOTS:
+        except (NeedsMemory, dst.OutOfSlots) as shortage:
+            if way != ways[-1]:
+                continue
+            if isinstance(shortage, NeedsMemory):
                 raise NeedsMemory(graph.origins[shortage.reduction]) from None
-            continue
-        except dst.OutOfSlots:
-            if slots == dst.FULL_SLOTS:
-                raise TooLarge("more of DST than there is") from None
-            continue
+            raise TooLarge("more of DST than there is") from None
         if not compute.is_cramped:
             break
     phase.reader = reader_code(phase, chip, loops, inputs, passes)
@@ -211,7 +221,8 @@ def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequ
     tiling = loops.tiling
     phase.notes |= {"tiles": str(tiling.layout), "steps": tiling.steps, "block": shape.block, "DST slots": slots}
     if sweep.reduced:
-        phase.notes |= {"items": tiling.items, "parts": loops.parts, "holds items": shape.holds_items}
+        held = "in DST" if kind is Resident else "in L1" if shape.holds_items else "no"
+        phase.notes |= {"items": tiling.items, "parts": loops.parts, "holds items": held}
     return phase
 
 

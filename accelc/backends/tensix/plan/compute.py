@@ -248,7 +248,7 @@ class Compute:
             section.run(vector.routine(inputs, outputs, replace(space.style, repeats=passes)))
         except OutOfRegisters:
             return None
-        return {**tiles}, section
+        return dict(tiles.items()), section
 
     def scan(self, output: Output) -> None:
         """The running sum goes round a buffer of its own, since packing a step's result clears DST."""

@@ -112,7 +112,8 @@ class Workspace:
     def scalar_inputs(self, roots: Sequence[Node]) -> dict[Node, Place | str]:
         """The inputs of a routine for graphs of scalars and places."""
         found = {x: x.detail if x.kind == "slot" else self.known.get(x) for x in walk(roots, self.known)}
-        return {x: getattr(where, "value", where) for x, where in found.items() if isinstance(where, Source | Place)}
+        inputs: dict[Node, Place | str] = {x: where.value for x, where in found.items() if isinstance(where, Source)}
+        return inputs | {x: where for x, where in found.items() if isinstance(where, Place)}
 
     def pending(self, roots: Sequence[Node]) -> list[Node]:
         """The operations that the roots still take. A reduction that is yet to come ends the search."""

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 
 from accelc.backends.tensix.plan.expression import Node, walk
 from accelc.backends.tensix.plan.phase import source_comment
@@ -194,7 +194,7 @@ class _Printer:
                 parts.insert(0, Node("slot", state.fold.dtype))
                 inputs[parts[0]] = place = Place(self.names[start][0], fixed=True)
                 registers[place] = start
-            outputs[state.place] = reduce(lambda a, b, fold=state.fold: combination(fold, a, b), parts)
+            outputs[state.place] = reduce(partial(combination, state.fold), parts)
         ending = lower(inputs, outputs, dict.fromkeys(inputs, "earlier"))
         given = [x for vector in ending.vectors for x in vector.operands if x.form is LOAD and x.detail in registers]
         self.names.update({Register(x): self.names[registers[x.detail]] for x in given})
