@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
 from accelc.backends.tensix.matmul.attention import claim_attention
-from accelc.backends.tensix.matmul.blocked import claim_blocked
 from accelc.backends.tensix.matmul.dots import claim_dots
+from accelc.backends.tensix.matmul.float32 import claim_float32
+from accelc.backends.tensix.matmul.fpu import claim_on_fpu
 from accelc.backends.tensix.matmul.lowering import lower_products
-from accelc.backends.tensix.matmul.outer import MAX_TERMS, best_block, claim_outer
-from accelc.backends.tensix.matmul.product import Product, uses_fpu
+from accelc.backends.tensix.matmul.product import unwidened, uses_fpu
 from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS, check_schedule
 from accelc.backends.tensix.matmul.sharing import best_sharing, estimated_cycles
 from accelc.backends.tensix.matmul.softmax_pattern import find_attention
 from accelc.backends.tensix.matmul.vectors import Dots
 from accelc.backends.tensix.plan.claims import Claim, Context
-from accelc.ir import Function, Op, Value
-from accelc.ir.types import BFLOAT16, FLOAT32
+from accelc.ir import Function, Op
+from accelc.ir.types import FLOATS
 from accelc.passes.simplify import simplify
 
 __all__ = ["SCHEDULE_KEYS", "claims", "lower"]
@@ -44,20 +44,10 @@ def claims(ops: Sequence[Op], context: Context) -> list[Claim]:
 def _claim(op: Op, context: Context) -> Claim:
     left, right = op.operands
     if uses_fpu(left, right, context.chip, context.options):
-        return claim_blocked(op, _unwidened(left), _unwidened(right), context)
-    if left.dtype == FLOAT32 and left.shape[-1] <= MAX_TERMS and _prefers_outer_products(left, right, context):
-        return claim_outer(op, context)
-    return claim_dots(op, _unwidened(left), _unwidened(right), context)
-
-
-def _prefers_outer_products(left: Value, right: Value, context: Context) -> bool:
-    cores = len(context.cores)
-    job = Dots.of(left, right, cores).job("float32")
-    dots = estimated_cycles(job, best_sharing(job, context.chip, cores), context.chip)
-    return best_block(Product.of(left.shape, right.shape), cores)[0] < dots
-
-
-def _unwidened(operand: Value) -> Value:
-    """Both units widen bfloat16 as they load it."""
-    widens = operand.kind == "cast" and (operand.operands[0].dtype, operand.dtype) == (BFLOAT16, FLOAT32)
-    return operand.operands[0] if widens else operand
+        return claim_on_fpu(op, context)
+    claim = None
+    if left.dtype in FLOATS and min(left.shape[-2], right.shape[-1]) > 1:
+        cores = len(context.cores)
+        job = Dots.of(left, right, cores).job("float32")
+        claim = claim_float32(op, context, estimated_cycles(job, best_sharing(job, context.chip, cores), context.chip))
+    return claim or claim_dots(op, unwidened(left), unwidened(right), context)

@@ -3,6 +3,8 @@
 docs/tensix-performance.md derives them.
 """
 
+from accelc.backends.tensix.plan.layout import TILE
+
 PHASES = {"LoFi": 1, "HiFi2": 2, "HiFi3": 3, "HiFi4": 4}
 
 ROUNDING = 2.0**-24  # of one float32 addition
@@ -13,6 +15,10 @@ BFLOAT16_BOUND = 2.0**-7
 # An offset is this many times the LoFi product of the magnitudes, which is at most 8% too small.
 OFFSET_SCALE = 1.125
 OFFSET_LIMIT = 2.0**110  # so that a sum of offsets is finite
+# The FPU takes a step's operands only if their squares sum to less. That sum is at least twice any sum of magnitudes.
+ORDINARY_SQUARES = 2.0**100
+
+DIGITS, DIGIT_BITS = 6, 6  # of a float32 in fixed point. A digit lies between -32 and 32
 
 # The FPU aligns a group of eight products to the largest, and seven of them lose up to half of its tenth bit.
 # The later phases do the same 5, 7 and 12 bits further down.
@@ -21,6 +27,7 @@ _GROUP_ERROR = 7 * 2.0**-11 * (1 + 2.0**-5 + 2.0**-7 + 2.0**-12)
 _LOW_RIGHT, _LOW_LEFT = 7 * 2.0**-7, 2.0**-7
 _HIFI3_ERROR = (_GROUP_ERROR + _LOW_RIGHT * _LOW_LEFT) / ((1 + _LOW_RIGHT) * (1 + _LOW_LEFT))
 _BFLOAT16_ROUNDING = 2.0**-8
+_TRUNCATED_PRODUCTS = 2  # roundings' worth: the SFPU's multiply-add keeps four bits of a product beyond float32
 
 
 def strict_fidelity(left_format: str, right_format: str) -> str:
@@ -48,7 +55,26 @@ def fpu_error(fidelity: str, block_k: int, steps: int, closing_steps: int, split
     return wide + _BFLOAT16_ROUNDING * (1 + wide)
 
 
+def chain_error(terms: int, grouped: bool, sums: int) -> float:
+    """The SFPU adds up `terms` products, one by one or in groups of four, and then `sums` such sums are added."""
+    return (_TRUNCATED_PRODUCTS + (4 + terms // 4 if grouped else terms) + sums) * ROUNDING
+
+
 def sfpu_error(chunk: int, chunks: int, splits: int) -> float:
     """An element of DST sums `chunk` products, then `chunks` such sums; a tree of five levels and the splits follow."""
-    truncated_products = 2  # the multiply-add keeps four bits of a product beyond float32
-    return (truncated_products + chunk + (chunks - 1) + 5 + (splits - 1)) * ROUNDING
+    return chain_error(chunk, False, (chunks - 1) + 5 + (splits - 1))
+
+
+def least_magnitudes(terms: int) -> float:
+    """The sum of scaled magnitudes, as the FPU finds it, from which on a product of digits keeps float32's bound."""
+    left_out = 1.04 * (DIGITS + 1) * 2.0 ** (-DIGITS * DIGIT_BITS) * terms
+    # A value's digits have at most three times its magnitude. The three leading depths each round twice as their sum
+    # grows, and at every step once it is too large to be exact; the others are too small to matter beside `left_out`.
+    relative, exact_terms = (3 * 2 * 9 + 1) * ROUNDING, 2**24 // 32**2
+    inexact = 0.0
+    for depth in range(2, DIGITS):
+        count = (depth + 1) * terms
+        if count > exact_terms or depth > 2:
+            additions = 2 + (count / TILE if count > exact_terms else 0)
+            inexact += additions * ROUNDING * 1.04 * count * 2.0 ** (-depth * DIGIT_BITS)
+    return 1.03 * (left_out + inexact) / (FLOAT32_BOUND - relative)

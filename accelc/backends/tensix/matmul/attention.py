@@ -13,7 +13,7 @@ import numpy as np
 
 from accelc.backends.tensix.chips import FORMATS, rectangle
 from accelc.backends.tensix.matmul import accuracy
-from accelc.backends.tensix.matmul.code import code, compute_headers
+from accelc.backends.tensix.matmul.code import code, compute_headers, float_bits
 from accelc.backends.tensix.matmul.multicast import STAGES, add_feeds, add_relay, group_origins, largest_grid
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES, overlapped
@@ -269,15 +269,15 @@ def _phase(
         "out_page": out.page("slab", "row", "k"),
         "out_bytes": out.tile_bytes,
         "transpose": int(keys.transposed),
-        "scale": f"{np.float32(found.scale).view(np.uint32):#x}",
+        "scale": float_bits(found.scale),
         "lowest": f"{LOWEST:#x}",
         "comment": source_comment(location),
     }
     unary = (f"eltwise_unary/{name}" for name in ("binop_with_scalar", "exp", "recip"))
     headers = ("bcast", "binary_max_min", "compute_kernel_api", "eltwise_binary_sfpu", "matmul", "reduce", *unary)
-    includes = [*compute_headers(*headers), *(header for addend in addends for header in addend.section.includes)]
+    sections = [addend.section for addend in addends]
     phase.reader = code("attention_reader", names)
-    phase.compute = code("attention_compute", names, includes, sections=[addend.section for addend in addends])
+    phase.compute = code("attention_compute", names, compute_headers(*headers), sections=sections)
     phase.writer = code("attention_writer", names)
     phase.notes |= {"grid": plan.group, "query_tiles": plan.rows, "key_tiles": plan.block}
     return phase

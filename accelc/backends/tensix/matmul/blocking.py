@@ -1,4 +1,4 @@
-"""Choosing how the FPU kernel cuts a product into blocks, by a model of its cycles.
+"""Choosing how the blocked kernel cuts a product into blocks, by a model of its cycles.
 
 The cores form equal rectangular groups. A group takes one *item* at a time: a slab, a part of K and one block of
 the result for each of its cores. In each *step* along K, one core of every row multicasts a block of the left
@@ -8,7 +8,7 @@ last steps, one ring's worth, are done together, so that results leave while the
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product as combinations
 from math import prod
 from typing import Any
@@ -16,38 +16,67 @@ from typing import Any
 from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.multicast import STAGES
-from accelc.backends.tensix.matmul.rates import PHASE_CYCLES, RATES, Rates, overlapped
+from accelc.backends.tensix.matmul.product import Product
+from accelc.backends.tensix.matmul.rates import PHASE_CYCLES, RATES, SFPU_WIDTH, Rates, overlapped, sfpu_cycles
 from accelc.backends.tensix.plan.layout import TILE, ceil_div
 from accelc.errors import CompileError
 
 BLOCK_SIDES = (1, 2, 4, 6, 8, 12, 16, 24)  # the most tiles along a side of a core's block
 BLOCK_DEPTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32)
 RINGS = (2, 3, 4, 5, 6)
+SFPU_DEPTHS, SFPU_RINGS = (1, 2, 3, 4, 8), (2, 3)
+SFPU_SPLITS = 32  # beyond so many parts of K, their own sum is too long
+MENDED_SHARE = 0.02
 KEPT = 16  # blockings that a search returns
 WIDE_BYTES, NARROW_BYTES = FORMATS["float32"].tile_bytes, FORMATS["bfloat16"].tile_bytes
 
 
 @dataclass(frozen=True)
 class Job:
-    """What the choice depends on. Sizes are in tiles."""
+    """What the choice depends on."""
 
     chip: Chip
     grid: tuple[int, int]
     l1_bytes: int
-    slabs: int
-    m: int
-    k: int
-    n: int
+    product: Product
     left_bytes: int  # of a tile
     right_bytes: int
     out_bytes: int
-    fidelity: str
-    strict: bool = False
+    fidelity: str | None  # None for the SFPU
+    guarded: bool = False  # strict bfloat16: a step whose operands are not ordinary goes to the SFPU
     offset: bool = False  # sums start from an offset, which keeps them positive
+    passes: int = 1  # along K, each with another pair of the operands' digits
+    mends: bool = False  # the SFPU computes only those tiles of a given result that have a NaN
     splits: int | None = None  # where another phase has fixed them
     side_bytes: tuple[tuple[int, bool, bool], ...] = ()  # the epilogue's inputs: a tile, varies by row, by column
     finish_slots: int = 0  # that the epilogue needs beside the results
     finish_cycles: int = 0  # a tile
+
+    @cached_property
+    def slabs(self) -> int:
+        return self.product.slabs
+
+    @cached_property
+    def m(self) -> int:
+        """In tiles, as are `k` and `n`."""
+        return self.product.tiles[0]
+
+    @cached_property
+    def k(self) -> int:
+        return self.product.tiles[1]
+
+    @cached_property
+    def n(self) -> int:
+        return self.product.tiles[2]
+
+    @property
+    def on_fpu(self) -> bool:
+        return self.fidelity is not None
+
+    @cached_property
+    def closes(self) -> bool:
+        """Whether the last steps may be summed in DST on top of all the others."""
+        return self.on_fpu and not self.offset and self.passes == 1
 
 
 @dataclass(frozen=True)
@@ -57,11 +86,12 @@ class Blocking:
     block_n: int
     splits: int
     block_k: int = 1
-    steps: int = 1  # of an item; a multiple of the ring, or 1
+    steps: int = 1  # of an item's pass; if there are closing steps, a multiple of the ring, or 1
     ring: int = 2
     sub_block: tuple[int, int] = (1, 1)  # rows and columns of tiles in DST
     last_sub_block: tuple[int, int] = (1, 1)  # in the last step, which leaves room for the epilogue
     full_sync: bool = False
+    grouped: bool = False  # the SFPU first sums terms in fours
     out_pages: int = 0
     cycles: float = 0
 
@@ -80,10 +110,10 @@ class Blocking:
 
     def closing_steps(self, job: Job) -> int:
         """Those that a core's last item does together."""
-        return 0 if job.offset else min(self.ring, self.steps)
+        return min(self.ring, self.steps) if job.closes else 0
 
     def has_partial_sums(self, job: Job) -> bool:
-        return self.steps > (self.closing_steps(job) if self.rounds(job) == 1 else not job.offset)
+        return job.guarded or self.steps > (self.closing_steps(job) if self.rounds(job) == 1 else job.closes)
 
     def finishes(self, job: Job) -> bool:
         """Whether the epilogue follows at once, or only after the parts of K have been added."""
@@ -94,7 +124,7 @@ class Blocking:
 
     def read_bytes(self, job: Job) -> int:
         down, across = self.panels(job)
-        return job.slabs * job.k * (job.m * job.left_bytes * across + job.n * job.right_bytes * down)
+        return job.passes * job.slabs * job.k * (job.m * job.left_bytes * across + job.n * job.right_bytes * down)
 
     def written_bytes(self, job: Job) -> int:
         return self.splits * job.slabs * job.m * job.n * self.out_bytes(job)
@@ -108,8 +138,8 @@ class Blocking:
             "left operand": self.ring * left,
             "right operand": self.ring * right,
             "multicast staging": STAGES * (max(left * (self.group[0] > 1), right * (self.group[1] > 1)) + WIDE_BYTES),
-            "partial sums": m * n * WIDE_BYTES * self.has_partial_sums(job),
-            "epilogue inputs": sides + 2 * m * n * NARROW_BYTES * job.offset,
+            "partial sums": (m * n * self.has_partial_sums(job) + (job.guarded or job.mends)) * WIDE_BYTES,
+            "epilogue inputs": sides + 2 * m * n * (NARROW_BYTES * job.offset + WIDE_BYTES * job.mends),
         }
 
     def schedule(self) -> dict[str, Any]:
@@ -118,19 +148,16 @@ class Blocking:
         return {key: tiles * TILE for key, tiles in sizes.items()} | pinned
 
 
+@lru_cache(maxsize=256)
+def best_blocking(job: Job) -> Blocking | None:
+    """None if none fits and keeps the contract."""
+    best, _ = _search(job, {}, 1)
+    return best[0] if best else None
+
+
 def ranked_blockings(job: Job, schedule: Mapping[str, Any]) -> list[Blocking]:
     """The fastest few blockings that fit and keep the contract."""
-    best: list[Blocking] = []
-    too_large: list[Blocking] = []
-    floors = {outline: _floor(job, outline) for outline in _outlines(job, schedule)}
-    for outline in sorted(floors, key=floors.__getitem__):
-        if len(best) == KEPT and floors[outline] > best[0].cycles:
-            break
-        for candidate in dict.fromkeys(_steppings(job, outline, schedule)):
-            if _is_accurate(job, candidate):
-                priced = _priced(job, candidate)
-                (best if priced else too_large).append(priced or candidate)
-        best = sorted(best, key=lambda blocking: blocking.cycles)[:KEPT]
+    best, too_large = _search(job, schedule, KEPT)
     if best:
         return best
     if not too_large:
@@ -145,6 +172,22 @@ def ranked_blockings(job: Job, schedule: Mapping[str, Any]) -> list[Blocking]:
         f"but a core has {job.l1_bytes:,}: {breakdown}",
         hint="Choose a smaller block_m, block_n, block_k or depth, or leave them out.",
     )
+
+
+def _search(job: Job, schedule: Mapping[str, Any], kept: int) -> tuple[list[Blocking], list[Blocking]]:
+    """The fastest blockings, and those that were too large."""
+    best: list[Blocking] = []
+    too_large: list[Blocking] = []
+    floors = {outline: _floor(job, outline) for outline in _outlines(job, schedule)}
+    for outline in sorted(floors, key=floors.__getitem__):
+        if len(best) == kept and floors[outline] > best[0].cycles:
+            break
+        for candidate in dict.fromkeys(_steppings(job, outline, schedule)):
+            if _is_accurate(job, candidate):
+                priced = _priced(job, candidate)
+                (best if priced else too_large).append(priced or candidate)
+        best = sorted(best, key=lambda blocking: blocking.cycles)[:kept]
+    return best, too_large
 
 
 def _outlines(job: Job, schedule: Mapping[str, Any]) -> Iterator[Blocking]:
@@ -178,8 +221,10 @@ def _block_sides(tiles: int, cores: int) -> list[int]:
 
 def _least_splits(job: Job) -> int:
     """That keep the contract with blocks of a depth that always fits."""
-    splits = 1
-    while not _is_accurate(job, Blocking((1, 1), 1, 1, splits, 8, ceil_div(job.k, 8 * splits) + 1)):
+    splits, depth = 1, 8 if job.on_fpu else 4
+    while job.on_fpu or splits < SFPU_SPLITS:
+        if _is_accurate(job, Blocking((1, 1), 1, 1, splits, depth, ceil_div(job.k, depth * splits) + 1, grouped=True)):
+            break
         splits += ceil_div(splits, 4)
     return splits
 
@@ -187,15 +232,21 @@ def _least_splits(job: Job) -> int:
 def _steppings(job: Job, outline: Blocking, schedule: Mapping[str, Any]) -> Iterator[Blocking]:
     """Ways to go along K. No step may be empty."""
     depth, least_depth = ceil_div(job.k, outline.splits), job.k // outline.splits
-    depths = [schedule["block_k"] // TILE] if "block_k" in schedule else BLOCK_DEPTHS
-    for most, ring in combinations(depths, [max(schedule["depth"], 2)] if "depth" in schedule else RINGS):
-        steps = min(ceil_div(depth, most * ring), least_depth // ring) * ring if most < depth else 0
+    depths, rings = (BLOCK_DEPTHS, RINGS) if job.on_fpu else (SFPU_DEPTHS, SFPU_RINGS)
+    depths = (schedule["block_k"] // TILE,) if "block_k" in schedule else depths
+    for most, ring in combinations(depths, [max(schedule["depth"], 2)] if "depth" in schedule else rings):
+        unit = ring if job.closes else 1
+        steps = min(ceil_div(depth, most * unit), least_depth // unit) * unit if most < depth else 0
         steps = steps or 1
-        yield replace(outline, block_k=ceil_div(depth, steps), steps=steps, ring=ring)
+        stepping = replace(outline, block_k=ceil_div(depth, steps), steps=steps, ring=ring)
+        yield stepping if job.on_fpu or _is_accurate(job, stepping) else replace(stepping, grouped=True)
 
 
 def _is_accurate(job: Job, blocking: Blocking) -> bool:
-    if not job.strict or job.k * TILE > accuracy.PROMISED_TERMS:
+    if job.fidelity is None:
+        terms = min(blocking.block_k * TILE, job.product.k)
+        return accuracy.chain_error(terms, blocking.grouped, blocking.steps + blocking.splits) <= accuracy.FLOAT32_BOUND
+    if not job.guarded or job.k * TILE > accuracy.PROMISED_TERMS:
         return True
     sizes = blocking.block_k, blocking.steps, blocking.closing_steps(job), blocking.splits
     return accuracy.fpu_error(job.fidelity, *sizes, job.offset) <= accuracy.BFLOAT16_BOUND
@@ -206,7 +257,19 @@ def _floor(job: Job, outline: Blocking) -> float:
     rates = RATES[job.chip.name]
     products = outline.rounds(job) * outline.block_m * outline.block_n * job.k / outline.splits
     traffic = outline.read_bytes(job) / rates.dram_read + outline.written_bytes(job) / rates.dram_write
-    return max(products * PHASE_CYCLES * accuracy.PHASES[job.fidelity], traffic)
+    if job.fidelity is None:
+        return max(products * _sfpu_product(job, outline.block_n, grouped=False), traffic)
+    return max(job.passes * products * PHASE_CYCLES * accuracy.PHASES[job.fidelity], traffic)
+
+
+def _sfpu_product(job: Job, block_n: int, grouped: bool) -> float:
+    """Cycles for two tiles, on average. Few of the tiles that might need mending do."""
+    product, width = job.product, block_n / ceil_div(block_n, SFPU_WIDTH)
+    rows, terms, columns = (
+        ceil_div(size, unit) * unit / tiles
+        for size, unit, tiles in ((product.m, 8, job.m), (product.k, 4, job.k), (product.n, 16, job.n))
+    )
+    return sfpu_cycles(rows, terms, columns * width, grouped) / width * (MENDED_SHARE if job.mends else 1)
 
 
 def _priced(job: Job, blocking: Blocking) -> Blocking | None:
@@ -218,6 +281,12 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
     depth, closing = job.k / (blocking.splits * steps), blocking.closing_steps(job)
     finish_slots = max(job.finish_slots * blocking.finishes(job), job.offset)
     finish = job.finish_cycles * blocking.finishes(job) + rates.copy * blocking.has_partial_sums(job)
+    if job.fidelity is None:
+        step = depth * _sfpu_product(job, n, blocking.grouped) + rates.pack_adding + rates.copy
+        last = finish + out_bytes / rates.pack_bytes
+        blocking = replace(blocking, full_sync=True, out_pages=min(m * n, free // out_bytes))
+        return replace(blocking, cycles=_total_cycles(job, blocking, m * n * step + rates.step, *[m * n * last] * 2))
+    guard = ((m + n) * depth * rates.square + rates.verdict) * job.guarded
     options = []
     for full_sync in (False, True):
         slots, overlap = 8 if full_sync else 4, sum if full_sync else max
@@ -231,15 +300,20 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
         )
         last, final = (
             overlap((count * depth * last_cycles + finish, out_bytes / rates.pack_bytes))
-            for count in (not job.offset, closing)
+            for count in (job.closes, closing)
         )
-        options.append(((steps - closing) * step + final, (step, last, final), sub_block, last_sub_block, full_sync))
+        options.append(
+            ((job.passes * steps - closing) * step + final, (step, last, final), sub_block, last_sub_block, full_sync)
+        )
     _, times, sub_block, last_sub_block, full_sync = min(options)
     out_pages = min(m * n, free // out_bytes // prod(last_sub_block) * prod(last_sub_block))
     blocking = replace(
         blocking, sub_block=sub_block, last_sub_block=last_sub_block, full_sync=full_sync, out_pages=out_pages
     )
-    return replace(blocking, cycles=_total_cycles(job, blocking, *(m * n * time + rates.step for time in times)))
+    spans = (
+        m * n * time + rates.step + guard * count for time, count in zip(times, (1, job.closes, closing), strict=True)
+    )
+    return replace(blocking, cycles=_total_cycles(job, blocking, *spans))
 
 
 @lru_cache(maxsize=4096)
@@ -255,7 +329,7 @@ def _best_sub_block(
 
 def _total_cycles(job: Job, blocking: Blocking, step: float, last_step: float, closing: float) -> float:
     """The first blocks arrive; arithmetic and traffic then overlap; the last results leave during the closing steps."""
-    rates, (columns, rows), steps = RATES[job.chip.name], blocking.group, blocking.steps
+    rates, (columns, rows), steps = RATES[job.chip.name], blocking.group, job.passes * blocking.steps
     rounds, tiles = blocking.rounds(job), blocking.block_m * blocking.block_n
 
     left = rates.feed(blocking.block_m * blocking.block_k, job.left_bytes, shared=columns > 1)
@@ -265,7 +339,7 @@ def _total_cycles(job: Job, blocking: Blocking, step: float, last_step: float, c
     one_core = tiles * blocking.out_bytes(job) / rates.link_bytes
     write = max(blocking.written_bytes(job) / rates.dram_write / rounds, one_core)  # of one round
 
-    item = (steps - (not job.offset)) * step + max(last_step, (1 - blocking.out_pages / tiles) * write)
+    item = (steps - job.closes) * step + max(last_step, (1 - blocking.out_pages / tiles) * write)
     arithmetic = reading / (rounds * steps) + (rounds - 1) * item + (steps - blocking.closing_steps(job)) * step
     traffic = reading + (rounds - 1) * write * rates.interleaving
     # Two resources that are nearly as busy as each other get in each other's way, the more so with a short ring.

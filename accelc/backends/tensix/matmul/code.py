@@ -2,15 +2,34 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from accelc.backends.tensix.plan.claims import Operand
 from accelc.backends.tensix.plan.dst import Section
 from accelc.backends.tensix.plan.phase import Code
 from accelc.backends.tensix.plan.render import render
 
 TEMPLATES = Path(__file__).parent / "templates"
 
-# Definitions, and the text by which a body shows that it needs them.
-HELPERS = {"shares.h.j2": ("count_below(", "share_start("), "staging.h.j2": ("Staging ",), "relay.h.j2": ("Relay ",)}
+
+class Helper(NamedTuple):
+    """Definitions, the text by which a body shows that it needs them, and the compute headers that they need."""
+
+    template: str
+    marks: tuple[str, ...]
+    headers: tuple[str, ...] = ()
+
+
+_FILL_AND_FPU = "eltwise_unary/fill", "eltwise_binary"
+HELPERS = (
+    Helper("shares.h.j2", ("count_below(", "share_start(")),
+    Helper("staging.h.j2", ("Staging ",)),
+    Helper("relay.h.j2", ("Relay ",)),
+    Helper("squares.h.j2", ("Squares ",), (*_FILL_AND_FPU, "compute_kernel_api", "eltwise_unary/addcmul")),
+    Helper("sfpu_product.h.j2", ("Factors ",), (*_FILL_AND_FPU, "transpose", "transpose_dest")),
+)
 
 
 def code(
@@ -20,12 +39,28 @@ def code(
     waits: bool = True,
     sections: Iterable[Section] = (),
 ) -> Code:
-    body = render(f"{template}.cpp.j2", TEMPLATES, **values).strip()
-    helpers = [render(name, TEMPLATES).strip() for name, marks in HELPERS.items() if any(x in body for x in marks)]
-    helpers += [helper for section in sections for helper in section.helpers]
-    return Code(body, sorted(set(includes)), helpers, waits)
+    """`sections` are those whose lines the template prints."""
+    body, headers, helpers = render(f"{template}.cpp.j2", TEMPLATES, **values).strip(), set(includes), []
+    for helper in HELPERS:
+        if any(mark in body for mark in helper.marks):
+            helpers.append(render(helper.template, TEMPLATES).strip())
+            headers.update(compute_headers(*helper.headers) if helper.headers else ())
+    for section in sections:
+        helpers += section.helpers
+        headers |= section.includes
+    return Code(body, sorted(headers), helpers, waits)
 
 
 def compute_headers(*names: str) -> list[str]:
     always = ("pack", "reconfig_data_format", "tile_move_copy")
     return [f"api/compute/{name}.h" for name in (*always, *names)]
+
+
+def float_bits(value: float) -> str:
+    return f"{np.float32(value).view(np.uint32):#x}"
+
+
+def factors(buffer: str, operand: Operand) -> str:
+    """C++ for the `Factors` by which the SFPU's product reads an operand."""
+    flags = operand.transposed, operand.tensor.format == "bfloat16"
+    return f"{{{buffer}, {', '.join(str(flag).lower() for flag in flags)}}}"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import reduce
-from math import inf, prod
+from math import prod
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import Chip
@@ -13,15 +13,13 @@ from accelc.backends.tensix.matmul.vectors import MAX_PART_TERMS, Dots, twin_of
 from accelc.backends.tensix.plan.layout import TILE, default_format
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BFLOAT16, FLOAT16, FLOAT32, INT32, Shape
-from accelc.passes.ranges import analyze
+from accelc.ir.types import FLOAT16, FLOAT32, Shape, is_bfloat16
 
-INFINITY_BITS = 0x7F800000
 FEW = 4  # rows, columns or terms that would leave most of a tile's work wasted
 
 
 def lower_products(function: Function, chip: Chip, options: Options) -> Function:
-    ranges, cores = analyze(function), options.schedule.get("cores", len(chip.cores))
+    cores = options.schedule.get("cores", len(chip.cores))
     users: dict[Value, list[Op]] = defaultdict(list)
     for op in function.body.walk():
         for operand in op.operands:
@@ -33,8 +31,7 @@ def lower_products(function: Function, chip: Chip, options: Options) -> Function
         b, (left, right) = rewriter.b, operands
         (*_, m, k), n = left.shape, right.shape[-1]
         if uses_fpu(left, right, chip, options):
-            unbounded = [not ranges[operand].finite or ranges[operand].nan for operand in op.operands]
-            return _with_infinities(b, left, right, *unbounded) if options.precision == "strict" else None
+            return None
         if max(m, n) == 1 or k <= FEW:
             return _as_elementwise(b, left, right)
         read = op.result
@@ -59,7 +56,7 @@ def _in_parts(b: Builder, shape: Shape, left: Value, right: Value, chip: Chip, c
     terms, rest = divmod(dots.product.k, count * TILE)
     if count == dots.parts or not is_summed_by_reader(job, plan) or rest or terms * TILE > MAX_PART_TERMS:
         return None
-    if left.dtype not in (BFLOAT16, FLOAT32) or not (dots.swapped or prod(right.shape[:-2]) == 1):
+    if not (left.dtype == FLOAT32 or is_bfloat16(left.dtype)) or not (dots.swapped or prod(right.shape[:-2]) == 1):
         return None
     terms *= TILE
     if dots.swapped:
@@ -73,25 +70,9 @@ def _in_parts(b: Builder, shape: Shape, left: Value, right: Value, chip: Chip, c
 def _as_elementwise(b: Builder, left: Value, right: Value) -> Value:
     """A dot product is a sum, and a few terms are a few multiplications of a column by a row."""
     dtype, rank, k = left.dtype, len(left.shape), left.shape[-1]
-    if dtype in (BFLOAT16, FLOAT16):
+    if dtype == FLOAT16 or is_bfloat16(dtype):
         return b.cast(_as_elementwise(b, b.cast(left, FLOAT32), b.cast(right, FLOAT32)), dtype)
     if k > FEW:
         return b.reduce("sum", b.mul(left, b.reshape(right, (*right.shape[:-2], 1, k))), [rank - 1])
     terms = (b.mul(b.narrow(left, rank - 1, term, 1), b.narrow(right, rank - 2, term, 1)) for term in range(k))
     return reduce(b.add, terms)
-
-
-def _with_infinities(b: Builder, left: Value, right: Value, guard_left: bool, guard_right: bool) -> Value:
-    """The FPU reads an infinity as 2**128, so a small factor makes it finite, and zero makes it vanish.
-
-    In NumPy a term that is not finite leaves its whole row or column so. Multiplying those by infinity keeps the
-    sign that the FPU found, and makes NaN of its zeros.
-    """
-    result, rank = b.op("matmul", left, right), len(left.shape)
-    for operand, axis, guarded in ((left, rank - 1, guard_left), (right, rank - 2, guard_right)):
-        if guarded:
-            # As integers, magnitudes are in order, NaN included.
-            largest = b.reduce("max", b.bitcast(b.abs(b.cast(operand, FLOAT32)), INT32), [axis])
-            is_finite = b.lt(largest, INFINITY_BITS)
-            result = b.mul(result, b.select(is_finite, b.constant(1, result.dtype), inf))
-    return result

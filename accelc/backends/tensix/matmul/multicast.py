@@ -1,7 +1,7 @@
 """Groups of cores, and the relays by which one core feeds a rectangle of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from accelc.backends.tensix.chips import FORMATS, Chip, Core, rectangle
@@ -92,14 +92,20 @@ def add_relay(phase: Phase, chip: Chip, name: str, audiences: Audiences) -> None
             phase.semaphore(semaphore)
 
 
-def add_feeds(phase: Phase, blocks: Mapping[str, tuple[int, int]], depth: int, owner: str) -> list[Feed]:
-    """Buffers for the phase's inputs, from the pages of each one's block and the number of cores that share it."""
+def add_feeds(
+    phase: Phase, blocks: Mapping[str, tuple[int, int]], depth: int, owner: str, to_dest: Container[str] = ()
+) -> list[Feed]:
+    """Buffers for the phase's inputs, from the pages of each one's block and the number of cores that share it.
+
+    Those in `to_dest` bypass the FPU.
+    """
     feeds = []
     for name, (pages, cores) in blocks.items():
         tensor = phase.inputs[name]
         # No other phase may move the pointers: a multicast needs them alike on all cores, and a ring at its start.
         producer: Thread = "writer" if cores > 1 else "reader"
-        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, producer, pool=f"{name} of {owner}")
+        pool = f"{name} of {owner}"
+        phase.buffer(f"cb_{name}", tensor.format, depth * pages, pages, producer, to_dest=name in to_dest, pool=pool)
         feeds.append(Feed(name, cores, pages, pages * tensor.tile_bytes))
     if staged := max((feed.staged for feed in feeds if feed.cores > 1), default=0):
         for stage in range(STAGES):

@@ -78,6 +78,6 @@ def add_pagewise(
     }
     adding = "add_int_sfpu" if source.tensor.format in SUM_FORMATS else "eltwise_binary_sfpu"
     phase.reader = code("pagewise_reader", values)
-    phase.compute = code("pagewise_compute", values, [*compute_headers(adding), *finish.includes], sections=[finish])
+    phase.compute = code("pagewise_compute", values, compute_headers(adding), sections=[finish])
     phase.writer = code("pagewise_writer", values)
     context.add(phase)

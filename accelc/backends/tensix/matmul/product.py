@@ -7,14 +7,14 @@ from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import Chip
 from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS
 from accelc.backends.tensix.plan.index import Index, flatten, unflatten, variable
-from accelc.backends.tensix.plan.layout import PAGE, TILE, ceil_div
+from accelc.backends.tensix.plan.layout import PAGE, TILE, Layout, ceil_div
 from accelc.ir import Value
-from accelc.ir.types import BFLOAT16, FLOAT32, Shape
+from accelc.ir.types import FLOAT32, Shape, is_bfloat16
 
 DOT_CYCLES = 300  # for the SFPU to multiply one row into one tile
 INTERLEAVED_SHARE = 0.7  # of DRAM's bandwidth, that cores reach when they read from every bank
-GUARD_PASSES = 3  # over its operands, that a strict product on the FPU makes in all
-GUARD_CYCLES = 12_000  # for the phases of those passes to start and end
+OFFSET_PASSES = 3  # over its operands, that a product with offsets makes in all
+OFFSET_CYCLES = 12_000  # for the phases of those passes to start and end
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,12 @@ class Product:
         return ceil_div(self.m, TILE), ceil_div(self.k, TILE), ceil_div(self.n, TILE)
 
     @property
+    def layouts(self) -> tuple[Layout, Layout, Layout]:
+        """Tiles of the left operand, of the right and of the result."""
+        m, k, n = self.m, self.k, self.n
+        return Layout((prod(self.left_batch), m, k)), Layout((prod(self.right_batch), k, n)), Layout((self.slabs, m, n))
+
+    @property
     def dots(self) -> int:
         """How many times the SFPU would multiply a row into a tile, counting a row's last sum as one."""
         _, k, n = self.tiles
@@ -63,10 +69,25 @@ def swap_last(shape: Shape) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2])
 
 
+def is_ragged(layout: Layout) -> bool:
+    return layout.extent != layout.fold
+
+
+def needs_offsets(chip: Chip) -> bool:
+    """Whether the FPU misreads a sum that cancels to minus one last place."""
+    return chip.name == "wormhole"
+
+
+def unwidened(operand: Value) -> Value:
+    """Both units widen bfloat16 as they load it."""
+    widens = operand.kind == "cast" and operand.dtype == FLOAT32 and is_bfloat16(operand.operands[0].dtype)
+    return operand.operands[0] if widens else operand
+
+
 def uses_fpu(left: Value, right: Value, chip: Chip, options: Options) -> bool:
     """Whether the matrix unit may compute this product, and would finish before the SFPU."""
     fast = options.precision == "fast"
-    if left.dtype != BFLOAT16 and not (fast and left.dtype == FLOAT32):
+    if not is_bfloat16(left.dtype) and not (fast and left.dtype == FLOAT32):
         return False
     if any(key in options.schedule for key in SCHEDULE_KEYS):
         return True
@@ -75,5 +96,5 @@ def uses_fpu(left: Value, right: Value, chip: Chip, options: Options) -> bool:
     m, k, n = product.tiles
     moved = product.slabs * (m * k + k * n + m * n) * PAGE * left.dtype.itemsize
     streaming = moved * chip.clock_hz / (INTERLEAVED_SHARE * chip.dram_measured_bytes_per_second)
-    fpu_cycles = streaming if fast else GUARD_PASSES * streaming + GUARD_CYCLES
+    fpu_cycles = OFFSET_PASSES * streaming + OFFSET_CYCLES if not fast and needs_offsets(chip) else streaming
     return fpu_cycles < dots * DOT_CYCLES / len(chip.cores)

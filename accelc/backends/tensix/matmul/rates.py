@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from accelc.backends.tensix.matmul.accuracy import PHASES
+from accelc.backends.tensix.plan.layout import TILE
 
 PHASE_CYCLES = 16  # for one fidelity phase of a product of two tiles
+SFPU_WIDTH = 3  # tiles of sums that fit in DST beside the SFPU's operands
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Rates:
     copy: float = 110  # a tile of partial sums into DST
     step: float = 150  # for a core to go from one block to the next
     restart: float = 60  # for each tile of a sub-block that starts from an offset
+    square: float = 57  # a tile of an operand, squared to see that it is ordinary
+    verdict: float = 750  # from those squares to a branch
 
     def product(self, fidelity: str, rows: int, columns: int, left_bytes: int, right_bytes: int) -> float:
         """A product of two tiles, within a sub-block that unpacks each of its tiles once."""
@@ -44,6 +48,12 @@ RATES = {
     "wormhole": Rates(47, 29, 180, 140, 1.3, 22.2, 450, 800, 3000),
     "blackhole": Rates(70, 55, 280, 205, 1.1, 46.3, 550, 1000, 3500),
 }
+
+
+def sfpu_cycles(rows: float, terms: float, columns: float, grouped: bool) -> float:
+    """For the SFPU to add one tile's product with up to SFPU_WIDTH tiles. The sizes are in elements."""
+    loading = 280 + 150 * columns / TILE
+    return loading + terms / 4 * (230 + 3.5 * rows + columns / 8 * (12 + (10 + grouped) * rows / 4))
 
 
 def overlapped(first: float, second: float, sharpness: int) -> float:
