@@ -107,6 +107,8 @@ def perform(thread: Thread, instruction: Instruction) -> bool:
                 raise Fault(thread, f"{thread.kernel.number << 32 | a:text}")
         case Call.DELAY:
             thread.clock += a
+        case Call.EXPECT:
+            registers[A0] = b if a & UNKNOWN else a
         case Call.FABRIC_CONNECT:
             return fabric.connect(thread, a, b)
         case Call.FABRIC_SEND:

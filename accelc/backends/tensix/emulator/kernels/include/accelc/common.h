@@ -39,7 +39,11 @@ void tt_pop(uint32_t buffer, uint32_t pages);
 void tt_print(uint32_t kind, uint64_t value);
 void tt_fail(const char* message, bool unless);
 void tt_delay(uint32_t cycles);
+uint32_t tt_expect(uint32_t value, uint32_t usual);
 }
+
+// A timing without arrays takes the usual value.
+#define __builtin_expect(value, usual) (__builtin_is_constant_evaluated() ? (value) : tt_expect(value, usual))
 
 enum class DataFormat : uint8_t {
     Float32 = 0, Float16 = 1, Bfp8 = 2, Bfp4 = 3, Tf32 = 4, Float16_b = 5, Bfp8_b = 6, Bfp4_b = 7, Int32 = 8,
