@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from accelc.arguments import Arguments
-from accelc.checking import check
+from accelc.checking import Checker
 from accelc.cli.check import seeded_arrays
 from accelc.cli.request import Request, kernel_options
 from accelc.errors import AccelcError, CompileError
@@ -63,6 +63,7 @@ def command(request: Request, choices: tuple[str, ...], trials: int, seed: int) 
 class _Search:
     def __init__(self, kernel: Kernel, arguments: Arguments, arrays: list[np.ndarray]) -> None:
         self.kernel, self.arguments, self.arrays = kernel, arguments, arrays
+        self.checker = arguments.call(Checker, arrays)
 
     def improved(self, best: Trial, asked: Sequence[Schedule], trials: int) -> Trial:
         tried = [best.schedule]
@@ -106,8 +107,7 @@ class _Search:
         return Trial(schedule, profile.cycles, alternatives)
 
     def verify(self, schedule: Schedule) -> None:
-        kernel = self.kernel.with_options(schedule=schedule)
-        self.arguments.call(lambda *args, **kwargs: check(kernel, *args, **kwargs), self.arrays)
+        self.checker.check(self.kernel.with_options(schedule=schedule))
 
 
 def _report(schedule: Schedule, outcome: str, remark: str = "") -> None:
