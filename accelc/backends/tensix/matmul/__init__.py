@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
-from accelc.backends.tensix.matmul.attention import claim_attention
+from accelc.backends.tensix.matmul.attention import attention_claims
 from accelc.backends.tensix.matmul.dots import claim_dots
 from accelc.backends.tensix.matmul.float32 import claim_float32
 from accelc.backends.tensix.matmul.fpu import claim_on_fpu
@@ -12,7 +12,6 @@ from accelc.backends.tensix.matmul.lowering import lower_products
 from accelc.backends.tensix.matmul.product import unwidened, uses_fpu
 from accelc.backends.tensix.matmul.schedule import SCHEDULE_KEYS, check_schedule
 from accelc.backends.tensix.matmul.sharing import best_sharing, estimated_cycles
-from accelc.backends.tensix.matmul.softmax_pattern import find_attention
 from accelc.backends.tensix.matmul.vectors import Dots
 from accelc.backends.tensix.plan.claims import Claim, Context
 from accelc.ir import Function, Op
@@ -32,12 +31,7 @@ def lower(function: Function, options: Options) -> Function:
 
 
 def claims(ops: Sequence[Op], context: Context) -> list[Claim]:
-    fused: dict[Op, Claim] = {}
-    for found in map(find_attention, ops) if context.options.precision == "fast" else ():
-        # A product that is normalised afterwards must have no other reader, or it would be computed twice.
-        if found and (found.result.op is found.weighting or len(context.users(found.weighting.result)) == 1):
-            if claim := claim_attention(found, context):
-                fused[found.weighting] = claim
+    fused = attention_claims(ops, context)
     return [fused.get(op) or _claim(op, context) for op in ops if op.kind == "matmul"]
 
 

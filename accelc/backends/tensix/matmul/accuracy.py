@@ -11,6 +11,7 @@ ROUNDING = 2.0**-24  # of one float32 addition
 PROMISED_TERMS = 1 << 20  # the contract ends here
 FLOAT32_BOUND = 2.0**-17
 BFLOAT16_BOUND = 2.0**-7
+LONGEST_CHAIN = 96  # of weights, that attention sums one by one
 
 # An offset is this many times the LoFi product of the magnitudes, which is at most 8% too small.
 OFFSET_SCALE = 1.125
@@ -78,3 +79,13 @@ def least_magnitudes(terms: int) -> float:
             additions = 2 + (count / TILE if count > exact_terms else 0)
             inexact += additions * ROUNDING * 1.04 * count * 2.0 ** (-depth * DIGIT_BITS)
     return 1.03 * (left_out + inexact) / (FLOAT32_BOUND - relative)
+
+
+def attention_holds(block: int, keys: int, on_fpu: bool) -> bool:
+    """Whether online sums over blocks of keys keep the bounds of the weights' sum and of their product together."""
+    steps = -(-keys // block)
+    weights = (8 + steps + 5 + 16) * ROUNDING  # within a block, between blocks, along a row; the shift and the division
+    if on_fpu:
+        return fpu_error("HiFi3", block // TILE, 1, 0, steps, offset=True) + weights <= BFLOAT16_BOUND
+    terms = min(block, keys)
+    return chain_error(terms, terms > LONGEST_CHAIN, steps) + weights <= 2 * FLOAT32_BOUND

@@ -1,13 +1,14 @@
 """Printing this package's templates as the code of a phase."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from accelc.backends.tensix.plan import calls, dst
 from accelc.backends.tensix.plan.claims import Operand
-from accelc.backends.tensix.plan.dst import Section
+from accelc.backends.tensix.plan.expression import Node
 from accelc.backends.tensix.plan.phase import Code
 from accelc.backends.tensix.plan.render import render
 
@@ -20,6 +21,11 @@ class Helper(NamedTuple):
     template: str
     marks: tuple[str, ...]
     headers: tuple[str, ...] = ()
+
+
+class Results(NamedTuple):
+    section: dst.Section
+    slots: list[dst.Slot]
 
 
 _FILL_AND_FPU = "eltwise_unary/fill", "eltwise_binary"
@@ -37,7 +43,7 @@ def code(
     values: dict[str, object],
     includes: Iterable[str] = (),
     waits: bool = True,
-    sections: Iterable[Section] = (),
+    sections: Iterable[dst.Section] = (),
 ) -> Code:
     """`sections` are those whose lines the template prints."""
     body, headers, helpers = render(f"{template}.cpp.j2", TEMPLATES, **values).strip(), set(includes), []
@@ -54,6 +60,13 @@ def code(
 def compute_headers(*names: str) -> list[str]:
     always = ("pack", "reconfig_data_format", "tile_move_copy")
     return [f"api/compute/{name}.h" for name in (*always, *names)]
+
+
+def in_any_slots(nodes: Sequence[Node]) -> Results:
+    """Evaluates elementwise graphs together, with the whole of DST to use."""
+    chosen = calls.select(nodes)
+    (section,) = dst.sections([chosen[node] for node in nodes], range(dst.FULL_SLOTS), {})
+    return Results(section, [section.results[dst.origin(chosen[node])] for node in nodes])
 
 
 def float_bits(value: float) -> str:

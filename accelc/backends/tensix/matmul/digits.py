@@ -15,12 +15,12 @@ from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.accuracy import DIGIT_BITS, DIGITS
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication
 from accelc.backends.tensix.matmul.blocking import Job, best_blocking, ranked_blockings
-from accelc.backends.tensix.matmul.code import code, compute_headers
+from accelc.backends.tensix.matmul.code import code, compute_headers, in_any_slots
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import parts_tensor
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
-from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Operand
 from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, tile
 from accelc.backends.tensix.plan.index import Index, variable
@@ -126,8 +126,8 @@ def _add_cutting(work: Multiplication, is_left: bool) -> tuple[Tensor, Tensor]:
     top = tile("cb_top", 0, "float32", FLOAT32, "column" if is_left else "row")
     slots = range(dst.FULL_SLOTS)
     scanning = dst.evaluate(apply("max", in_slot(0, UINT32), _exponent(source)), slots[1:], into=0)
-    scaling, scaled = _in_slots(_scales(top))
-    cutting, cut = _in_slots(_planes(apply("mul", source, tile("cb_shrink", 0, "float32", FLOAT32))))
+    scaling, scaled = in_any_slots(_scales(top))
+    cutting, cut = in_any_slots(_planes(apply("mul", source, tile("cb_shrink", 0, "float32", FLOAT32))))
     place = ("line", "k") if is_left else ("k", "line")
     values: dict[str, object] = {
         "jobs": slabs * lines * pieces,
@@ -155,12 +155,6 @@ def _add_cutting(work: Multiplication, is_left: bool) -> tuple[Tensor, Tensor]:
     phase.writer = code("digits_writer", values)
     context.add(phase)
     return planes, scales
-
-
-def _in_slots(nodes: list[Node]) -> tuple[dst.Section, list[dst.Slot]]:
-    chosen = calls.select(nodes)
-    (section,) = dst.sections([chosen[node] for node in nodes], range(dst.FULL_SLOTS), {})
-    return section, [section.results[dst.origin(chosen[node])] for node in nodes]
 
 
 def _bits(node: Node, dtype: np.dtype = UINT32) -> Node:

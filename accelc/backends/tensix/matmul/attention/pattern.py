@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accelc.backends.tensix.plan.expression import Node, apply, constant
 from accelc.ir import Op, Value, ops
 from accelc.ir.interpreter import evaluate
-from accelc.ir.types import FLOATS, INTEGERS
+from accelc.ir.types import FLOAT32, FLOATS, INTEGERS
 
 MASKING = -1e8  # a score replaced by this or less is as good as one with this added
 MAX_NODES = 200  # of an expression that is searched for structure
@@ -15,7 +16,7 @@ MAX_NODES = 200  # of an expression that is searched for structure
 
 @dataclass(frozen=True)
 class Bias:
-    """Adds `factor * value` to the scores or, if `masks` is set, `factor` where the bool `value` equals it."""
+    """Adds `factor * value` to the scores or, if `masks` is set, puts `factor` where the bool `value` equals it."""
 
     value: Value
     factor: float
@@ -26,16 +27,29 @@ class Bias:
             added = values.astype(np.float32) * self.factor if self.masks is None else self.factor
             return np.where(self.masks is None or values == self.masks, np.float32(added), np.float32(0))
 
+    def term(self, values: Node) -> Node:
+        """What a bias that is no mask adds."""
+        wide = values if values.dtype == FLOAT32 else Node("cast", FLOAT32, (values,), {"dtype": FLOAT32})
+        return wide if self.factor == 1 else apply("mul", wide, self.factor)
+
+    def applied(self, scores: Node, values: Node) -> Node:
+        if self.masks is None:
+            return apply("add", scores, self.term(values))
+        sides = constant(self.factor, FLOAT32), scores
+        return apply("select", values, *(sides if self.masks else sides[::-1]))
+
 
 @dataclass(frozen=True)
 class Attention:
     result: Value
+    scoring: Op  # the product of queries and keys
     weighting: Op  # the product with the values
     queries: Value
     keys: Value  # with a key in each column
     values: Value
     scale: float
-    biases: tuple[Bias, ...]
+    biases: tuple[Bias, ...]  # in the order in which they apply
+    is_shifted: bool  # whether each row's maximum is subtracted
 
 
 def find_attention(op: Op) -> Attention | None:
@@ -52,15 +66,18 @@ def find_attention(op: Op) -> Attention | None:
     if total is None or weights.kind != "exp" or not _is_row_reduction(total, "sum", weights):
         return None
     scores = _plain(weights.operands[0])
-    if scores.kind == "sub" and _is_row_reduction(_plain(scores.operands[1]), "max", _plain(scores.operands[0])):
-        scores = _plain(scores.operands[0])
+    sides = [_plain(operand) for operand in scores.operands]
+    if is_shifted := scores.kind == "sub" and _is_row_reduction(sides[1], "max", sides[0]):
+        scores = sides[0]
     if (found := _scores(scores, MAX_NODES)) is None:
         return None
     product, scale, biases = found
     queries, keys = map(_plain, product.operands)
     values = _plain(weighting.operands[1])
     fits = product.shape[-2:] == scores.shape[-2:] and len(product.shape) == len(op.result.shape)
-    return Attention(op.result, weighting, queries, keys, values, scale, biases) if fits else None
+    if not fits or product.op is None:
+        return None
+    return Attention(op.result, product.op, weighting, queries, keys, values, scale, biases, is_shifted)
 
 
 def _plain(value: Value) -> Value:
