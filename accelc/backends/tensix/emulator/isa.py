@@ -56,12 +56,13 @@ class Call(IntEnum):
     PRINT = 15
     FAIL = 16
     DELAY = 17
-    FABRIC_CONNECT = 18
-    FABRIC_SEND = 19
-    MEMMOVE = 20
-    MEMSET = 21
-    DIVIDE = 22
-    FLOAT = 23
+    EXPECT = 18
+    FABRIC_CONNECT = 19
+    FABRIC_SEND = 20
+    MEMMOVE = 21
+    MEMSET = 22
+    DIVIDE = 23
+    FLOAT = 24
 
 
 # How many leading argument registers must not depend on data in a run that has none.
