@@ -76,5 +76,60 @@ def test_a_causal_mask_halves_the_work():
     assert masked < 0.75 * whole
 
 
-def test_strict_attention_keeps_the_contract():
-    accelc.check(causal, *(normal((2, 40, 16), seed=seed) for seed in range(3)), target="blackhole")
+def narrow(q, k, v):
+    """Both products are of bfloat16."""
+    scores = np.where(np.tri(q.shape[-2], dtype=bool), q @ k.mT * 0.125, -np.inf)
+    return softmax(scores).astype(v.dtype) @ v
+
+
+def check_strict(function, target, *arrays, cores=2):
+    kernel = accelc.kernel(function, schedule={"cores": cores})
+    plan = kernel.compile(*arrays, target=target).files["plan.txt"]
+    assert "= attention(" in plan and "= matmul" not in plan and "= dots" not in plan
+    accelc.check(kernel, *arrays, target=target)
+    return kernel.on(target)(*arrays).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "target", "dtype", "q", "k", "v", "cores"),
+    [
+        (narrow, "wormhole", BFLOAT16, (2, 150, 64), (1, 150, 64), (1, 150, 40), 2),
+        (causal, "blackhole", BFLOAT16, (70, 16), (70, 16), (70, 16), 110),
+        (additive_mask, "blackhole", np.float32, (2, 2, 70, 20), (2, 1, 70, 20), (2, 1, 70, 100), 4),
+        (sliding_window, "wormhole", np.float32, (330, 8), (330, 8), (330, 8), 1),
+        (normalised_last, "wormhole", np.float32, (20, 130), (450, 130), (450, 20), 1),
+    ],
+)
+def test_strict_attention_is_fused(function, target, dtype, q, k, v, cores):
+    arrays = [normal(shape, dtype, seed) for seed, shape in enumerate((q, k, v))]
+    found = check_strict(function, target, *arrays, cores=cores)
+    expected = function(*(x.astype(np.float64) for x in arrays))
+    assert abs(found - expected).max() < (0.02 if dtype == BFLOAT16 else 2e-6)
+
+
+def test_strict_rows_without_a_key_are_as_in_numpy():
+    def padded(q, k, v, keep, bias):
+        return softmax(np.where(keep, np.where(np.tri(70, dtype=bool), q @ k.T, -np.inf) + bias, -1e9)) @ v
+
+    q, k, v, bias = (normal((70, size), seed=seed) for seed, size in enumerate((8, 8, 8, 70)))
+    keep = np.ones((70, 70), bool)
+    keep[3], bias[5], bias[6, 69] = False, -np.inf, np.nan
+    found = check_strict(padded, "blackhole", q, k, v, keep, bias)
+    np.testing.assert_allclose(found[3], v.mean(axis=0), atol=1e-6)
+    assert np.isnan(found[5:7]).all() and np.isfinite(found[7:]).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "target", "dtype"), [(narrow, "wormhole", BFLOAT16), (additive_mask, "blackhole", np.float32)]
+)
+def test_strict_attention_on_values_that_are_not_finite(function, target, dtype):
+    q, k, v = (normal((4, 130, 8), dtype, seed) for seed in range(3))
+    v[0, 129, 0] = np.inf  # a hidden key's weight of zero makes NaN of it
+    k[1, 100, 0] = np.nan  # np.where hides it, and an added mask does not
+    q[2, :, 0], k[2, 7, 0] = abs(q[2, :, 0]), -np.inf  # an ordinary score, of weight zero
+    q[3, 9] *= 1e30
+    found = check_strict(function, target, q, k, v)
+    with np.errstate(all="ignore"):
+        expected = function(*(x.astype(np.float64) for x in (q, k, v)))
+    np.testing.assert_array_equal(np.isfinite(found), np.isfinite(expected))
+    np.testing.assert_allclose(found[np.isfinite(found)], expected[np.isfinite(found)], atol=0.02)

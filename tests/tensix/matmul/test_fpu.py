@@ -54,6 +54,32 @@ def test_hostile_bfloat16_values(target):
     assert not found[7, :7].any()
 
 
+@pytest.mark.parametrize(
+    ("target", "place", "turned"), [("wormhole", 70, True), ("blackhole", 3, False), ("blackhole", 150, True)]
+)
+def test_bfloat16_infinities_and_overflow_are_ieee(target, place, turned):
+    """The first step, a middle one or a closing one has values that the FPU would take for plain numbers."""
+    a, b = normal((40, 160), BFLOAT16), abs(normal((160, 37), BFLOAT16))
+    here = slice(place, place + 4)
+    a[:6, here], b[here, :3] = 0, np.array([[2.0**-120, 1, 0], [2.0**20, 1, 1], [1, 1, 1], [1, 1, 1]])
+    a[0, here] = np.inf, -(2.0**100), 0, 0  # the finite term outweighs 2^128 times the infinity's factor
+    a[1, here] = -np.inf, 2.0**100, 0, 0
+    a[2, here] = 0, 0, 2.0**127, 2.0**127
+    a[3, here] = 0, 2.0**127, -(2.0**126), 0
+    a[4, here] = 0, 0, np.inf, -np.inf
+    a[5, here] = 0, 0, 0, np.nan
+    b[place + 1, 3:] = b[place + 2, 3:] = b[place + 3, 3:] = 0.25
+    b[place + 5, 36] = np.nan
+    kernel = accelc.kernel(lambda a, b: a @ (b.T if turned else b), schedule={"block_k": 32, "depth": 2, "split_k": 1})
+    found = kernel.on(target)(a, b.T.copy() if turned else b)
+    with np.errstate(all="ignore"):
+        expected = np.einsum("ik,kj->ikj", a.astype(np.float64), b.astype(np.float64)).sum(axis=1).astype(np.float32)
+    assert found[:3, 0].tolist() == [np.inf, -np.inf, np.inf]
+    np.testing.assert_array_equal(np.where(np.isfinite(found), 0, found), np.where(np.isfinite(expected), 0, expected))
+    assert error_share(found[6:, :36], a[6:], b[:, :36]) <= 2.0**-7
+    assert error_share(found[3:4, 1:36], a[3:4], b[:, 1:36]) <= 2.0**-7
+
+
 @pytest.mark.parametrize("target", CHIPS)
 def test_long_sums_keep_the_bound(target):
     a, b = np.full((32, 20_000), 0.1, BFLOAT16), np.full((20_000, 32), 1.0546875, BFLOAT16)

@@ -117,7 +117,7 @@ def test_parts_of_k_are_added_by_their_reader():
 
 
 @pytest.mark.parametrize(("target", "terms", "columns"), [("wormhole", 9, 150), ("blackhole", 40, 60)])
-def test_few_terms_are_outer_products(target, terms, columns):
+def test_blocks_on_the_sfpu(target, terms, columns):
     @accelc.kernel(schedule={"cores": 3})
     def turned(a, b):
         return a.mT @ b, a + 1
@@ -126,7 +126,7 @@ def test_few_terms_are_outer_products(target, terms, columns):
     b[0, 3, :2] = np.inf, 0
     accelc.kernel(lambda a: a.sum(axis=1)).on(target)(a)  # fixes its layout
     accelc.check(turned, a, b, target=target)
-    assert "outer_products" in turned.compile(a, b, target=target).files["plan.txt"]
+    assert "matmul_sfpu" in turned.compile(a, b, target=target).files["plan.txt"]
 
 
 @accelc.kernel

@@ -16,8 +16,8 @@ LONGEST_CHAIN = 96  # of weights, that attention sums one by one
 # An offset is this many times the LoFi product of the magnitudes, which is at most 8% too small.
 OFFSET_SCALE = 1.125
 OFFSET_LIMIT = 2.0**110  # so that a sum of offsets is finite
-# The FPU takes a step's operands only if their squares sum to less. That sum is at least twice any sum of magnitudes.
-ORDINARY_SQUARES = 2.0**100
+ORDINARY_EXPONENT = 40  # the FPU takes only operands below this power of two, whose sums are far from overflowing
+INFINITE_EXPONENT = 128
 
 DIGITS, DIGIT_BITS = 6, 6  # of a float32 in fixed point. A digit lies between -32 and 32
 

@@ -10,7 +10,7 @@ from math import prod
 from accelc.backends.tensix.chips import FORMATS, rectangle
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.blocking import Blocking, Job
-from accelc.backends.tensix.matmul.code import code, compute_headers, factors, float_bits
+from accelc.backends.tensix.matmul.code import code, compute_headers, factors
 from accelc.backends.tensix.matmul.epilogue import Epilogue, Side
 from accelc.backends.tensix.matmul.multicast import (
     add_feeds,
@@ -112,7 +112,7 @@ class Multiplication:
         if plan.has_partial_sums(job):
             phase.buffer("cb_partial", "float32", block, block, "compute", "compute", to_dest=True)
         if job.guarded or job.mends:
-            phase.buffer("cb_squares", "float32", 1, 1, "compute", "compute", to_dest=True)
+            phase.buffer("cb_verdict", "float32", 1, 1, "compute", "compute", to_dest=True)
         phase.buffer("cb_out", out.format, plan.out_pages, last_pages, "compute", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
@@ -143,7 +143,7 @@ class Multiplication:
             "left_factors": factors("cb_left", self.left),
             "right_factors": factors("cb_right", self.right),
             "sfpu_width": SFPU_WIDTH,
-            "ordinary": float_bits(accuracy.ORDINARY_SQUARES),
+            "exponent": accuracy.INFINITE_EXPONENT if job.mends else accuracy.ORDINARY_EXPONENT,
             "left_page": self.left.page(slab_in(product.left_batch, product.batch), "row", "k"),
             "right_page": self.right.page(slab_in(product.right_batch, product.batch), "k", "column"),
             "out_page": out.page(out_slab, "row", "column"),

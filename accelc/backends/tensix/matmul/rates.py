@@ -30,7 +30,7 @@ class Rates:
     step: float = 150  # for a core to go from one block to the next
     restart: float = 60  # for each tile of a sub-block that starts from an offset
     square: float = 57  # a tile of an operand, squared to see that it is ordinary
-    verdict: float = 750  # from those squares to a branch
+    verdict: float = 900  # from those squares to a branch
 
     def product(self, fidelity: str, rows: int, columns: int, left_bytes: int, right_bytes: int) -> float:
         """A product of two tiles, within a sub-block that unpacks each of its tiles once."""

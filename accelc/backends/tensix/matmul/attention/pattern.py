@@ -152,6 +152,8 @@ def by_diagonal(value: Value, rows: int, columns: int) -> np.ndarray | None:
     def compute(value: Value) -> np.ndarray | None:
         if value.splat is not None:
             return np.full(distances.shape, value.splat)
+        if value.kind == "constant":
+            return _diagonals(value.attrs["value"], rows, columns)
         if (found := along(_line(value))) is not None:
             return found.astype(value.dtype)
         if value.kind in ops.COMPARISONS and (found := along(_combined(value, -1, MAX_NODES))) is not None:
@@ -163,6 +165,14 @@ def by_diagonal(value: Value, rows: int, columns: int) -> np.ndarray | None:
         return evaluate(value.kind, arrays, value.attrs, value.dtype) if len(arrays) == len(operands) else None
 
     return visit(value)
+
+
+def _diagonals(array: np.ndarray, rows: int, columns: int) -> np.ndarray | None:
+    if array.size != rows * columns or array.shape[-2:] != (rows, columns):
+        return None
+    matrix = array.reshape(rows, columns)
+    is_banded = np.array_equal(matrix[1:, 1:], matrix[:-1, :-1])
+    return np.concatenate([matrix[:0:-1, 0], matrix[0]]) if is_banded else None
 
 
 def _keeps_matrices(value: Value) -> bool:

@@ -7,7 +7,7 @@ values passes every core, which skips hidden tiles, and uses the FPU, only while
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from math import inf
+from math import floor, inf, log2
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +78,7 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
     scores_on_fpu, sums_on_fpu = (is_bfloat16(op.result.dtype) for op in (found.scoring, found.weighting))
     if not scores_on_fpu and accuracy.chain_error(depth, True, 2) > accuracy.FLOAT32_BOUND:
         return None
-    sizes, limit = _sizes_and_limit(found, diagonals, tables)
+    sizes, exponent = _sizes_and_limit(found, diagonals, tables)
     beyond = [np.arange(TILE) * np.ones((TILE, 1)) >= n % TILE]
     known = [*beyond, *(each for table in tables if table for each in table.tiles)]
 
@@ -120,7 +120,7 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
             "scores_on_fpu": scores_on_fpu,
             "sums_on_fpu": sums_on_fpu,
             "offsets": offsets,
-            "limit": float_bits(limit),
+            "exponent": exponent,
             "lowest": float_bits(float(np.finfo(np.float32).min)),
             "elements": {"queries": m, "keys": n, "depth": depth, "width": found.result.shape[-1]},
             "long_depth": accuracy.chain_error(depth, False, 2) > accuracy.FLOAT32_BOUND,
@@ -155,8 +155,8 @@ def _table(bias: Bias, values: np.ndarray | None, m: int, n: int) -> Table | Non
 
 def _sizes_and_limit(
     found: Attention, diagonals: Sequence[np.ndarray | None], tables: Sequence[Table | None]
-) -> tuple[Sizes, float]:
-    """The tiles that ordinary operands let it skip, and the sum of squares up to which operands are ordinary."""
+) -> tuple[Sizes, int]:
+    """The tiles that ordinary operands let it skip, and the power of two below which operands are ordinary."""
     biases = list(zip(found.biases, diagonals, tables, strict=True))
     known = [bias.of(values) for bias, values, table in biases if table and values is not None]
     arrays = [bias for bias, _, table in biases if table is None]
@@ -165,10 +165,11 @@ def _sizes_and_limit(
     may_skip = known and not (arrays and is_finite) and all(x.masks is not None and x.factor == -inf for x in arrays)
     with np.errstate(invalid="ignore", over="ignore"):
         sizes = Sizes.of(found, np.sum(known, axis=0) if may_skip else None)
-    largest_score = -MASKING / 4 if is_finite and sizes.skips else accuracy.ORDINARY_SQUARES
+    largest_score = -MASKING / 4 if is_finite and sizes.skips else 2.0**100
+    exponent = floor(log2(largest_score / (found.scale * found.keys.shape[-2])) / 2)
     if is_finite:  # what such a mask hides counts again if the scores that it leaves, which come later, are huge
         sizes = replace(sizes, first=1 - sizes.queries)
-    return sizes, min(largest_score / found.scale, accuracy.ORDINARY_SQUARES)
+    return (sizes, min(exponent, accuracy.ORDINARY_EXPONENT)) if exponent > 0 else (Sizes.of(found, None), 1)
 
 
 def _adjustments(found: Attention, tables: Sequence[Table | None], operands: Sequence[Operand]) -> Iterator[Adjustment]:
@@ -230,7 +231,7 @@ def _steps(scale: float) -> _Steps:
 
 def _add_buffers(phase: Phase, sizes: Sizes, plan: Tiling, score_offsets: bool, sum_offsets: bool, format: str) -> None:
     for name, kind, count, block in (
-        ("squares", "float32", 1, 1),
+        ("verdict", "float32", 1, 1),
         ("scores", "float32", 1, plan.block),
         ("weights", format, 1, plan.block),
         ("line", "float32", 1, 1),

@@ -163,8 +163,8 @@ def fed_phase(
 ) -> tuple[Phase, dict[str, object]]:
     """A phase that lacks only its compute kernel, and the names that its templates share.
 
-    The operands are the queries, keys, values and constants. The first `resident` pages of the constants are fetched once,
-    into `cb_constants`.
+    The operands are the queries, keys, values and constants. The first `resident` pages of the constants are fetched
+    once, into `cb_constants`.
     """
     queries, keys, values, constants = operands[:4]
     location, grid, width = found.weighting.location, largest_grid(context.cores), sizes.width + demands.sums_weights
