@@ -63,7 +63,7 @@ def claim_with_epilogue(
         format = default_format(epilogue.result.dtype) if product.n % TILE else None
         out, sides = context.output(epilogue.result, layout, format), epilogue.sides(operands[2:])
         ending = Ending(out, sides, lambda place, first_free: epilogue.section(sides, place, first_free))
-        add_phases(Multiplication(context, op.location, product, *operands[:2]), ending)
+        add_phases(Multiplication(context, op.location, product, operands[0], operands[1]), ending)
 
     return Claim([epilogue.result], [*operands, *epilogue.needs(layout)], build, "matmul")
 

@@ -232,8 +232,8 @@ def _least_splits(job: Job) -> int:
 def _steppings(job: Job, outline: Blocking, schedule: Mapping[str, Any]) -> Iterator[Blocking]:
     """Ways to go along K. No step may be empty."""
     depth, least_depth = ceil_div(job.k, outline.splits), job.k // outline.splits
-    depths, rings = (BLOCK_DEPTHS, RINGS) if job.on_fpu else (SFPU_DEPTHS, SFPU_RINGS)
-    depths = (schedule["block_k"] // TILE,) if "block_k" in schedule else depths
+    usual, rings = (BLOCK_DEPTHS, RINGS) if job.on_fpu else (SFPU_DEPTHS, SFPU_RINGS)
+    depths = [schedule["block_k"] // TILE] if "block_k" in schedule else usual
     for most, ring in combinations(depths, [max(schedule["depth"], 2)] if "depth" in schedule else rings):
         unit = ring if job.closes else 1
         steps = min(ceil_div(depth, most * unit), least_depth // unit) * unit if most < depth else 0

@@ -99,7 +99,7 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
         return None
 
     constants = Builder().constant(np.concatenate(known), FLOAT32)
-    needs = []
+    needs: list[Need] = []
     for value, format in zip((*found.scoring.operands, found.weighting.operands[1]), formats, strict=True):
         layout = Layout.tiled(value.shape)
         needs.append(Need(unwidened(value), layout, format, is_ragged(layout), transposed_ok=len(needs) == 1))
