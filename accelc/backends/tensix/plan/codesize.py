@@ -5,7 +5,7 @@ The vendor's headers inline every API call. A kernel that would not fit that way
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from accelc.backends.tensix.plan.render import render
@@ -23,11 +23,17 @@ _NAMES += r"|unary_bcast\w*|copy_\w+|transpose_\w+|\w+_(?:tiles?|init|uninit|blo
 _CALL = re.compile(rf"^( *)({_NAMES})(<[^()]*>)?\(", re.MULTILINE)
 
 
+def _defined(text: str) -> set[str]:
+    """The lambdas and functions of a text, which are not the API's whatever their names."""
+    return set(re.findall(r"\b(?:auto|void) (\w+)(?: = \[|\()", text))
+
+
 @lru_cache(maxsize=1024)
 def _measure(text: str) -> tuple[int, tuple[tuple[str, str], ...]]:
     """The bytes of all but the API calls, and each call's name and template arguments."""
     text = re.sub(r"//.*|/\*.*?\*/", "", text)
-    calls = tuple((name, arguments) for _, name, arguments in _CALL.findall(text))
+    own = _defined(text)
+    calls = tuple((name, arguments) for _, name, arguments in _CALL.findall(text) if name not in own)
     operators = len(re.findall(r" [-+*<>?&|] ", text)) + 3 * len(re.findall(r" [/%] ", text))
     addresses = len(re.findall(r"get_noc_addr\(|_page\(|gather\.copy\(", text))
     statements = text.count(";") - len(calls)
@@ -70,13 +76,18 @@ def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool, com
     return round(size * MERGED_COMPUTE) if computes and len(bodies) > 1 else size
 
 
-def shared_calls(bodies: Sequence[str]) -> str:
-    """The definitions that `calling_shared` relies on."""
-    templates: dict[str, bool] = {}
-    for name, arguments in (call for body in bodies for call in _measure(body)[1]):
+def shared_calls(bodies: Sequence[str], helpers: Sequence[str]) -> dict[str, bool]:
+    """The API's calls in the bodies, and whether each takes template arguments."""
+    own, templates = _defined("\n".join([*helpers, *bodies])), dict[str, bool]()
+    for name, arguments in (call for body in bodies for call in _measure(body)[1] if call[0] not in own):
         templates[name] = templates.get(name, False) or bool(arguments)
-    return render("shared.h.j2", templates=sorted(templates.items()))
+    return templates
 
 
-def calling_shared(body: str) -> str:
-    return _CALL.sub(lambda call: f"{call[1]}shared::{call[2]}{call[3] or ''}(", body)
+def sharing_helper(shared: Mapping[str, bool]) -> str:
+    """The definitions that `calling_shared` relies on."""
+    return render("shared.h.j2", templates=sorted(shared.items()))
+
+
+def calling_shared(body: str, shared: Mapping[str, bool]) -> str:
+    return _CALL.sub(lambda call: f"{call[1]}shared::{call[2]}{call[3] or ''}(" if call[2] in shared else call[0], body)

@@ -18,7 +18,7 @@ from accelc.backends.tensix.plan.barriers import (
     each_barrier,
     with_barriers,
 )
-from accelc.backends.tensix.plan.codesize import calling_shared, shared_calls
+from accelc.backends.tensix.plan.codesize import calling_shared, shared_calls, sharing_helper
 from accelc.backends.tensix.plan.launches import HostLoop, Launch, Team, each_launch
 from accelc.backends.tensix.plan.layout import Tensor
 from accelc.backends.tensix.plan.phase import THREADS, WAIT_FOR_INPUTS, Code, Phase, Thread, each_phase, source_comment
@@ -137,8 +137,11 @@ class _Kernel:
         return waits and bool(self.stage.barriers)
 
     @cached_property
-    def shares_calls(self) -> bool:
-        return not self.team.code_fits(self.stage.chip, sharing=False)
+    def shared(self) -> dict[str, bool]:
+        """The API's calls of which the kernel keeps one copy, since inlined they would not fit."""
+        if self.team.code_fits(self.stage.chip, sharing=False):
+            return {}
+        return shared_calls([code.body for code in self.codes], [x for code in self.codes for x in code.helpers])
 
     def text(self) -> str:
         main, comments = Lines(), []
@@ -161,8 +164,8 @@ class _Kernel:
         if self.connections:  # a connection has several words, so these come after all other arguments
             helpers.append(f"constexpr size_t first_connection = {len(self.per_core)};")
         helpers += [helper for code in self.codes for helper in code.helpers]
-        if self.shares_calls:
-            helpers.append(shared_calls([code.body for code in self.codes]))
+        if self.shared:
+            helpers.append(sharing_helper(self.shared))
         return render(
             "kernel.cpp.j2",
             thread=self.thread,
@@ -280,7 +283,7 @@ class _Kernel:
                 head.add(f"const auto {name} = TensorAccessor({self.accessor(tensor)}, {self.address(tensor)});")
         indices = [index for index in self.stage.host_indices if index in used | _words(str(head))]
         declared = [f"const uint32_t {index} = {self.common_argument(host.Index(index))};" for index in indices]
-        return "\n".join([*declared, *head.lines, calling_shared(body) if self.shares_calls else body])
+        return "\n".join([*declared, *head.lines, calling_shared(body, self.shared)])
 
     def common_argument(self, value: host.Argument) -> str:
         # Numbers are never shared: the text would then depend on which of them happen to be equal.
