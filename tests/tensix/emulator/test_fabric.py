@@ -126,7 +126,7 @@ def test_a_packet_turns_a_corner_and_scatters():
                 AWAIT,
                 "riscv_wait(99999); noc_async_read_page(here ^ 1, y, get_write_ptr(1));",
             ],
-            "write to it by another chip may not have landed",
+            "from another chip. is known to have landed",
         ),
     ],
     ids=["no barrier", "half a barrier", "no wait", "no signal", "open", "header", "hops", "twice", "signal first"],

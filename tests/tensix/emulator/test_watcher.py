@@ -16,6 +16,7 @@ FILL = "cb_reserve_back(0, 1); cb_push_back(0, 1);"
 ROW = "get_noc_multicast_addr(19, 18, 20, 18, get_write_ptr(0))"
 SECOND = "get_noc_addr(19, 18, get_write_ptr(0))"
 SIGNAL_SECOND = "noc_semaphore_inc(get_noc_addr(19, 18, get_semaphore(0)), 1"
+SIGNAL_FIRST = "noc_semaphore_inc(get_noc_addr(18, 18, get_semaphore(0)), 1);"
 AWAIT = "noc_semaphore_wait(word(get_semaphore(0)), 1);"
 
 # By name: the reader's lines, the writer's, and what the report says. Three cores run them.
@@ -95,7 +96,7 @@ FAULTS = {
             "noc_async_full_barrier();",
         ],
         [],
-        "may not have landed",
+        "page 0 of the array .* known to have landed",
     ),
     "incongruent read": (["noc_async_read(x.get_noc_addr(0), get_write_ptr(0) + 16, 16); // here"], [], "modulo 32"),
     "misaligned store": (["*word(get_write_ptr(0) + 2) = 0; // here"], [], "not a multiple of 4"),
@@ -131,9 +132,9 @@ FAULTS = {
     ),
     "write pointers that differ": (
         [
-            f"if (me == 1) {{ {FILL} cb_wait_front(0, 1); cb_pop_front(0, 1); {AWAIT}",
+            f"if (me == 1) {{ {FILL} cb_wait_front(0, 1); cb_pop_front(0, 1); {SIGNAL_FIRST} {AWAIT}",
             "cb_push_back(0, 1); } // here",
-            f"if (!me) {{ riscv_wait(500); noc_async_write_multicast(get_write_ptr(1), {ROW}, 64, 2);",
+            f"if (!me) {{ {AWAIT} noc_async_write_multicast(get_write_ptr(1), {ROW}, 64, 2);",
             f"noc_async_write_barrier(); {SIGNAL_SECOND}); noc_async_atomic_barrier(); }}",
         ],
         [],

@@ -131,6 +131,7 @@ class Hardware:
 
     def reset(self, **fields: Any) -> int:
         """Gives the address of the chip's record."""
+        fields["era"] = int(self.record["era"][0]) + 1  # so that what earlier runs left in the cells is out of date
         self.record.view(np.uint8)[:] = 0
         self.links.view(np.uint8)[:] = 0
         for name, value in (self._addresses | fields).items():

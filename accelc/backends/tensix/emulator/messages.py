@@ -14,13 +14,26 @@ import numpy as np
 from accelc.backends.tensix.emulator import compute, isa
 from accelc.backends.tensix.emulator.abi import Out
 from accelc.backends.tensix.emulator.loader import LoadedKernel, LoadedProgram
-from accelc.backends.tensix.emulator.machine import plan, state
+from accelc.backends.tensix.emulator.machine import ledger, plan, state
 from accelc.backends.tensix.emulator.records import record_at, view
 from accelc.errors import EmulationError, Location
 
 MAX_LISTED = 12  # kinds of wait in a deadlock report
 _FIELD = re.compile(r"\{:([^}]*)\}")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\d*)(?::([^{}]*))?\}")
+
+_TELL = "Another thread learns of that only by a push or a pop, or by waiting for a signal that is sent afterwards."
+_RACES = {
+    ledger.Use.FILL: f"before the read that fills them ({{}}) is known to have arrived\n"
+    f"Call noc_async_read_barrier() first. {_TELL}",
+    ledger.Use.FETCH: f"while a read ({{}}) may still be fetching them\nIt ends at noc_async_read_barrier(). {_TELL}",
+    ledger.Use.SEND: f"while a write ({{}}) may still be sending them\nCall noc_async_writes_flushed() first. {_TELL}",
+    ledger.Use.LAND: "before the write that fills them ({}) is known to have landed\n"
+    "Wait for a signal from the writer. It needs noc_async_write_barrier() before that signal, unless both go to this "
+    "core by the same NoC and virtual channel.",
+    ledger.Use.LOAD | ledger.Use.UNPACK: f"before another use of them ({{}}) is known to have ended\n{_TELL}",
+    ledger.Use.STORE | ledger.Use.PACK: f"before a write to them ({{}}) is known to have ended\n{_TELL}",
+}
 
 
 class Wait(NamedTuple):
@@ -129,11 +142,15 @@ class Log:
         buffer = record_at(state.Buffer, address)
         return f"{buffer['pages']} pages; {buffer['pushed']} pushed and {buffer['popped']} popped so far"
 
-    def _transfer(self, address: int) -> str:
-        item = record_at(state.Range, address)
-        if not item["thread"]:
+    def _access(self, address: int) -> str:
+        item = record_at(ledger.Access, address)
+        if not (thread := record_at(ledger.Actor, item["actor"])["thread"]):
             return "from another chip"
-        return f"{self._location(item['thread'], item['pc'])}, {self._thread(item['thread'])}"
+        return f"{self._location(thread, item['pc'])}, {self._thread(thread)}"
+
+    def _race(self, address: int) -> str:
+        flags = record_at(ledger.Access, address)["flags"]
+        return next(text for use, text in _RACES.items() if flags & use).format(self._access(address))
 
     def _engine(self, address: int) -> str:
         words = view(np.dtype("i8"), address, Out.VALUES + 8).tolist()

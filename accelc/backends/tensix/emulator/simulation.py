@@ -17,7 +17,7 @@ from accelc.backends.tensix.emulator import hardware
 from accelc.backends.tensix.emulator.costs import COSTS, Costs
 from accelc.backends.tensix.emulator.hardware import Hardware
 from accelc.backends.tensix.emulator.loader import LoadedProgram
-from accelc.backends.tensix.emulator.machine import state
+from accelc.backends.tensix.emulator.machine import ledger, state
 from accelc.backends.tensix.emulator.messages import Log, Wait, deadlock
 from accelc.backends.tensix.emulator.records import Records, record_at
 from accelc.backends.tensix.emulator.subset.language import layout
@@ -59,10 +59,10 @@ class Simulation:
         constants = self._constant_images() if self.blind else {}
         addresses = {}
         for number, chip in self.chips.items():
-            data, stamps = self._map_dram(images[number] or constants)
+            data, cells = self._map_dram(images[number] or constants)
             started = SKEWS[sum(divmod(number, program.mesh.shape[1])) % len(SKEWS)] if skewed else 0
             addresses[number] = chip.reset(
-                number=number, machine=self._address, costs=costs_address, images=data, stamps=stamps, started=started
+                number=number, machine=self._address, costs=costs_address, images=data, cells=cells, started=started
             )
         self.machine["chips"] = self._records.words([addresses.get(chip, 0) for chip in range(program.chip_count)])
         self.machine["local"], self.machine["local_count"] = self._records.words([*addresses.values()]), len(addresses)
@@ -93,8 +93,8 @@ class Simulation:
         return image
 
     def _map_dram(self, images: Images) -> tuple[int, int]:
-        """The addresses of a chip's tables of images and of page stamps."""
-        data, stamps = [], []
+        """The addresses of a chip's tables of images and of their pages' cells."""
+        data, cells = [], []
         for array in self.program.dram_arrays:
             if array.role == "scratch" and not self.blind:
                 data.append(self._records.keep(np.empty(array.pages * array.page_bytes + 1, np.uint8)))
@@ -104,8 +104,8 @@ class Simulation:
                 data.append(self._records.keep(self._checked(array, images.get(array.name))))
             written = array.role not in ("input", "constant")
             zeros = native.lazy_zeros if array.pages > 1 << 14 else np.zeros
-            stamps.append(self._records.keep(zeros(array.pages, layout(state.PageStamp))) if written else 0)
-        return self._records.words(data), self._records.words(stamps)
+            cells.append(self._records.keep(zeros(array.pages, layout(ledger.Cell))) if written else 0)
+        return self._records.words(data), self._records.words(cells)
 
     def _slots(self, chip: Hardware, array: Stored, offset: int = 0) -> np.ndarray:
         """An L1 array's memory, by core, slot and byte."""

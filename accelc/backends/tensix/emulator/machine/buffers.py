@@ -2,11 +2,14 @@
 
 from accelc.backends.tensix.emulator.isa import Property
 from accelc.backends.tensix.emulator.machine.events import block, resume
+from accelc.backends.tensix.emulator.machine.history import begin
+from accelc.backends.tensix.emulator.machine.ledger import PACK_LANE, Actor
 from accelc.backends.tensix.emulator.machine.memory import poison, poison_until
+from accelc.backends.tensix.emulator.machine.order import copy_stamp, learn, tick, tick_of
 from accelc.backends.tensix.emulator.machine.pipeline import finish_time, stall
 from accelc.backends.tensix.emulator.machine.plan import Kind
 from accelc.backends.tensix.emulator.machine.state import Buffer, Thread, Unit, Wait
-from accelc.backends.tensix.emulator.machine.watcher import check_arrived, check_sent, release
+from accelc.backends.tensix.emulator.machine.watcher import check_pop, check_push
 from accelc.backends.tensix.emulator.subset.language import Fault, address_of, inline
 
 
@@ -46,6 +49,11 @@ def ring(buffer: Buffer, page: int) -> int:
     return page - buffer.pages if page >= buffer.pages else page
 
 
+@inline
+def producer_of(thread: Thread) -> Actor:
+    return thread.core.actors[PACK_LANE] if thread.kind == Kind.COMPUTE else thread.actor
+
+
 def show_engine(thread: Thread, buffer: Buffer) -> None:
     """Updates the columns that the compute engine reads."""
     memory = thread.core.memory + buffer.start
@@ -64,7 +72,10 @@ def reserve(thread: Thread, index: int, pages: int) -> bool:
     if buffer.pushed - buffer.popped + pages > buffer.pages:
         return block(thread, Wait.SPACE, address_of(buffer), pages)
     reused = pages and buffer.pushed + pages > buffer.pages
-    stall(thread, Unit.PACK, buffer.popped_at[ring(buffer, buffer.write_page + pages - 1)] if reused else 0.0)
+    last = buffer.ring[ring(buffer, buffer.write_page + pages - 1) if reused else 0]
+    stall(thread, Unit.PACK, last.time if reused else 0.0)
+    if reused:
+        learn(thread.chip, producer_of(thread), last.stamp[0])
     buffer.reserved = max(buffer.reserved, buffer.pushed + pages)
     if not buffer.pushed:
         buffer.producer = thread
@@ -79,7 +90,11 @@ def wait(thread: Thread, index: int, pages: int) -> bool:
     buffer = buffer_for(thread, index, pages, "waits for")
     if buffer.pushed - buffer.popped < pages:
         return block(thread, Wait.PAGES, address_of(buffer), pages)
-    stall(thread, Unit.UNPACK, buffer.pushed_at[ring(buffer, buffer.read_page + pages - 1)] if pages else 0.0)
+    last = buffer.ring[ring(buffer, buffer.read_page + pages - 1) if pages else 0]
+    stall(thread, Unit.UNPACK, last.time if pages else 0.0)
+    if pages:
+        learn(thread.chip, thread.actor, last.stamp[0])
+    thread.actor.used = tick_of(thread.actor)
     buffer.waited[thread.kind] = max(buffer.waited[thread.kind], buffer.popped + pages)
     if thread.kind == Kind.COMPUTE:
         show_engine(thread, buffer)
@@ -114,7 +129,11 @@ def push(thread: Thread, index: int, pages: int) -> None:
         )
     start = buffer.start + buffer.write_page * buffer.page_bytes
     end = start + pages * buffer.page_bytes
-    check_arrived(core, thread, start, end, "pushes")
+    actor = producer_of(thread)
+    if thread.kind == Kind.COMPUTE:
+        learn(core.chip, actor, thread.actor.known[0])
+    if buffer.watched:
+        check_push(thread, begin(core.chip, actor, None, 0), buffer, start, end)
     if start <= buffer.received < end:
         buffer.received = 0
     elif buffer.received and pages and not buffer.filled and thread.kind != Kind.COMPUTE:
@@ -126,8 +145,11 @@ def push(thread: Thread, index: int, pages: int) -> None:
         )
     poison_until(core, buffer, end)
     time = finish_time(thread, Unit.PACK)
-    for page in range(buffer.write_page, buffer.write_page + pages):
-        buffer.pushed_at[page] = time
+    for number in range(buffer.write_page, buffer.write_page + pages):
+        page = buffer.ring[number]
+        page.time, page.pushed = time, tick_of(actor)
+        copy_stamp(core.chip, page.stamp[0], actor.known[0])
+    tick(actor)
     buffer.producer, buffer.packed, buffer.filled = thread, 0, False
     buffer.pushed += pages
     buffer.write_page = ring(buffer, buffer.write_page + pages)
@@ -151,10 +173,14 @@ def pop(thread: Thread, index: int, pages: int) -> None:
             "Call cb_wait_front first. Waits do not add up: to see a second block before popping, wait for both.",
         )
     start = buffer.start + buffer.read_page * buffer.page_bytes
-    check_sent(thread.core, thread, start, start + pages * buffer.page_bytes, "pops", True)
-    time = finish_time(thread, Unit.UNPACK)
-    for page in range(buffer.read_page, buffer.read_page + pages):
-        buffer.popped_at[page] = time
+    if buffer.watched:
+        check_pop(thread, buffer, start, start + pages * buffer.page_bytes)
+    time, actor = finish_time(thread, Unit.UNPACK), thread.actor
+    for number in range(buffer.read_page, buffer.read_page + pages):
+        page = buffer.ring[number]
+        page.time, page.used = time, tick_of(actor) if thread.kind == Kind.COMPUTE else actor.used
+        copy_stamp(thread.chip, page.stamp[0], actor.known[0])
+    tick(actor)
     buffer.consumer = thread
     buffer.popped += pages
     buffer.read_page = ring(buffer, buffer.read_page + pages)
@@ -164,11 +190,12 @@ def pop(thread: Thread, index: int, pages: int) -> None:
 
 
 def notify(thread: Thread, buffer: Buffer, time: float) -> None:
-    release(thread)
     used = buffer.pushed - buffer.popped
     for kind in range(3):
         other = thread.core.threads[kind]
-        if other.subject == address_of(buffer):
+        if other.held and Wait.SPACE <= other.waiting <= Wait.PAGES:
+            resume(other, 0.0)
+        elif other.subject == address_of(buffer):
             if (other.waiting == Wait.PAGES and used >= other.amount) or (
                 other.waiting == Wait.SPACE and used + other.amount <= buffer.pages
             ):

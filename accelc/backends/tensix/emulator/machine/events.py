@@ -89,7 +89,7 @@ def wake_pollers(core: Core, time: float) -> None:
 
 def allocate(chip: Chip, size: int, for_launch: bool) -> int:
     if chip.pool_low + chip.pool_high + size > POOL_BYTES:
-        raise Fault(None, "has millions of transfers in one launch that no barrier follows")
+        raise Fault(None, "has more transfers and signals under way than the watcher can follow")
     if for_launch:
         chip.pool_high += size
         return chip.pool + POOL_BYTES - chip.pool_high

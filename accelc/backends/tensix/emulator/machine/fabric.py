@@ -6,8 +6,11 @@ planes: a packet stays on the link number that it started on.
 
 from accelc.backends.tensix.chips import L1_ALIGNMENT
 from accelc.backends.tensix.emulator.isa import HEADER_BYTES, Command, Flag
+from accelc.backends.tensix.emulator.machine.dram import write_dram
 from accelc.backends.tensix.emulator.machine.events import ARRIVAL_ORDER, has_turn, schedule
-from accelc.backends.tensix.emulator.machine.memory import poison, write_dram
+from accelc.backends.tensix.emulator.machine.history import begin
+from accelc.backends.tensix.emulator.machine.ledger import LANES, Until, Use
+from accelc.backends.tensix.emulator.machine.memory import poison
 from accelc.backends.tensix.emulator.machine.network import (
     claim,
     flits,
@@ -17,6 +20,16 @@ from accelc.backends.tensix.emulator.machine.network import (
     travel,
     write_to_bank,
     write_to_core,
+)
+from accelc.backends.tensix.emulator.machine.order import (
+    absorb,
+    announce,
+    learn,
+    new_batch,
+    release,
+    release_batch,
+    reset_actor,
+    tick_of,
 )
 from accelc.backends.tensix.emulator.machine.plan import Program
 from accelc.backends.tensix.emulator.machine.semaphores import check_aligned, check_signal_target
@@ -32,12 +45,15 @@ from accelc.backends.tensix.emulator.machine.state import (
 )
 from accelc.backends.tensix.emulator.machine.transfers import (
     bank_of,
+    batch_for,
     check_congruent,
     core_number,
     core_of,
     interface_of,
+    land,
+    stamp_signal,
 )
-from accelc.backends.tensix.emulator.machine.watcher import WRITE, check_read, check_write, release, track
+from accelc.backends.tensix.emulator.machine.watcher import check_clash, check_read
 from accelc.backends.tensix.emulator.subset.language import (
     U32,
     Array,
@@ -74,6 +90,14 @@ def direction_to(program: Program, chip: int, target: int) -> int:
     size, ahead = program.mesh[axis], coordinate(program, target, axis) - coordinate(program, chip, axis)
     backwards = 2 * ((ahead + size) % size) > size if program.wraps[axis] else ahead < 0
     return 2 * axis + backwards
+
+
+def reset_routers(chip: Chip) -> None:
+    """For a launch. A packet is taken to know all that any kernel here knew when it sent one."""
+    chip.exported[0].heard = None
+    for number in range(4 * chip.machine.program.links):
+        reset_actor(chip.routers[number].actor[0], LANES * chip.geometry.cores + number)
+        chip.routers[number].writes = None
 
 
 def router_for(thread: Thread, number: int) -> Router:
@@ -171,15 +195,17 @@ def send(thread: Thread, number: int, header_address: int, source: int, size: in
     if not has_turn(thread):
         return False
     interface = interface_of(thread, thread.kernel.noc)
-    check_read(thread, core, header_address, HEADER_BYTES, "sends")
+    batch_for(thread, interface, Until.LANDED, 0)
+    use = begin(chip, thread.actor, batch_for(thread, interface, Until.SENT, 0), Use.SEND)
+    check_read(use, core, header_address, HEADER_BYTES, "sends")
     header = chip.machine.header[0]
     decode(header, array(U32, core.memory + header_address))
     check_header(thread, header, number & 3, source, size)
-    track(chip, interface.sources[0], header_address, HEADER_BYTES, 0, interface.origin[0])
     if size:
-        check_read(thread, core, source, size, "sends")
-        track(chip, interface.sources[0], source, size, 0, interface.origin[0])
-    release(thread)
+        check_read(use, core, source, size, "sends")
+    told = announce(chip, thread.actor)
+    absorb(chip, chip.exported[0], told)
+    release(chip, told)
 
     carried = 0 if chip.machine.blind else size
     frame = at(Frame, malloc(size_of(Frame) + carried))
@@ -192,7 +218,7 @@ def send(thread: Thread, number: int, header_address: int, source: int, size: in
     port, duration = interface.port[0], crossing_time(chip, frame)
     start = max(thread.clock, port.free)
     arrival = travel(chip, port, router.port[0].position, router.inbound[0], start, duration) + duration
-    interface.sent_at, interface.write_pc = port.free, thread.pc
+    interface.sent_at = port.free
     back = latency(chip, port.noc, router.port[0].position, port.position)
     interface.acknowledged_at = max(interface.acknowledged_at, arrival + back)
     transmit(chip, router, frame, arrival + costs.interface)
@@ -261,45 +287,54 @@ def receive(chip: Chip, frame: Frame) -> None:
 
 
 def deliver(chip: Chip, router: Router, frame: Frame, time: float) -> None:
-    header, origin, port = frame.header[0], router.origin[0], router.port[0]
+    header, actor, port = frame.header[0], router.actor[0], router.port[0]
     payload = address_of(frame) + size_of(Frame)
     chip.heard = max(chip.heard, frame.launch)
+    if chip.running:
+        learn(chip, actor, chip.exported[0])
     for index in range(header.piece_count):
         piece = header.pieces[index]
-        origin.issued += 1
         if piece.command != Command.WRITE:
             deliver_signal(chip, router, frame, piece, time)
             continue
         check_same_launch(chip, frame)
         chip.unawaited = frame.sender + 1
         bank, start = bank_of(chip, piece.high), max(time, port.free)
+        if not router.writes:
+            router.writes = new_batch(chip)
+            router.writes.references = 1
+        use = begin(chip, actor, router.writes, Use.LAND)
         if bank >= 0:
-            write_dram(chip, origin, bank, piece.address, payload, piece.amount)
+            write_dram(chip, use, bank, piece.address, payload, piece.amount)
             landed = write_to_bank(chip, port, bank, piece.amount, start)
         else:
             core = core_of(chip, None, piece.high)
-            check_write(None, core, piece.address, piece.amount, "writes")
+            land(use, core, piece.address, piece.amount)
             if chip.machine.blind:
                 poison(core, piece.address, piece.amount)
             else:
                 memmove(core.memory + piece.address, payload, piece.amount)
-            track(chip, core.incoming[0], piece.address, piece.amount, WRITE, origin)
+            check_clash(use, core, "writes")
             landed = write_to_core(chip, port, core, piece.amount, start)
         router.delivered_at = max(router.delivered_at, landed)
         payload += piece.amount
 
 
 def deliver_signal(chip: Chip, router: Router, frame: Frame, piece: Piece, time: float) -> None:
-    core, port, origin = chip.cores[core_number(chip, None, piece.high >> 4 & 0xFFF)], router.port[0], router.origin[0]
+    core, port = chip.cores[core_number(chip, None, piece.high >> 4 & 0xFFF)], router.port[0]
     program = chip.machine.program
     if not program.global_start <= piece.address < program.global_end:
         check_same_launch(chip, frame)
         check_signal_target(None, core_of(chip, None, piece.high), piece.address)
     packet = new_packet(chip)
-    packet.address, packet.value, packet.origin, packet.number = piece.address, piece.amount, origin, origin.issued
+    packet.address, packet.value, packet.era = piece.address, piece.amount, -1
     packet.flags = 0 if piece.command == Command.INLINE_WRITE else Flag.INCREMENT
-    packet.flushes = piece.command == Command.FLUSH_AND_ADD
-    origin.fence = origin.issued
+    if chip.running:
+        if router.writes and piece.command == Command.FLUSH_AND_ADD:
+            router.writes.done = tick_of(router.actor[0])
+            release_batch(chip, router.writes)
+            router.writes = None
+        stamp_signal(chip, packet, begin(chip, router.actor[0], None, packet.flags))
     arrival = max(time, port.free) + latency(chip, port.noc, port.position, core.position)
     router.delivered_at = max(router.delivered_at + 1, arrival)
     schedule_signal(chip, packet, core, router.delivered_at)

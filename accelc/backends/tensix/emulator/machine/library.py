@@ -1,11 +1,19 @@
 """What a kernel takes from the C library and the compiler's runtime. Costs are rough counts of their instructions."""
 
 from accelc.backends.tensix.emulator.isa import A0, DIVIDE_REMAINDER, DIVIDE_SIGNED, Float
-from accelc.backends.tensix.emulator.machine.access import is_private, private_shift, refuse_unknown
+from accelc.backends.tensix.emulator.machine.access import (
+    is_private,
+    note_store,
+    private_shift,
+    refuse_unknown,
+    remember_own,
+)
 from accelc.backends.tensix.emulator.machine.arithmetic import signed, signed_divide
+from accelc.backends.tensix.emulator.machine.history import begin
+from accelc.backends.tensix.emulator.machine.ledger import Use
 from accelc.backends.tensix.emulator.machine.memory import may_know
 from accelc.backends.tensix.emulator.machine.state import KNOWN_OFFSET, UNKNOWN, WORD_MASK, Thread
-from accelc.backends.tensix.emulator.machine.watcher import check_arrived, check_read, check_write
+from accelc.backends.tensix.emulator.machine.watcher import check_read, check_write
 from accelc.backends.tensix.emulator.subset.language import F32, U32, Fault, address_of, array, memmove, memset
 
 CALL_CYCLES = 12
@@ -19,13 +27,15 @@ def host_address(thread: Thread, address: int, size: int, writing: bool) -> int:
     core = thread.core
     if is_private(thread, address, size):
         return address + private_shift(thread)
+    kind = Use.STORE if writing else Use.LOAD
+    use = begin(thread.chip, thread.actor, None, kind)
     if writing:
-        check_arrived(core, thread, address, address + size, "stores to")
-        check_write(thread, core, address, size, "stores to")
+        region = check_write(use, core, address, size, "stores to")
         may_know(core, address, address + size)
-        thread.stored = True
+        note_store(thread)
     else:
-        check_read(thread, core, address, size, "loads")
+        region = check_read(use, core, address, size, "loads")
+    remember_own(core, begin(thread.chip, thread.actor, None, kind), region.start, address, address + size)
     return core.memory + address
 
 

@@ -2,7 +2,7 @@
 
 from accelc.backends.tensix.emulator.isa import PRIVATE_BASE, STACK_POINTER, Call, Op
 from accelc.backends.tensix.emulator.machine import fabric
-from accelc.backends.tensix.emulator.machine.access import private_shift
+from accelc.backends.tensix.emulator.machine.access import close_windows, note_store, private_shift
 from accelc.backends.tensix.emulator.machine.calls import call_compute, perform
 from accelc.backends.tensix.emulator.machine.cpu import QUANTUM, Stop, interpret
 from accelc.backends.tensix.emulator.machine.events import (
@@ -21,11 +21,20 @@ from accelc.backends.tensix.emulator.machine.events import (
     time_of,
     wake_pollers,
 )
+from accelc.backends.tensix.emulator.machine.ledger import PACK_LANE
 from accelc.backends.tensix.emulator.machine.memory import load_word, mark_known, poison, prepared
 from accelc.backends.tensix.emulator.machine.network import serve
+from accelc.backends.tensix.emulator.machine.overtaking import (
+    catch_up,
+    first_held,
+    goes_on_without,
+    hold,
+    joins,
+    must_wait,
+)
 from accelc.backends.tensix.emulator.machine.pipeline import finish_compute, latest, start_compute
 from accelc.backends.tensix.emulator.machine.plan import Kind, ThreadPlan
-from accelc.backends.tensix.emulator.machine.semaphores import semaphore_id, take_signal
+from accelc.backends.tensix.emulator.machine.semaphores import known_word, semaphore_id, take_signal
 from accelc.backends.tensix.emulator.machine.state import (
     CORE_MEMORY,
     KNOWN_OFFSET,
@@ -38,8 +47,8 @@ from accelc.backends.tensix.emulator.machine.state import (
     Thread,
     Wait,
 )
+from accelc.backends.tensix.emulator.machine.timeline import account, record
 from accelc.backends.tensix.emulator.machine.transfers import check_nothing_in_flight
-from accelc.backends.tensix.emulator.machine.watcher import release
 from accelc.backends.tensix.emulator.subset.language import (
     Fault,
     address_of,
@@ -57,7 +66,6 @@ MAX_IDLE_CYCLES = 1 << 31  # summed over a chip's threads
 MAX_LAUNCH_CYCLES = 1 << 32
 MAX_REPORTED = 2048  # blocked threads
 CALLS_PER_TURN = 1024
-LONG_WAIT = 64  # cycles; shorter calls are left out of the timeline
 
 
 def set_up(chip: Chip) -> None:
@@ -96,16 +104,6 @@ def place_port(port: Port, order: int, noc: int, position: int, bank: int) -> No
     port.order, port.noc, port.position, port.bank = order, noc, position, bank
 
 
-def record(chip: Chip, start: float, end: float, kernel: int, core: int, pc: int) -> None:
-    machine = chip.machine
-    # Waits leave room for the kernels that are still to come, and those for the launches.
-    room = machine.span_limit * (1 + (pc < 0) + (kernel < 0)) // 3
-    if machine.span_count < room:
-        span = machine.spans[machine.span_count]
-        span.start, span.end, span.kernel, span.core, span.pc = start, end, kernel, core, pc
-        machine.span_count += 1
-
-
 def launch(chip: Chip) -> None:
     program = chip.machine.program
     while chip.step < program.step_count and not program.steps[chip.step].stage:
@@ -124,7 +122,9 @@ def launch(chip: Chip) -> None:
         chip.paused = True
         return
     chip.stage, chip.step, chip.launch, chip.launched_at = stage, chip.step + 1, chip.launch + 1, chip.ended
-    chip.running, chip.pool_high, chip.free_ranges, chip.idle_cycles = stage.thread_count, 0, None, 0
+    chip.running, chip.pool_high, chip.idle_cycles, chip.era = stage.thread_count, 0, 0, chip.era + 1
+    memset(address_of(chip.spare), 0, 4 * 8)
+    fabric.reset_routers(chip)
     passes = 0
     for depth in range(MAX_NESTING):
         passes += chip.passes[depth]
@@ -139,6 +139,8 @@ def start_thread(chip: Chip, plan: ThreadPlan) -> None:
     thread = core.threads[kernel.kind]
     memset(address_of(thread), 0, size_of(Thread))
     thread.core, thread.chip, thread.kernel, thread.plan, thread.kind = core, chip, kernel, plan, kernel.kind
+    thread.actor = core.actors[kernel.kind]
+    thread.actor.thread = address_of(thread)
     thread.order = THREAD_ORDER + 3 * core.number + kernel.kind
     thread.clock = chip.launched_at + chip.costs.launch + plan.order * chip.costs.launch_per_core
     thread.started = thread.accounted = thread.clock
@@ -147,6 +149,7 @@ def start_thread(chip: Chip, plan: ThreadPlan) -> None:
     if chip.machine.blind:
         memset(PRIVATE_BASE + private_shift(thread) + KNOWN_OFFSET, 1, kernel.data_bytes)
     if kernel.kind == Kind.COMPUTE:
+        core.actors[PACK_LANE].thread = address_of(thread)
         start_compute(thread)
     resume(thread, thread.clock)
 
@@ -178,25 +181,20 @@ def finish_thread(thread: Thread) -> None:
         schedule(chip, chip.ended, LAUNCH_ORDER, 0)
 
 
-def account(thread: Thread) -> None:
-    """Charges the time since the last call to the instruction at `pc`."""
-    time = latest(thread)
-    thread.chip.machine.profile[thread.kernel.first_instruction + thread.pc] += time - thread.accounted
-    if time - thread.accounted > LONG_WAIT and not thread.plan.order:
-        record(thread.chip, thread.accounted, time, thread.kernel.number, thread.core.number, thread.pc)
-    thread.accounted = time
-
-
 def run_thread(thread: Thread) -> None:
     chip, machine = thread.chip, thread.chip.machine
     if thread.kind != Kind.COMPUTE:
         thread.clock = max(thread.clock, chip.now)
     while True:
         reason = interpret(thread)
+        if thread.opened:
+            close_windows(thread)
         if thread.stored:
+            note_store(thread)
             thread.stored = False
-            release(thread)
             wake_pollers(thread.core, thread.clock)
+        if thread.held:
+            catch_up(thread)
         if reason == Stop.POLL:
             block(thread, Wait.CHANGE, 0, 0)
             return
@@ -204,12 +202,17 @@ def run_thread(thread: Thread) -> None:
             give_way(thread)
             return
         instruction = thread.kernel.code[thread.pc]
-        if instruction.op == Op.COMPUTE:
+        if thread.held and must_wait(thread, instruction):
+            return
+        thread.waiting = Wait.NOTHING
+        if thread.held and joins(thread, instruction):
+            hold(thread, thread.core.pipeline[0].held_unit)
+        elif instruction.op == Op.COMPUTE:
             call_compute(thread, instruction)
             machine.work -= 16
             chip.idle_cycles = 0
         elif instruction.op == Op.CALL:
-            if not perform(thread, instruction):
+            if not perform(thread, instruction) and not (thread.kind == Kind.COMPUTE and goes_on_without(thread)):
                 return
             if Call.RESERVE <= instruction.immediate <= Call.SIGNAL or instruction.immediate == Call.FABRIC_SEND:
                 chip.idle_cycles = 0
@@ -337,6 +340,9 @@ def describe_waits(machine: Machine) -> None:
 
 
 def describe_wait(thread: Thread) -> None:
+    if thread.held:  # the oldest call that is stuck
+        catch_up(thread)
+        thread.pc = first_held(thread).pc
     buffer, address, amount = at(Buffer, thread.subject), thread.subject, thread.amount
     if thread.waiting == Wait.SPACE:
         note(f"?{thread}waits for space for {amount} pages in circular buffer {buffer.index} ({buffer:buffer})")
@@ -347,12 +353,13 @@ def describe_wait(thread: Thread) -> None:
     else:
         relation = "be" if thread.waiting == Wait.EQUAL else "reach"
         value, number = load_word(thread.core, address), semaphore_id(address)
+        lost = known_word(thread.core, address).lost
         if number < 0:
             note(f"?{thread}waits for the semaphore at {address:#x} to {relation:s} {amount}, but it is {value}")
-        elif thread.core.lost[number]:
+        elif lost:
             note(
                 f"?{thread}waits for semaphore {number} to {relation:s} {amount}, but it is {value}: it was set "
-                f"after {thread.core.lost[number]} increments had arrived unseen"
+                f"after {lost} increments had arrived unseen"
             )
         else:
             note(f"?{thread}waits for semaphore {number} to {relation:s} {amount}, but it is {value}")

@@ -1,18 +1,19 @@
-"""L1 and DRAM: what lies where, and moving bytes. A run without data moves only what is known."""
+"""L1: what lies where, and moving bytes. A run without data moves only what is known."""
 
-from accelc.backends.tensix.allocation import ABSENT
 from accelc.backends.tensix.chips import L1_ALIGNMENT, MAX_SEMAPHORES
 from accelc.backends.tensix.emulator.isa import SEMAPHORE_BASE, ZEROS_BASE, ZEROS_BYTES
 from accelc.backends.tensix.emulator.machine.events import allocate
-from accelc.backends.tensix.emulator.machine.plan import BufferPlan, CorePlan, DramArray, Region
+from accelc.backends.tensix.emulator.machine.ledger import LANES
+from accelc.backends.tensix.emulator.machine.order import reset_actor
+from accelc.backends.tensix.emulator.machine.plan import BufferPlan, CorePlan, Region
 from accelc.backends.tensix.emulator.machine.state import (
     KNOWN_OFFSET,
     POISON,
+    WORD_BUCKETS,
     Buffer,
     Chip,
     Core,
-    Origin,
-    PageStamp,
+    Page,
     Thread,
 )
 from accelc.backends.tensix.emulator.subset.language import (
@@ -43,15 +44,18 @@ def prepare(core: Core) -> None:
             core.buffers[core.plan.buffers[index].index].pages = 0
     plan = at(CorePlan, chip.stage.cores[core.number])
     core.launch, core.plan = chip.launch, plan
-    core.incoming[0].first = None
-    for each in range(2):
-        core.interfaces[each].user, core.threads[each].matched = None, 0
+    core.exposed, core.inbox, core.flags_end = 0, array(int, 0), 0
+    memset(address_of(core.words), 0, 8 * WORD_BUCKETS)
+    for lane in range(LANES):
+        reset_actor(core.actors[lane], LANES * core.number + lane)
+    for noc in range(2):
+        core.interfaces[noc].user = None
+        memset(address_of(core.interfaces[noc].unfinished), 0, 3 * 8)
     for index in range(plan.buffer_count):
         reset_buffer(core, plan.buffers[index])
     for index in range(MAX_SEMAPHORES):
         if plan.semaphores[index] >= 0:
             store_word(core, SEMAPHORE_BASE + index * L1_ALIGNMENT, plan.semaphores[index])
-            core.unseen[index] = core.lost[index] = 0
     mark_known(core, ZEROS_BASE, ZEROS_BYTES)
 
 
@@ -62,8 +66,10 @@ def reset_buffer(core: Core, plan: BufferPlan) -> None:
     buffer.format, buffer.unpack_to_dest, buffer.backed = plan.format, plan.unpack_to_dest, plan.backed
     buffer.start = buffer.fresh = plan.start
     buffer.front = buffer.back = core.memory + plan.start
-    buffer.pushed_at = array(float, allocate(core.chip, 8 * plan.pages, True))
-    buffer.popped_at = array(float, allocate(core.chip, 8 * plan.pages, True))
+    buffer.ring = array(Page, allocate(core.chip, size_of(Page) * plan.pages, True))
+    memset(address_of(buffer.ring), 0, size_of(Page) * plan.pages)
+    buffer.watched = buffer.exposed = plan.backed or plan.shared
+    core.exposed |= buffer.exposed << plan.index
     end = plan.start + plan.pages * plan.page_bytes
     if plan.backed:
         buffer.fresh = end
@@ -140,89 +146,3 @@ def copy_l1(target: Core, to: int, source: Core, start: int, size: int) -> None:
         may_know(target, to, to + size)
     else:
         poison(target, to, size)
-
-
-def array_number(chip: Chip, bank: int, address: int, thread: Thread | None) -> int:
-    program = chip.machine.program
-    low, high = 0, program.array_count
-    while low < high:
-        middle = (low + high) >> 1
-        if program.arrays[middle].start <= address:
-            low = middle + 1
-        else:
-            high = middle
-    if not low:
-        raise Fault(thread, f"uses address {address:#x} of DRAM bank {bank}, which is below every array")
-    return low - 1
-
-
-def page_at(chip: Chip, stored: DramArray, bank: int, slot: int, thread: Thread | None) -> int:
-    if address_of(stored.page_in_slot):
-        page = stored.page_in_slot[bank * stored.slots + slot] if slot < stored.slots else ABSENT
-        if page == ABSENT:
-            raise Fault(thread, f"uses page {slot} of DRAM bank {bank}, beyond the shards of {stored.name:s}")
-        return page
-    page = slot * chip.geometry.banks + bank
-    if page >= stored.pages:
-        raise Fault(thread, f"uses page {page} of {stored.name:s}, which has {stored.pages} pages")
-    return page
-
-
-def read_dram(thread: Thread, bank: int, address: int, to: int, size: int) -> None:
-    """Copies to the thread's L1. Consecutive pages of a bank are not consecutive in an image."""
-    chip, core = thread.chip, thread.core
-    number = array_number(chip, bank, address, thread)
-    stored, image = chip.machine.program.arrays[number], chip.images[number]
-    slot, offset = (address - stored.start) // stored.stride, (address - stored.start) % stored.stride
-    while size:
-        page = page_at(chip, stored, bank, slot, thread)
-        taken = min(size, stored.stride - offset)
-        valid = max(0, min(taken, stored.page_bytes - offset)) if page >= 0 else 0
-        if valid and stored.writable:
-            stamp = array(PageStamp, chip.stamps[number])[page]
-            if stamp.launch == chip.launch and offset < stamp.end and offset + valid > stamp.start:
-                check_write_is_visible(thread, stamp, stored, page)
-            if stored.scratch and not stamp.launch:
-                valid = 0
-        if valid and image:
-            memmove(core.memory + to, image + page * stored.page_bytes + offset, valid)
-            mark_known(core, to, valid)
-        else:
-            valid = 0
-        if valid < taken:
-            poison(core, to + valid, taken - valid)
-        to, size, slot, offset = to + taken, size - taken, slot + 1, 0
-
-
-def check_write_is_visible(thread: Thread, stamp: PageStamp, stored: DramArray, page: int) -> None:
-    origin = stamp.origin
-    assert origin
-    if stamp.number > (origin.landed if origin.thread is thread else origin.released):
-        raise Fault(
-            thread,
-            f"reads page {page} of {stored.name:s} while a write to it by {origin.thread:thread} may not have landed",
-            "The writer must call noc_async_write_barrier(), and then signal the reader or end the stage.",
-        )
-
-
-def write_dram(chip: Chip, origin: Origin, bank: int, address: int, source: int, size: int) -> None:
-    """Copies from a host address."""
-    number = array_number(chip, bank, address, origin.thread)
-    stored, image = chip.machine.program.arrays[number], chip.images[number]
-    if not stored.writable:
-        raise Fault(origin.thread, f"writes to {stored.name:s}, which is an input or a constant")
-    slot, offset = (address - stored.start) // stored.stride, (address - stored.start) % stored.stride
-    while size:
-        page = page_at(chip, stored, bank, slot, origin.thread)
-        taken = min(size, stored.stride - offset)
-        valid = min(taken, stored.page_bytes - offset)
-        if page >= 0 and valid > 0:
-            stamp = array(PageStamp, chip.stamps[number])[page]
-            if image:
-                if stored.scratch and not stamp.launch and valid < stored.page_bytes:
-                    memset(image + page * stored.page_bytes, POISON, stored.page_bytes)
-                memmove(image + page * stored.page_bytes + offset, source, valid)
-            extends = stamp.origin is origin and stamp.number > origin.fence and stamp.end == offset
-            stamp.start = stamp.start if extends else offset
-            stamp.origin, stamp.number, stamp.launch, stamp.end = origin, origin.issued, chip.launch, offset + valid
-        source, size, slot, offset = source + taken, size - taken, slot + 1, 0

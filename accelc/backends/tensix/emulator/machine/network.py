@@ -6,6 +6,7 @@ pass. If its head must wait, its tail holds the links behind, as in any wormhole
 
 from accelc.backends.tensix.emulator.isa import TAG_SHIFT, Flag
 from accelc.backends.tensix.emulator.machine.events import PORT_ORDER, SIGNAL_ORDER, allocate, resume, schedule
+from accelc.backends.tensix.emulator.machine.order import release
 from accelc.backends.tensix.emulator.machine.state import TAGS, Bank, Chip, Core, Interface, Link, Packet, Port, Wait
 from accelc.backends.tensix.emulator.subset.language import address_of, array, at, inline, memmove, memset, size_of
 
@@ -21,6 +22,8 @@ def new_packet(chip: Chip) -> Packet:
 
 
 def recycle(chip: Chip, packet: Packet) -> None:
+    if packet.era == chip.era:
+        release(chip, packet.stamp[0].heard)
     packet.next, chip.free_packets = chip.free_packets, packet
 
 
@@ -226,6 +229,9 @@ def arrive(chip: Chip, packet: Packet, core: Core, time: float) -> float:
     if packet.signal:
         copy = new_packet(chip)
         memmove(address_of(copy), address_of(packet), size_of(Packet))
+        clock = copy.stamp[0].heard
+        if copy.era == chip.era and clock:
+            clock.references += 1
         schedule_signal(chip, copy, core, time)
     return time
 

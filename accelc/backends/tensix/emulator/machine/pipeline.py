@@ -6,8 +6,9 @@ They run ahead of one another and meet at circular buffers, at the Src banks and
 
 from accelc.backends.tensix.emulator.abi import FINISH, MAX_ARGUMENTS, START, Out, Setting
 from accelc.backends.tensix.emulator.machine.plan import Kind
-from accelc.backends.tensix.emulator.machine.state import Pipeline, Thread, Unit
-from accelc.backends.tensix.emulator.subset.language import Fault, address_of, call_address, inline, memset, size_of
+from accelc.backends.tensix.emulator.machine.state import MAX_HELD, Pipeline, Thread, Unit
+from accelc.backends.tensix.emulator.machine.watcher import check_engine
+from accelc.backends.tensix.emulator.subset.language import Fault, address_of, call_address, inline, memset
 
 ACQUIRE, COMMIT, WAIT, RELEASE = range(4)
 
@@ -18,7 +19,10 @@ def caught_up(thread: Thread) -> Pipeline:
     pipeline = thread.core.pipeline[0]
     cycles = (thread.clock - pipeline.charged) * thread.chip.costs.scalar_share
     for unit in range(3):
-        pipeline.issue[unit] += cycles
+        if thread.held and unit == pipeline.held_unit:
+            pipeline.calls[(pipeline.made + thread.held - 1) % MAX_HELD].after += cycles
+        else:
+            pipeline.issue[unit] += cycles
     thread.clock = pipeline.charged = pipeline.issue[Unit.UNPACK]
     return pipeline
 
@@ -58,16 +62,19 @@ def call_engine(thread: Thread, op: int) -> None:
     out = machine.out
     for unit in range(4):
         out[unit] = 0
+    out[Out.USED_BUFFERS] = 0
     arguments, buffers = address_of(machine.arguments), address_of(core.buffers)
     code = call_address(machine.program.engine, op, arguments, core.engine, buffers, address_of(out))
     if code:
         out[0] = code
         raise Fault(thread, f"{out:engine}")
+    if out[Out.USED_BUFFERS] & core.exposed:
+        check_engine(thread, out[Out.USED_BUFFERS] & core.exposed)
 
 
 def start_compute(thread: Thread) -> None:
     machine, pipeline = thread.chip.machine, thread.core.pipeline[0]
-    memset(address_of(pipeline), 0, size_of(Pipeline))
+    memset(address_of(pipeline), 0, address_of(pipeline.calls) - address_of(pipeline))
     thread.clock += thread.chip.costs.compute_start
     pipeline.charged = thread.clock
     for unit in range(3):

@@ -19,6 +19,15 @@ class Kind(IntEnum):
     COMPUTE = 2
 
 
+class Side(IntEnum):
+    """The threads of a compute kernel that a call is for."""
+
+    UNPACK = 0  # or math
+    PACK = 1
+    BOTH = 2
+    END = 3  # it needs all earlier calls to have been made
+
+
 class Source(IntEnum):
     """Where a runtime argument comes from. This lies in the upper half of its word, and selects by the lower."""
 
@@ -150,6 +159,7 @@ class Program(Struct):
     control_arguments: Array[int]  # by call
     engine: int  # the compute engine's entry point
     dst_calls: Annotated[Array[int], 4]  # the engine's numbers for acquire, commit, wait and release
+    sides: Array[int]  # by the engine's number
     mesh: Annotated[Array[int], 2]
     wraps: Annotated[Array[int], 2]
     links: int

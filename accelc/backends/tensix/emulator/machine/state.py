@@ -5,10 +5,10 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Annotated
 
-from accelc.backends.tensix.chips import MAX_SEMAPHORES
 from accelc.backends.tensix.emulator.abi import BUFFER_WORDS, MAX_ARGUMENTS
 from accelc.backends.tensix.emulator.costs import Costs
 from accelc.backends.tensix.emulator.isa import WINDOWS
+from accelc.backends.tensix.emulator.machine.ledger import CELL_SHIFT, LANES, Access, Actor, Batch, Cell, Stamp
 from accelc.backends.tensix.emulator.machine.plan import (
     MAX_BANKS,
     CorePlan,
@@ -18,7 +18,7 @@ from accelc.backends.tensix.emulator.machine.plan import (
     StagePlan,
     ThreadPlan,
 )
-from accelc.backends.tensix.emulator.subset.language import Array, Struct
+from accelc.backends.tensix.emulator.subset.language import U32, Array, Struct
 from accelc.backends.tensix.launch import MAX_NESTING
 
 # A core's memory is L1, then each kernel's private RAM. A run without data keeps, KNOWN_OFFSET above each byte,
@@ -37,6 +37,8 @@ MAX_LINKS = 4  # between two chips
 POOL_BYTES = 1 << 28
 ROUTER_SLOTS = 8
 TAGS = 16
+WORD_BUCKETS = 32
+MAX_HELD, HELD_ARGUMENTS = 64, 5
 
 
 class Wait(IntEnum):
@@ -65,6 +67,13 @@ class Window(Struct):
     until: int  # the last epoch in which it holds
     shift: int  # from an address to the host's
     sooner: int  # than in L1, in cycles
+    count: int  # of its accesses
+    last: int  # the address of the last, and of the first
+    first: int
+    width: int
+    base: int  # the start of the buffer or array
+    pc: int
+    tick: int
 
 
 class Thread(Struct):
@@ -81,14 +90,31 @@ class Thread(Struct):
     waiting: int
     subject: int  # what it waits on: a buffer, a word of L1 or a count of packets
     amount: int
+    actor: Actor
+    opened: int  # a bit for each window whose accesses are to be remembered
+    held: int  # calls that one of a compute kernel's threads has yet to make
     stored: bool  # to L1, since its last call
     stack_low: int
     calls: int
-    matched: int  # the semaphore that it last saw equal, until it next acts
     connections: int
     started: float
     accounted: float
     windows: Annotated[Array[Window], 2 * WINDOWS]
+
+
+class Page(Struct):
+    """Of a circular buffer."""
+
+    time: float  # of its last push or pop
+    stamp: Annotated[Array[Stamp], 1]  # what was known then
+    pushed: U32  # the producer's tick at its last push
+    used: U32  # the consumer's, when it last used it
+
+
+class Extent(Struct):
+    start: U32
+    end: U32
+    tick: U32
 
 
 class Buffer(Struct):
@@ -114,53 +140,16 @@ class Buffer(Struct):
     read_page: int
     producer: Thread | None
     consumer: Thread | None
-    pushed_at: Array[float]  # by page
-    popped_at: Array[float]
+    ring: Array[Page]
+    watched: bool  # whether the cells know of any access to it
+    exposed: bool  # something else lies over its pages
+    noted: Annotated[Array[Extent], 2]  # what the cells already know of the engine's reads and writes
     fresh: int  # the address from which it is still to be poisoned
     backed: bool
     received: int  # the address of a multicast that has not been pushed yet
     filled: bool  # whether anything was put at the write pointer since the last push
     peak: int
-    unused: Annotated[Array[int], BUFFER_WORDS - 32]
-
-
-class Origin(Struct):
-    """Numbers the writes that leave one place, to tell which of them others may rely on."""
-
-    issued: int
-    landed: int  # those up to here have passed a barrier
-    released: int  # and their sender has since told someone
-    fence: int  # the last before a barrier or a signal
-    thread: Thread | None
-
-
-class Range(Struct):
-    """Bytes of L1 that a transfer is using."""
-
-    next: Range | None
-    start: int
-    end: int
-    flags: int
-    thread: Thread | None
-    pc: int
-    origin: Origin
-    number: int
-
-
-class Ranges(Struct):
-    first: Range | None
-    start: int  # with `end`, it spans them all
-    end: int
-
-
-class PageStamp(Struct):
-    """The last write to a page of DRAM."""
-
-    origin: Origin | None
-    number: int
-    launch: int
-    start: int
-    end: int
+    unused: Annotated[Array[int], BUFFER_WORDS - 36]
 
 
 class Link(Struct):
@@ -184,10 +173,9 @@ class Packet(Struct):
     signal: bool
     address: int
     value: int
-    origin: Origin
-    number: int
-    pc: int
-    flushes: bool  # all of its origin's earlier writes land first
+    era: int  # of a signal: the launch that the next two belong to
+    stamp: Annotated[Array[Stamp], 1]
+    sent: Annotated[Array[Access], 1]
 
 
 class Port(Struct):
@@ -208,9 +196,8 @@ class Interface(Struct):
     queued: int  # its own packets whose times are not settled yet
     port: Annotated[Array[Port], 1]
     inbound: Annotated[Array[Link], 1]
-    origin: Annotated[Array[Origin], 1]
-    reads: Annotated[Array[Ranges], 1]  # their targets, until a barrier
-    sources: Annotated[Array[Ranges], 1]  # of writes, until a flush
+    unfinished: Annotated[Array[int], 3]  # by `Until`: a bit for each tag that has a batch, and one for posted writes
+    batches: Annotated[Array[int], 3 * (TAGS + 1)]
     core: Core
     user: Thread | None
     queued_writes: Annotated[Array[int], 1]
@@ -218,12 +205,17 @@ class Interface(Struct):
     read_at: Annotated[Array[float], TAGS + 1]
     sent_at: float
     acknowledged_at: float
-    write_pc: int  # of a write that no barrier has followed, or 0
-    atomic_pc: int
+    atomic_pc: int  # of one that no barrier has followed, or 0
     chain: int  # the rectangle of an open chain of linked multicasts
     chain_pc: int
     path_held: bool
     arrival: Annotated[Array[float], MAX_CORES]  # of its last packet at each core
+
+
+class Held(Struct):
+    pc: int
+    arguments: Annotated[Array[int], HELD_ARGUMENTS]
+    after: float  # the cycles of the instructions that follow it
 
 
 class Pipeline(Struct):
@@ -236,6 +228,9 @@ class Pipeline(Struct):
     counts: Annotated[Array[int], 4]  # of each DST call
     committed_at: Annotated[Array[float], 2]
     released_at: Annotated[Array[float], 2]
+    held_unit: int
+    made: int  # of the held calls, which are in a ring
+    calls: Annotated[Array[Held], MAX_HELD]
 
 
 class Core(Struct):
@@ -248,14 +243,18 @@ class Core(Struct):
     position: int
     known_start: int  # with `known_end`, it spans the buffers' known bytes
     known_end: int
-    incoming: Annotated[Array[Ranges], 1]  # others' writes, until they are signalled
-    unseen: Annotated[Array[int], MAX_SEMAPHORES]  # increments that no wait has followed
-    lost: Annotated[Array[int], MAX_SEMAPHORES]  # those that a set overwrote
+    exposed: int  # a bit for each such buffer
+    inbox: Array[int]  # by actor: the newest batch of its writes to this core
+    flags_start: int  # with `flags_end`, it spans the words that are not semaphores
+    flags_end: int
+    words: Annotated[Array[int], WORD_BUCKETS]
+    actors: Annotated[Array[Actor], LANES]
     busy: Annotated[Array[float], 4]  # by unit
     pipeline: Annotated[Array[Pipeline], 1]
     interfaces: Annotated[Array[Interface], 2]
     threads: Annotated[Array[Thread], 3]
     buffers: Annotated[Array[Buffer], 64]
+    cells: Annotated[Array[Cell], PRIVATE_OFFSET >> CELL_SHIFT]
 
 
 class Bank(Struct):
@@ -271,7 +270,8 @@ class Router(Struct):
 
     port: Annotated[Array[Port], 2]  # for delivering, and for forwarding
     inbound: Annotated[Array[Link], 1]
-    origin: Annotated[Array[Origin], 1]
+    actor: Annotated[Array[Actor], 1]
+    writes: Batch | None  # since its last flush
     processor: Annotated[Array[Link], 1]
     user: Thread | None
     wire_free: float
@@ -333,7 +333,7 @@ class Chip(Struct):
     memory: int
     engines: int
     images: Array[int]  # by DRAM array: its bytes, or 0
-    stamps: Array[int]  # and its PageStamps
+    cells: Array[int]  # and its pages' cells
     links: Array[Link]  # by NoC, axis, y and x
     keys: Array[int]  # with `items`, a heap of events
     items: Array[int]
@@ -346,7 +346,13 @@ class Chip(Struct):
     pool_low: int
     pool_high: int
     free_packets: Packet | None
-    free_ranges: Range | None
+    spare: Annotated[Array[int], 4]  # a free list for each of the ledger's pools
+    serials: int
+    era: int  # counts launches, over all runs in this memory
+    use: Annotated[Array[Access], 1]
+    clash: Annotated[Array[Access], 1]  # a write that `use` races with, if it changes these bytes
+    clash_sum: int
+    exported: Annotated[Array[Stamp], 1]  # all that other chips may have been told
     step: int
     passes: Annotated[Array[int], MAX_NESTING]
     stage: StagePlan | None

@@ -3,35 +3,37 @@
 from accelc.backends.tensix.chips import L1_ALIGNMENT
 from accelc.backends.tensix.emulator.isa import DRAM_ROW, TAG_SHIFT, Barrier, Flag
 from accelc.backends.tensix.emulator.machine.access import refuse_unknown
+from accelc.backends.tensix.emulator.machine.dram import read_dram, write_dram
 from accelc.backends.tensix.emulator.machine.events import block, has_turn
-from accelc.backends.tensix.emulator.machine.memory import copy_l1, load_word, prepared, read_dram, write_dram
+from accelc.backends.tensix.emulator.machine.history import begin
+from accelc.backends.tensix.emulator.machine.ledger import Access, Batch, Until, Use
+from accelc.backends.tensix.emulator.machine.memory import copy_l1, load_word, prepared, region_of
 from accelc.backends.tensix.emulator.machine.network import enqueue, latency, new_packet
-from accelc.backends.tensix.emulator.machine.plan import Kind
-from accelc.backends.tensix.emulator.machine.semaphores import check_aligned, check_signal_target, is_semaphore
+from accelc.backends.tensix.emulator.machine.order import announce, new_batch, release_batch, tick_of
+from accelc.backends.tensix.emulator.machine.plan import Kind, Region
+from accelc.backends.tensix.emulator.machine.semaphores import (
+    check_aligned,
+    check_signal_target,
+    is_semaphore,
+    observe_from_afar,
+)
 from accelc.backends.tensix.emulator.machine.state import (
     KNOWN_OFFSET,
     TAGS,
     Chip,
     Core,
     Interface,
-    Origin,
     Packet,
     Thread,
     Wait,
 )
-from accelc.backends.tensix.emulator.machine.watcher import (
-    TO_L1,
-    WRITE,
-    check_read,
-    check_write,
-    forget_tagged,
-    release,
-    track,
-)
-from accelc.backends.tensix.emulator.subset.language import U8, Fault, address_of, array, inline
+from accelc.backends.tensix.emulator.machine.watcher import check_clash, check_read, check_write, delivery
+from accelc.backends.tensix.emulator.subset.language import U8, Fault, address_of, array, at, inline, memmove, size_of
 
 MAX_QUEUED = 256  # packets of one interface; the kernel stalls beyond that
 MAX_TRANSFER = 1 << 21
+POSTED = 1 << TAGS  # such writes get no acknowledgement, so no barrier covers them
+ALL_TAGS = POSTED - 1
 
 
 def interface_of(thread: Thread, noc: int) -> Interface:
@@ -45,8 +47,35 @@ def interface_of(thread: Thread, noc: int) -> Interface:
                 f"uses NoC{noc}, as {interface.user:thread} does too",
                 "They would share its command slots and counters. Keep each data-movement kernel on its own NoC.",
             )
-        interface.user = interface.origin[0].thread = thread
+        interface.user = thread
     return interface
+
+
+@inline
+def batch_for(thread: Thread, interface: Interface, until: int, flags: int) -> Batch:
+    tag = TAGS if flags & Flag.POSTED else flags >> TAG_SHIFT & TAGS - 1
+    index = until * (TAGS + 1) + tag
+    if not interface.unfinished[until] >> tag & 1:
+        interface.unfinished[until] |= 1 << tag
+        interface.batches[index] = address_of(new_batch(thread.chip))
+        at(Batch, interface.batches[index]).references = 1
+    batch = at(Batch, interface.batches[index])
+    batch.pc = thread.pc
+    return batch
+
+
+def finish_batches(thread: Thread, interface: Interface, until: int, tags: int) -> None:
+    tags &= interface.unfinished[until]
+    interface.unfinished[until] ^= tags
+    index = until * (TAGS + 1)
+    while tags:
+        if tags & 1:
+            batch = at(Batch, interface.batches[index])
+            batch.done = tick_of(thread.actor)
+            if until == Until.SENT and batch.references > 1:
+                thread.actor.used = batch.done
+            release_batch(thread.chip, batch)
+        tags, index = tags >> 1, index + 1
 
 
 @inline
@@ -114,20 +143,26 @@ def read(thread: Thread, address: int, high: int, to: int, size: int, flags: int
     if not can_issue(thread, interface):
         return False
     check_command(thread, interface, size, flags, 0)
-    check_write(thread, core, to, size, "reads into")
+    use = begin(chip, thread.actor, batch_for(thread, interface, Until.READ, flags), Use.FILL)
+    check_write(use, core, to, size, "reads into")
+    use.flags = Use.FETCH
     bank = bank_of(chip, high)
     if bank >= 0:
         check_congruent(thread, address, to, chip.geometry.dram_alignment)
-        read_dram(thread, bank, address, to, size)
+        read_dram(use, core, bank, address, to, size)
         port, delay = chip.banks[bank].ports[noc], chip.costs.dram_read_latency
     else:
         source = core_of(chip, thread, high)
         check_congruent(thread, address, to, L1_ALIGNMENT)
-        check_read(thread, source, address, size, "reads")
+        if is_semaphore(chip, address):
+            region_of(source, address, size, thread, "reads")
+            observe_from_afar(thread, source, address - address % 4)
+        else:
+            check_read(use, source, address, size, "reads")
         copy_l1(core, to, source, address, size)
         port, delay = source.interfaces[noc].port[0], 0.0
+    check_clash(use, core, "reads into")
     tag = flags >> TAG_SHIFT & TAGS - 1
-    track(chip, interface.reads[0], to, size, tag << TAG_SHIFT, interface.origin[0])
     delay += latency(chip, noc, core.position, port.position)
     while size:
         packet = issue(thread, interface, size, flags, chip.costs.read_issue)
@@ -157,10 +192,10 @@ def write(thread: Thread, source: int, address: int, high: int, size: int, flags
     if not can_issue(thread, interface):
         return False
     check_command(thread, interface, size, flags, high if flags & Flag.MULTICAST else 0)
-    check_read(thread, core, source, size, "sends")
-    check_congruent(thread, source, address, L1_ALIGNMENT)
     to_l1 = flags & Flag.MULTICAST or bank_of(chip, high) < 0
-    track(chip, interface.sources[0], source, size, flags | (TO_L1 if to_l1 else 0), interface.origin[0])
+    batch = batch_for(thread, interface, Until.SENT, flags)
+    check_read(begin(chip, thread.actor, batch, Use.SEND | (Use.TO_L1 if to_l1 else 0)), core, source, size, "sends")
+    check_congruent(thread, source, address, L1_ALIGNMENT)
     if to_l1 and size == 4 and (flags & Flag.SEMAPHORE or is_semaphore(chip, address)):
         check_aligned(thread, source)
         if chip.machine.blind and not array(U8, core.memory + KNOWN_OFFSET + source)[0]:
@@ -188,27 +223,21 @@ def send(
     thread: Thread, interface: Interface, source: int, address: int, high: int, amount: int, flags: int, receivers: int
 ) -> None:
     """Sends `amount` bytes from `source` or, if that is -1, the word `amount`."""
-    chip, origin = thread.chip, interface.origin[0]
-    target, bank, corners = thread.core, -1, 0
-    thread.matched = 0
-    origin.issued += 1
+    chip, target, bank, corners = thread.chip, thread.core, -1, 0
+    use = begin(chip, thread.actor, None, flags | Use.LAND)
+    if not flags & Flag.INCREMENT:
+        use.batch = batch_for(thread, interface, Until.LANDED, flags)
+    elif not flags & Flag.POSTED:
+        interface.atomic_pc = thread.pc
     if flags & Flag.MULTICAST:
         corners = multicast(thread, interface, source, address, high, amount, flags, receivers)
     else:
         bank = bank_of(chip, high)
         if bank >= 0:
-            write_dram(chip, origin, bank, address, thread.core.memory + source, amount)
+            write_dram(chip, use, bank, address, thread.core.memory + source, amount)
         else:
             target = core_of(chip, thread, high)
-            deposit(thread, origin, target, source, address, amount, flags)
-    if source < 0:
-        release(thread)
-        origin.fence = origin.issued
-    if not flags & Flag.POSTED:
-        if flags & Flag.INCREMENT:
-            interface.atomic_pc = thread.pc
-        else:
-            interface.write_pc = thread.pc
+            deposit(thread, target, source, address, amount)
     size = amount if source >= 0 else 4
     while size:
         packet = issue(
@@ -217,20 +246,40 @@ def send(
         packet.core = target if bank < 0 else None
         packet.bank, packet.corners, packet.receivers = bank, corners, receivers
         packet.signal, packet.address, packet.value = source < 0, address, amount
-        packet.origin, packet.number, packet.pc = origin, origin.issued, thread.pc
+        if packet.signal:
+            stamp_signal(chip, packet, use)
         interface.queued_writes[0] += 1
         size -= packet.size
         enqueue(chip, interface.port[0], packet)
 
 
-def deposit(thread: Thread, origin: Origin, target: Core, source: int, address: int, size: int, flags: int) -> None:
+def stamp_signal(chip: Chip, packet: Packet, use: Access) -> None:
+    memmove(address_of(packet.sent), address_of(use), size_of(Access))
+    packet.era, packet.stamp[0].heard = chip.era, announce(chip, use.actor)
+
+
+def land(use: Access, core: Core, address: int, size: int) -> Region:
+    """Checks a write to a core, which `check_clash` must follow."""
+    parent = use.batch
+    assert parent
+    use.batch = delivery(use, core, parent)
+    use.batch.references += 1
+    region = check_write(use, core, address, size, "writes")
+    release_batch(core.chip, use.batch)
+    use.batch = parent
+    return region
+
+
+def deposit(thread: Thread, target: Core, source: int, address: int, size: int) -> None:
+    """Does at one core what `send` has begun."""
     if source < 0:
         check_signal_target(thread, target, address)
         return
-    region = check_write(thread, target, address, size, "writes")
+    use = thread.chip.use[0]
+    region = land(use, target, address, size)
     copy_l1(target, address, thread.core, source, size)
-    track(thread.chip, target.incoming[0], address, size, flags | WRITE, origin)
-    if flags & Flag.MULTICAST and region.buffer >= 0 and not target.buffers[region.buffer].received:
+    check_clash(use, target, "writes")
+    if use.flags & Flag.MULTICAST and region.buffer >= 0 and not target.buffers[region.buffer].received:
         target.buffers[region.buffer].received = address
 
 
@@ -265,14 +314,15 @@ def multicast(
     for y in range(first // columns, last // columns + 1):
         for number in range(y * columns + first % columns, y * columns + last % columns + 1):
             if number != thread.core.number or (flags & Flag.LOOPBACK and source != address):
-                deposit(thread, interface.origin[0], prepared(chip, number), source, address, size, flags)
+                deposit(thread, prepared(chip, number), source, address, size)
     interface.chain, interface.chain_pc = high if flags & Flag.LINKED else 0, thread.pc
     return chip.cores[first].position << 12 | chip.cores[last].position
 
 
 def barrier(thread: Thread, kind: int, noc: int, tag: int) -> bool:
-    """A tag of TAGS or more stands for all of them."""
+    """A tag of TAGS stands for all of them, and one above that for the posted writes."""
     chip, interface = thread.chip, thread.core.interfaces[noc & 1]
+    tags = 1 << tag if tag < TAGS else ALL_TAGS if tag == TAGS else POSTED
     if interface.user is not thread:
         thread.clock += chip.costs.barrier
         return True
@@ -280,7 +330,7 @@ def barrier(thread: Thread, kind: int, noc: int, tag: int) -> bool:
         if not count_is_zero(thread, address_of(interface.queued_reads) + 8 * min(tag, TAGS)):
             return False
         thread.clock = max(thread.clock, interface.read_at[min(tag, TAGS)]) + chip.costs.barrier
-        forget_tagged(chip, interface.reads[0], tag)
+        finish_batches(thread, interface, Until.READ, tags)
         return True
     if not count_is_zero(thread, address_of(interface.queued_writes)):
         return False
@@ -291,12 +341,9 @@ def barrier(thread: Thread, kind: int, noc: int, tag: int) -> bool:
     if kind == Barrier.ATOMICS:
         interface.atomic_pc = 0
         return True
-    forget_tagged(chip, interface.sources[0], tag)
+    finish_batches(thread, interface, Until.SENT, tags)
     if kind == Barrier.WRITES:
-        origin = interface.origin[0]
-        origin.landed = origin.fence = origin.issued
-        if tag >= TAGS or not interface.sources[0].first:
-            interface.write_pc = 0
+        finish_batches(thread, interface, Until.LANDED, tags & ALL_TAGS)
     return True
 
 
@@ -305,19 +352,22 @@ def check_nothing_in_flight(thread: Thread) -> None:
         interface = thread.core.interfaces[noc]
         if interface.user is not thread:
             continue
-        read, source = interface.reads[0].first, interface.sources[0].first
-        if read:
-            returns_early(thread, read.pc, "this read in flight", "Call noc_async_read_barrier() before returning.")
+        check_finished(thread, interface, Until.READ, ALL_TAGS, "read", "noc_async_read_barrier")
         if interface.chain:
-            returns_early(thread, interface.chain_pc, "this chain open", "End it with an unlinked multicast.")
-        if interface.write_pc or source:
-            pc = source.pc if source else interface.write_pc
-            returns_early(thread, pc, "this write in flight", "Call noc_async_write_barrier() before returning.")
+            thread.pc = interface.chain_pc
+            raise Fault(thread, "returns with this chain open", "End it with an unlinked multicast.")
+        check_finished(thread, interface, Until.LANDED, ALL_TAGS, "write", "noc_async_write_barrier")
+        check_finished(thread, interface, Until.SENT, POSTED, "posted write", "noc_async_posted_writes_flushed")
         if interface.atomic_pc:
-            hint = "Call noc_async_atomic_barrier() before returning."
-            returns_early(thread, interface.atomic_pc, "this atomic in flight", hint)
+            returns_early(thread, interface.atomic_pc, "atomic", "noc_async_atomic_barrier")
 
 
-def returns_early(thread: Thread, pc: int, what: str, hint: str) -> None:
+def check_finished(thread: Thread, interface: Interface, until: int, tags: int, what: str, remedy: str) -> None:
+    for tag in range(TAGS + 1 if interface.unfinished[until] & tags else 0):
+        if interface.unfinished[until] & tags & 1 << tag:
+            returns_early(thread, at(Batch, interface.batches[until * (TAGS + 1) + tag]).pc, what, remedy)
+
+
+def returns_early(thread: Thread, pc: int, what: str, remedy: str) -> None:
     thread.pc = pc
-    raise Fault(thread, f"returns with {what:s}", f"{hint:s}")
+    raise Fault(thread, f"returns with this {what:s} in flight", f"Call {remedy:s}() before returning.")

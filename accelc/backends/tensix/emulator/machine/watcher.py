@@ -1,159 +1,97 @@
-"""Decides whether an access to L1 is safe however late the chip completes its transfers.
+"""Decides whether an access to L1 is safe, however late transfers complete and whichever core is ahead."""
 
-Data is copied when a transfer is issued. That cannot be told from the chip's behaviour, because every use of the
-bytes before the program has made sure of them is a fault.
-"""
-
-from accelc.backends.tensix.emulator.isa import CHANNEL_SHIFT, TAG_SHIFT, Flag
 from accelc.backends.tensix.emulator.machine.events import allocate
+from accelc.backends.tensix.emulator.machine.history import (
+    ORDERING,
+    begin,
+    checksum,
+    current,
+    is_settled,
+    overwrite,
+    remember,
+    unfinished,
+)
+from accelc.backends.tensix.emulator.machine.ledger import CELL_SHIFT, LANES, PACK_LANE, Access, Batch, Cell, Use
 from accelc.backends.tensix.emulator.machine.memory import poison_until, region_of
-from accelc.backends.tensix.emulator.machine.plan import Region
-from accelc.backends.tensix.emulator.machine.state import TAGS, Buffer, Chip, Core, Origin, Range, Ranges, Thread
-from accelc.backends.tensix.emulator.subset.language import Fault, at, inline, size_of
+from accelc.backends.tensix.emulator.machine.order import actor_count, knows, learn, new_batch, tick_of
+from accelc.backends.tensix.emulator.machine.plan import Kind, Region
+from accelc.backends.tensix.emulator.machine.state import Buffer, Core, Thread
+from accelc.backends.tensix.emulator.subset.language import (
+    Fault,
+    address_of,
+    array,
+    at,
+    inline,
+    memmove,
+    memset,
+    size_of,
+)
 
-TO_L1 = 1 << 16  # a flag of a write's source
-WRITE = 1 << 17  # of a write's target
-ORDERING = Flag.NOC1 | Flag.MULTICAST | 7 << CHANNEL_SHIFT  # packets keep their order only if these agree
-
-
-def track(chip: Chip, ranges: Ranges, start: int, size: int, flags: int, origin: Origin) -> None:
-    first, thread = ranges.first, origin.thread
-    pc = thread.pc if thread else 0
-    if not first:
-        ranges.start, ranges.end = start, start + size
-    else:
-        ranges.start, ranges.end = min(ranges.start, start), max(ranges.end, start + size)
-        continues = first.origin is origin and first.flags == flags and first.pc == pc
-        if continues and (first.number > origin.fence or not flags & WRITE) and first.start <= start <= first.end:
-            first.end, first.number = max(first.end, start + size), origin.issued
-            return
-    added = chip.free_ranges
-    if added:
-        chip.free_ranges = added.next
-    else:
-        added = at(Range, allocate(chip, size_of(Range), True))
-    added.next, added.start, added.end, added.flags = first, start, start + size, flags
-    added.thread, added.pc, added.origin, added.number = thread, pc, origin, origin.issued
-    ranges.first = added
+CELL_BYTES = 1 << CELL_SHIFT
+TRANSFER = Use.FILL | Use.LAND
 
 
 @inline
-def no_range() -> Range | None:
-    """None, with the type that a variable is to have."""
-    return None
-
-
-def unlink(chip: Chip, ranges: Ranges, previous: Range | None, item: Range) -> Range | None:
-    """Gives the next one."""
-    following = item.next
-    if previous:
-        previous.next = following
-    else:
-        ranges.first = following
-    item.next, chip.free_ranges = chip.free_ranges, item
-    return following
-
-
-def forget(chip: Chip, ranges: Ranges, mask: int, flags: int) -> None:
-    """Drops the ranges whose flags, under a mask, are these."""
-    item, previous = ranges.first, no_range()
-    while item:
-        if item.flags & mask == flags:
-            item = unlink(chip, ranges, previous, item)
-        else:
-            item, previous = item.next, item
-
-
-def forget_tagged(chip: Chip, ranges: Ranges, tag: int) -> None:
-    if tag < TAGS:
-        forget(chip, ranges, TAGS - 1 << TAG_SHIFT, tag << TAG_SHIFT)
-    else:
-        forget(chip, ranges, 0, 0)
-
-
-def confirm(core: Core, origin: Origin, number: int, flags: int) -> None:
-    """A signal has arrived, and with it the writes that went the same way before it."""
-    incoming = core.incoming[0]
-    item, previous = incoming.first, no_range()
-    while item:
-        ahead = item.origin is origin and item.number <= number and not (item.flags ^ flags) & ORDERING
-        if ahead or item.number <= item.origin.released:
-            item = unlink(core.chip, incoming, previous, item)
-        else:
-            item, previous = item.next, item
-
-
-def release(thread: Thread) -> None:
-    """The thread does something that others can see, so they may now rely on its finished writes."""
-    thread.matched = 0
-    for noc in range(2):
-        origin = thread.core.interfaces[noc].origin[0]
-        if origin.thread is thread:
-            origin.released = origin.landed
+def cell_at(core: Core, base: int, address: int) -> Cell:
+    """Cells count from `base`, the start of a buffer or an array, so that most tiles fill whole ones."""
+    return current(core.chip, core.cells[address - base % CELL_BYTES >> CELL_SHIFT])
 
 
 @inline
-def may_overlap(ranges: Ranges, start: int, end: int) -> bool:
-    return ranges.first is not None and start < ranges.end and end > ranges.start
+def cell_end(base: int, address: int) -> int:
+    return address + CELL_BYTES - (address - base) % CELL_BYTES
 
 
-def overlap(ranges: Ranges, start: int, end: int) -> Range | None:
-    item = ranges.first
-    while item and (item.end <= start or item.start >= end):
-        item = item.next
-    return item
+def races(use: Access, core: Core, start: int, item: Access, verb: str) -> None:
+    raise Fault(use.actor.thread, f"{verb:s} the bytes at {max(start, item.start):#x} on {core:core} {item:race}")
 
 
-def unconfirmed(core: Core, thread: Thread, start: int, end: int) -> Range | None:
-    incoming = core.incoming[0]
-    item, previous = incoming.first, no_range()
-    while item:
-        origin = item.origin
-        if item.number <= origin.released:
-            item = unlink(core.chip, incoming, previous, item)
-        elif item.start < end and item.end > start and (origin.thread is not thread or item.number > origin.landed):
-            return item
-        else:
-            item, previous = item.next, item
-    return None
+def watch_read(use: Access, core: Core, base: int, start: int, end: int, verb: str) -> None:
+    """A kernel's own load is only checked here. It is remembered when its window closes."""
+    while start < end:
+        cell, stop = cell_at(core, base, start), min(end, cell_end(base, start))
+        while not is_settled(cell, use.actor, False):
+            item = unfinished(cell, True, use.actor, start, stop)
+            if not item:
+                break
+            if not (use.flags & Use.LOAD and item.flags & Use.STORE):
+                races(use, core, start, item, verb)
+            learn(core.chip, use.actor, item.actor.at_store[0])  # it is a flag, which another thread has raised
+        if not use.flags & Use.LOAD:
+            remember(core.chip, cell, False, use, start, stop)
+        start = stop
 
 
-def check_arrived(core: Core, thread: Thread, start: int, end: int, verb: str) -> None:
-    for noc in range(2):
-        reads = core.interfaces[noc].reads[0]
-        if may_overlap(reads, start, end):
-            item = overlap(reads, start, end)
-            if item:
-                raise Fault(
-                    thread,
-                    f"{verb:s} the bytes at {max(start, item.start):#x} on {core:core} before the read that fills "
-                    f"them ({item:transfer}) is known to have arrived",
-                    "Call noc_async_read_barrier() first.",
-                )
-    if may_overlap(core.incoming[0], start, end):
-        item = unconfirmed(core, thread, start, end)
-        if item:
-            raise Fault(
-                thread,
-                f"{verb:s} the bytes at {max(start, item.start):#x} on {core:core} before the write that fills them "
-                f"({item:transfer}) is known to have landed",
-                "Wait for a signal from the writer. It needs noc_async_write_barrier() before that signal, unless "
-                "both take the same NoC, route and virtual channel.",
-            )
+def watch_write(use: Access, core: Core, base: int, start: int, end: int, verb: str) -> None:
+    """Likewise for a store. After a transfer has moved its bytes, `check_clash` must follow."""
+    chip = core.chip
+    while start < end:
+        cell, stop = cell_at(core, base, start), min(end, cell_end(base, start))
+        if use.flags & Use.STORE:
+            if is_settled(cell, use.actor, True):
+                start = stop
+                continue
+            use.flags |= Use.KEEP
+        item = overwrite(chip, cell, use, start, stop)
+        if item and not (use.flags & TRANSFER and item.flags & (TRANSFER | Use.STORE | Use.PACK)):
+            races(use, core, start, item, verb)
+        if item and not chip.clash[0].end and not chip.machine.blind:
+            clash = chip.clash[0]
+            memmove(address_of(clash), address_of(item), size_of(Access))
+            clash.start, clash.end = max(start, item.start), min(stop, item.end)
+            chip.clash_sum = checksum(core.memory + clash.start, clash.end - clash.start)
+        if not use.flags & Use.STORE:
+            remember(chip, cell, True, use, start, stop)
+        start = stop
 
 
-def check_sent(core: Core, thread: Thread | None, start: int, end: int, verb: str, only_own: bool) -> None:
-    for noc in range(2):
-        sources = core.interfaces[noc].sources[0]
-        if may_overlap(sources, start, end) and (core.interfaces[noc].user is thread or not only_own):
-            item = overlap(sources, start, end)
-            if item:
-                raise Fault(
-                    thread,
-                    f"{verb:s} the bytes at {max(start, item.start):#x} on {core:core} while a write "
-                    f"({item:transfer}) may still be sending them",
-                    "Call noc_async_writes_flushed() first.",
-                )
+@inline
+def check_clash(use: Access, core: Core, verb: str) -> None:
+    clash = core.chip.clash[0]
+    if clash.end:
+        if checksum(core.memory + clash.start, clash.end - clash.start) != core.chip.clash_sum:
+            races(use, core, 0, clash, verb)
+        clash.end = 0
 
 
 def pages_from(buffer: Buffer, page: int, address: int) -> int:
@@ -182,6 +120,7 @@ def owned_until(thread: Thread, buffer: Buffer, address: int, writing: bool) -> 
 
 
 def check_owned(thread: Thread, buffer: Buffer, start: int, end: int, writing: bool, verb: str) -> None:
+    thread.actor.used = tick_of(thread.actor)
     while start < end:
         until = owned_until(thread, buffer, start, writing)
         if not until:
@@ -194,49 +133,162 @@ def check_owned(thread: Thread, buffer: Buffer, start: int, end: int, writing: b
         start = until
 
 
-def check_read(thread: Thread, core: Core, start: int, size: int, verb: str) -> Region:
+@inline
+def is_local(use: Access, core: Core) -> bool:
+    return use.actor.slot // LANES == core.number
+
+
+def check_read(use: Access, core: Core, start: int, size: int, verb: str) -> Region:
+    thread = at(Thread, use.actor.thread)
     region = region_of(core, start, size, thread, verb)
     if region.buffer >= 0:
         buffer = core.buffers[region.buffer]
-        if core is thread.core:
+        if is_local(use, core):
             check_owned(thread, buffer, start, start + size, False, verb)
+        else:
+            check_packed(use, core, buffer, start, size)
         poison_until(core, buffer, start + size)
-    check_arrived(core, thread, start, start + size, verb)
+        buffer.watched = True
+    if not region.read_only:
+        watch_read(use, core, region.start, start, start + size, verb)
     return region
 
 
-def check_write(thread: Thread | None, core: Core, start: int, size: int, verb: str) -> Region:
-    """The caller goes on to write every one of these bytes. Without a thread, they come from another chip."""
+def check_write(use: Access, core: Core, start: int, size: int, verb: str) -> Region:
+    """The caller goes on to write every one of these bytes."""
+    thread = at(Thread, use.actor.thread)
     region = region_of(core, start, size, thread, verb)
     if region.read_only:
         raise Fault(thread, f"{verb:s} {region.name:s}, which must not change")
     if region.buffer >= 0:
         buffer = core.buffers[region.buffer]
-        if thread and core is thread.core:
+        if is_local(use, core):
             check_owned(thread, buffer, start, start + size, True, verb)
         else:
-            check_free(thread, core, buffer, start, size)
+            check_free(use, core, buffer, start, size)
         poison_until(core, buffer, start)
-        buffer.fresh = max(buffer.fresh, start + size)
+        buffer.fresh, buffer.watched = max(buffer.fresh, start + size), True
         back = buffer.back - core.memory
         if start < back + buffer.page_bytes and start + size > back:
             buffer.filled = True
-    check_sent(core, thread, start, start + size, verb, False)
+    watch_write(use, core, region.start, start, start + size, verb)
     return region
 
 
-def check_free(thread: Thread | None, core: Core, buffer: Buffer, start: int, size: int) -> None:
-    """A write from afar must find the pages popped."""
-    first = (start - buffer.start) // buffer.page_bytes
-    for page in range(first, (start + size - 1 - buffer.start) // buffer.page_bytes + 1):
-        ahead = page - buffer.read_page + (buffer.pages if page < buffer.read_page else 0)
+def check_free(use: Access, core: Core, buffer: Buffer, start: int, size: int) -> None:
+    """A write from afar must know that the pages' last consumer has finished with them."""
+    first, consumer = (start - buffer.start) // buffer.page_bytes, buffer.consumer
+    for number in range(first, (start + size - 1 - buffer.start) // buffer.page_bytes + 1):
+        page = buffer.ring[number]
+        ahead = number - buffer.read_page + (buffer.pages if number < buffer.read_page else 0)
         held = ahead < buffer.pushed - buffer.popped
-        count = buffer.popped + ahead
-        # Kernels run ahead of the chip's clock, so a pop that has been made may not be due yet.
-        if held or (count >= max(buffer.pages, buffer.reserved) and buffer.popped_at[page] > core.chip.now + 1):
+        if consumer and page.used and not held:
+            # What another chip knows is only bounded, so the modelled time counts against it too.
+            unreserved = buffer.popped + ahead >= max(buffer.pages, buffer.reserved)
+            early = not use.actor.thread and unreserved and page.time > core.chip.now + 1
+            held = early or not knows(use.actor, consumer.actor.slot, page.used)
+        if held:
             raise Fault(
-                thread,
-                f"writes over page {page} of circular buffer {buffer.index} on {core:core} before it is popped "
-                f"({buffer:buffer})",
+                use.actor.thread,
+                f"writes over page {number} of circular buffer {buffer.index} on {core:core} before it is popped, "
+                f"for all that it knows ({buffer:buffer})",
                 "Send only after every receiver has reserved the space and said so.",
             )
+
+
+def check_packed(use: Access, core: Core, buffer: Buffer, start: int, size: int) -> None:
+    """A read from afar must know of the push, if that is all that tells of the pages' writing."""
+    if buffer.producer and buffer.producer.kind == Kind.COMPUTE:
+        first = (start - buffer.start) // buffer.page_bytes
+        for number in range(first, (start + size - 1 - buffer.start) // buffer.page_bytes + 1):
+            if not knows(use.actor, LANES * core.number + PACK_LANE, buffer.ring[number].pushed):
+                if buffer.ring[number].pushed:
+                    raise Fault(
+                        use.actor.thread,
+                        f"reads page {number} of circular buffer {buffer.index} on {core:core} before it is pushed, "
+                        f"for all that it knows ({buffer:buffer})",
+                        "A kernel on that core must wait for the page, and then signal the reader.",
+                    )
+
+
+def check_push(thread: Thread, use: Access, buffer: Buffer, start: int, end: int) -> None:
+    """Where every use of the pages is watched anyway, only the pusher's own reads count."""
+    core, packs = thread.core, thread.kind == Kind.COMPUTE and not buffer.exposed
+    while start < end:
+        cell, stop = cell_at(core, buffer.start, start), min(end, cell_end(buffer.start, start))
+        item = unfinished(cell, True, use.actor, start, stop)
+        if item and (not buffer.exposed or (item.actor is use.actor and item.flags & Use.FILL)):
+            races(use, core, start, item, "pushes")
+        item = unfinished(cell, False, use.actor, start, stop) if packs else item
+        if item and packs:
+            races(use, core, start, item, "packs into")
+        start = stop
+
+
+def check_pop(thread: Thread, buffer: Buffer, start: int, end: int) -> None:
+    """From here on the buffer's own rules guard the pages, unless something else lies over them."""
+    chip, core = thread.chip, thread.core
+    use = begin(chip, thread.actor, None, Use.POP | (Use.KEEP if buffer.exposed else 0))
+    while start < end:
+        cell, stop = cell_at(core, buffer.start, start), min(end, cell_end(buffer.start, start))
+        item = overwrite(chip, cell, use, start, stop)
+        if item:
+            races(use, core, start, item, "pops")
+        start = stop
+
+
+def check_engine(thread: Thread, buffers: int) -> None:
+    """A compute call has used these buffers, which lie over arrays or over each other."""
+    chip, core, index = thread.chip, thread.core, 0
+    while buffers:
+        buffer = core.buffers[index]
+        for writing in range(2 if buffers & 1 else 0):
+            start, end = buffer.used[2 * writing] - core.memory, buffer.used[2 * writing + 1] - core.memory
+            actor, noted = core.actors[PACK_LANE] if writing else thread.actor, buffer.noted[writing]
+            if not buffer.used[2 * writing + 1]:
+                continue
+            buffer.used[2 * writing + 1] = 0
+            if noted.tick != tick_of(actor) or start > noted.end or start < noted.start:
+                noted.tick, noted.start, noted.end = tick_of(actor), start, start
+            if end <= noted.end:
+                continue
+            if writing:
+                learn(chip, actor, thread.actor.known[0])
+                watch_write(begin(chip, actor, None, Use.PACK), core, buffer.start, noted.end, end, "packs into")
+                buffer.noted[0].tick = 0
+            else:
+                watch_read(begin(chip, actor, None, Use.UNPACK), core, buffer.start, noted.end, end, "unpacks")
+            noted.end = end
+        buffers, index = buffers >> 1 & (1 << 63) - 1, index + 1
+
+
+def delivery(use: Access, core: Core, parent: Batch) -> Batch:
+    """The batch of a write to this core, which `vouch` can find again."""
+    chip = core.chip
+    if not address_of(core.inbox):
+        core.inbox = array(int, allocate(chip, 8 * actor_count(chip), True))
+        memset(address_of(core.inbox), 0, 8 * actor_count(chip))
+    newest, flags = at(Batch, core.inbox[use.actor.slot]), use.flags & ORDERING
+    if newest and newest.parent is parent and newest.issued == use.tick and newest.flags == flags:
+        return newest
+    batch = new_batch(chip)
+    batch.parent, batch.issued, batch.flags, batch.home = parent, use.tick, flags, LANES * core.number
+    parent.references += 1
+    batch.after[0], batch.link = address_of(newest), address_of(core.inbox) + 8 * use.actor.slot
+    if newest:
+        newest.link = address_of(batch.after)
+    core.inbox[use.actor.slot] = address_of(batch)
+    return batch
+
+
+def vouch(core: Core, signal: Access, lane: int, time: int) -> bool:
+    """An actor has seen a signal, and so the writes that went the same way before it. False if there were none."""
+    found = False
+    batch = at(Batch, core.inbox[signal.actor.slot] if address_of(core.inbox) else 0)
+    while batch:
+        if batch.issued <= signal.tick and batch.flags == signal.flags & ORDERING:
+            if batch.seen[lane]:
+                break
+            batch.seen[lane], found = time, True
+        batch = at(Batch, batch.after[0])
+    return found

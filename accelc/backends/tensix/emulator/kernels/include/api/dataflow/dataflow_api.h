@@ -198,13 +198,16 @@ FORCE_INLINE void noc_async_write_shard(
 FORCE_INLINE void noc_async_read_barrier(uint8_t noc = noc_index) { tt_barrier(ACCELC_READS, noc, accelc::all_tags); }
 FORCE_INLINE void noc_async_write_barrier(uint8_t noc = noc_index) { tt_barrier(ACCELC_WRITES, noc, accelc::all_tags); }
 FORCE_INLINE void noc_async_writes_flushed(uint8_t noc = noc_index) { tt_barrier(ACCELC_FLUSH, noc, accelc::all_tags); }
-FORCE_INLINE void noc_async_posted_writes_flushed(uint8_t noc = noc_index) { noc_async_writes_flushed(noc); }
+FORCE_INLINE void noc_async_posted_writes_flushed(uint8_t noc = noc_index) {
+    tt_barrier(ACCELC_FLUSH, noc, accelc::all_tags + 1);
+}
 FORCE_INLINE void noc_async_atomic_barrier(uint8_t noc = noc_index) {
     tt_barrier(ACCELC_ATOMICS, noc, accelc::all_tags);
 }
 FORCE_INLINE void noc_async_full_barrier(uint8_t noc = noc_index) {
     noc_async_read_barrier(noc);
     noc_async_write_barrier(noc);
+    noc_async_posted_writes_flushed(noc);
     noc_async_atomic_barrier(noc);
 }
 FORCE_INLINE void noc_async_read_barrier_with_trid(uint32_t tag, uint8_t noc = noc_index) {
