@@ -130,3 +130,15 @@ def test_reductions_of_the_same_tiles_share_a_loop():
     x = normal(2, 3072)
     assert compiled(moments, x).files["compute.cpp"].count("copy_tile(") == 1
     accelc.check(accelc.kernel(moments), x, target="wormhole")
+
+
+@np.errstate(all="ignore")
+def test_a_bfloat16_nan_survives_being_a_result_that_is_read_again():
+    def compared(x, y):
+        largest = np.sqrt(x).max(-1)
+        return largest, largest - y > 1.5
+
+    x, y = normal(5, 5, dtype=BFLOAT16), normal(5, 5, dtype=BFLOAT16, seed=1)
+    np.testing.assert_array_equal(run(compared, x, y)[1], compared(x, y)[1])
+    on_device = run(lambda x: np.sqrt(x) + x, accelc.to_device(x, "wormhole"))
+    np.testing.assert_array_equal(np.isnan(np.asarray(on_device)), x < 0)

@@ -7,7 +7,7 @@ from typing import Protocol
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import Chip, Core
 from accelc.backends.tensix.plan import access as accesses
-from accelc.backends.tensix.plan import calls, dst, vector
+from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.accumulation import Edge
 from accelc.backends.tensix.plan.compute import Compute, NeedsMemory
 from accelc.backends.tensix.plan.costs import Sharing
@@ -23,7 +23,7 @@ from accelc.backends.tensix.plan.streams import Input, Loops, Output, reader_cod
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW, STEP
 from accelc.backends.tensix.plan.workspace import Workspace
-from accelc.ir.types import FLOATS, UINT32, is_bfloat16
+from accelc.ir.types import FLOATS, is_bfloat16
 from accelc.passes.intervals import Range
 
 BLOCK_BYTES, BURST_BYTES = 8192, 16384  # of one operand in flight at a time: scattered, and from one bank
@@ -91,32 +91,35 @@ class _Graph:
                 results[number] = replace(apply("select", inside, results[number], 0), location=store.node.location)
         nodes = walk(results)
         self.reductions = sum(node.kind == "reduce" for node in nodes)
-        edges = []
+        edges, padded = [], any(store.tensor.zero_padded for store in sweep.stores)
         for axis, name in enumerate((ROW, COLUMN)):
             ragged, tile = tiling.layout.fold[axis + 1] % tiling.layout.tile[axis], tiling.tile[axis + 1]
-            if name in tiling.within and ragged and self.reductions:
+            # Routines stop after the last pair of vectors that is used, and a pair has 64 elements.
+            is_skipped = tiling.layout.linear and tiling.layout.grid[2] == 1 and ragged % 64 == 0 and not padded
+            if name in tiling.within and ragged and self.reductions and not is_skipped:
                 condition = f"{tile} == {tiling.layout.grid[axis + 1] - 1}" if tile.terms else None
                 edges.append((condition, apply("lt", fitted.lanes(name), ragged)))
 
         self.copies = (
             len(results) == 1 and not sweep.reduced and _is_plain(fitted.fetches.get(results[0]), sweep.stores[0])
         )
-        self.exact_loads = set() if self.copies else _exact_loads(sweep.stores, results, fitted)
-        self.exact_stores = [
-            store.tensor.format == "bfloat16"
-            and not self.copies
-            and not (sweep.scans or sweep.repeats)
-            and _only_moves(result, fitted)
-            for store, result in zip(sweep.stores, results, strict=True)
-        ]
+        stores = [] if self.copies else list(zip(sweep.stores, results, strict=True))
+        moves = [store.tensor.format == "bfloat16" and _only_moves(result, fitted) for store, result in stores]
+        lossy = [store.is_final and store.tensor.format != "float32" or store.tensor.block_float for store, _ in stores]
+        exact = [result for (_, result), moved, loses in zip(stores, moves, lossy, strict=True) if moved or not loses]
+        self.exact_loads = set() if self.copies else _exact_loads(exact, results, fitted)
         roots = [*results, *(inside for _, inside in edges)]
         widened = transform(roots, lambda old, node: _widen(node) if old in self.exact_loads else None)
         ranges = {node: found for node, x in fitted.fetches.items() if (found := _declared(x, program.ranges))}
         selected = vector.prepare((widened[root] for root in roots), ranges, program.options.precision == "fast")
-        self.results = [
-            _narrow(selected[widened[result]]) if exact else selected[widened[result]]
-            for result, exact in zip(results, self.exact_stores, strict=True)
-        ]
+        self.results = [selected[widened[result]] for result in results]
+        # The packer turns a NaN into infinity and -0 into 0, so where that would show, bits go through uint16.
+        self.narrowed = {
+            number: not moves[number]
+            for number, (store, result) in enumerate(stores)
+            if store.tensor.format == "bfloat16"
+            and (moves[number] or (not lossy[number] and vector.span(self.results[number]).nan))
+        }
         self.edges = [Edge(condition, selected[widened[inside]]) for condition, inside in edges]
         self.origins = {selected[widened[node]]: node for node in nodes if node.kind == "reduce"}
         every = walk([*self.results, *(edge.inside for edge in self.edges)])
@@ -128,13 +131,9 @@ def _is_plain(fetch: Fetch | None, store: Store) -> bool:
     return fetch is not None and not fetch.spread and not fetch.transposed and fetch.format == store.tensor.format
 
 
-def _exact_loads(stores: Sequence[Store], results: Sequence[Node], fitted: Fitted) -> set[Node]:
-    """The loads of bfloat16 whose NaNs and -0 must arrive as they are."""
-    exact = {
-        result
-        for store, result in zip(stores, results, strict=True)
-        if store.tensor.format == "float32" or _only_moves(result, fitted)
-    }
+def _exact_loads(whole: Sequence[Node], results: Sequence[Node], fitted: Fitted) -> set[Node]:
+    """The loads of bfloat16 whose NaNs and -0 must arrive as they are, if those of the `whole` results must."""
+    exact = set(whole)
     for node in reversed(walk(results)):
         sums = node.kind == "reduce" and node.detail[0] == "sum"
         if node in exact or not (
@@ -164,12 +163,6 @@ def _declared(fetch: Fetch, ranges: Mapping[Tensor, Range]) -> Range | None:
 
 def _widen(load: Node) -> Node:
     return Node("widen", load.dtype, (load,), location=load.location)
-
-
-def _narrow(node: Node) -> Node:
-    """The top half of each word, ready for a uint16 buffer: the packer would turn a NaN into infinity."""
-    half = apply("shr", Node("same", UINT32, (node,)), 16)
-    return Node("call", node.dtype, (half,), calls.TO_UINT16, node.location)
 
 
 def _style(sweep: Sweep, loops: Loops) -> vector.Style:
@@ -205,7 +198,7 @@ def _build(sweep: Sweep, graph: _Graph, loops: Loops, shape: _Shape, cores: Sequ
         sources = {source.node: _source(source, loops) for source in inputs}
         roots = [*(edge.inside for edge in graph.edges), *graph.results]
         space = Workspace(phase, loops, inputs, sources, roots, slots, _style(sweep, loops))
-        compute = kind(space, outputs, graph.edges, shape.holds_items, sweep.scans, sweep.repeats)
+        compute = kind(space, outputs, graph.narrowed, graph.edges, shape.holds_items, sweep.scans, sweep.repeats)
         try:
             phase.compute, passes = compute.code(), compute.passes
         except (NeedsMemory, dst.OutOfSlots) as shortage:
@@ -257,7 +250,7 @@ def _output(phase: Phase, graph: _Graph, number: int, store: Store, loops: Loops
     array = phase.writes(identifier(f"out_{store.tensor.name}", phase.outputs), store.tensor)
     name, block = f"cb_{array}", 1 if store.per_item else loops.block
     if not graph.copies:
-        format = "uint16" if graph.exact_stores[number] else store.tensor.format
+        format = "uint16" if number in graph.narrowed else store.tensor.format
         # A held item's results can then leave while the next is being reduced.
         blocks = ceil_div(min(loops.tiling.steps, 16), block) if shape.holds_items and not store.per_item else 0
         phase.buffer(name, format, block * max(shape.depth, blocks), block, "compute", "writer")

@@ -48,7 +48,6 @@ FUNCTIONS = {
     "log2": Call("log_with_base_tile<false, true>", API, 52, scalars="0x3fb8aa3b"),
     "log10": Call("log_with_base_tile", API, 52, scalars="0x3ede5bd9"),
 }
-TO_UINT16 = _typecast(24, 9, 8)
 
 _FLOAT_TYPES, _TYPES = "float32 bfloat16", "bool int32 uint32 float32 bfloat16"
 ARITHMETIC = Chip(

@@ -5,14 +5,14 @@ the whole space's shape. A value that changes less often than the loop that read
 so does one that a later loop wants again, if the item's tiles are all held there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.accumulation import ONE_VECTOR, Accumulator, Edge
 from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.dst import Section, origin
-from accelc.backends.tensix.plan.expression import Node, Source, constant, walk
+from accelc.backends.tensix.plan.expression import Node, Source, constant, in_slot, walk
 from accelc.backends.tensix.plan.fetch import Level
 from accelc.backends.tensix.plan.phase import Code, source_comment
 from accelc.backends.tensix.plan.streams import Input, Output
@@ -36,6 +36,7 @@ class NeedsMemory(Exception):
 class Compute:
     space: Workspace
     outputs: Sequence[Output]
+    narrowed: Mapping[int, bool]  # the outputs that leave through uint16, by number, and whether they need rounding
     edges: Sequence[Edge]
     holds_items: bool  # whether all of an item's tiles stay in L1
     scans: bool = False
@@ -206,7 +207,11 @@ class Compute:
                 after += [*(f"cb_push_back({output.buffer}, {loops.block});" for output in tiles), *pops]
 
     def result(self, output: Output) -> tuple[Node, Sink]:
-        return output.node, lambda _, slot: self.space.pack(slot, output.buffer)
+        return self.packable(output, output.node), lambda _, slot: self.space.pack(slot, output.buffer)
+
+    def packable(self, output: Output, value: Node) -> Node:
+        rounds = self.narrowed.get(self.outputs.index(output))
+        return value if rounds is None else Node("narrow", value.dtype, (value,), rounds, value.location)
 
     def iterate(self) -> None:
         """Runs a whole loop on one tile, with the carried values in registers, or else in DST. Raises OutOfSlots."""
@@ -228,6 +233,8 @@ class Compute:
             space.emit(dst.place(first, slots, space.known, space.style))
             with out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < {passes}; ++{ITERATION})"):
                 space.emit(dst.place(dict(enumerate(results)), slots, {**space.known, **carried}, space.style))
+        lasts = [self.packable(x, in_slot(slot, x.node.dtype)) for slot, x in enumerate(self.outputs)]
+        space.emit(dst.place(dict(enumerate(lasts)), slots, {}, space.style))
         out.add("tile_regs_commit();", "tile_regs_wait();")
         for slot, output in enumerate(self.outputs):
             space.pack(slot, output.buffer)
@@ -264,7 +271,7 @@ class Compute:
         waits, pops = self.streamed([output.node])
         with loops.steps(out, [*waits, f"cb_reserve_back({output.buffer}, {loops.block});"]) as after:
             out.add("cb_wait_front(cb_carry, 1);")
-            space.evaluate([(total, carry), (total, self.result(output)[1])])
+            space.evaluate([(total, carry), (self.packable(output, total), self.result(output)[1])])
             out.add("cb_pop_front(cb_carry, 1);")
             after += [f"cb_push_back({output.buffer}, {loops.block});", *pops]
         out.add("cb_wait_front(cb_carry, 1);", "cb_pop_front(cb_carry, 1);")

@@ -13,6 +13,7 @@ Besides the IR's elementwise kinds, a node is one of:
     same       its operand's bits
     call       a `Call` of the vendor's compute API
     widen      a bfloat16 that came through a uint16 buffer, with its NaNs and its -0, moved to the top of the word
+    narrow     the top half of each word, rounded if `detail`, and ready for a uint16 buffer
     fold       its operand's vectors, combined as the `Fold` in `detail` says
     rotate     its operand, moved `detail` places round each row of eight lanes
 """

@@ -5,6 +5,8 @@ A value that a later loop wants again has a *region* of slots, one for each step
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.accumulation import ROWS
@@ -13,7 +15,8 @@ from accelc.backends.tensix.plan.expression import Node, walk
 from accelc.backends.tensix.plan.fetch import Level
 from accelc.backends.tensix.plan.phase import source_comment
 from accelc.backends.tensix.plan.tiling import STEP
-from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place
+from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place, Style, fuses
+from accelc.ir.types import FLOAT32
 
 
 class Resident(Compute):
@@ -35,17 +38,32 @@ class Resident(Compute):
             pending = [node for node in pending if node not in group]
         self.finish_item()
 
-    def slot(self, region: int) -> dst.Slot:
+    def slot(self, region: int, at_once: bool = False) -> dst.Slot:
         steps = self.loops.tiling.steps
-        return region if steps == 1 else f"{region * steps} + {STEP}".removeprefix("0 + ")
+        return region * steps if at_once or steps == 1 else f"{region * steps} + {STEP}".removeprefix("0 + ")
+
+    def goes_at_once(self, roots: Sequence[Node]) -> bool:
+        """Whether a loop reads nothing but regions and scalars, so that one routine can run through all its steps."""
+        space = self.space
+        nodes = [node for node in walk(roots, space.known) if node not in self.kept and not space.is_scalar(node)]
+        fused = all(node not in space.known and (fuses(node) or node.kind == "same") for node in nodes)
+        return fused and bool(self.kept) and space.style.vectors == VECTORS and self.loops.tiling.steps > 1
+
+    def each_step(self, at_once: bool) -> AbstractContextManager[object]:
+        return nullcontext() if at_once else self.loops.steps(self.out, blocked=False)
+
+    @property
+    def whole_regions(self) -> Style:
+        return replace(self.space.style, vectors=VECTORS * self.loops.tiling.steps)
 
     def free_slots(self, regions: Iterable[int]) -> range:
         return range((max([-1, *regions, *self.kept.values()]) + 1) * self.loops.tiling.steps, self.space.slots - 1)
 
-    def lend(self, staying: Mapping[Node, int]) -> None:
+    def lend(self, staying: Mapping[Node, int], at_once: bool = False) -> None:
         """The kept values that are not staying may be overwritten during this loop."""
         for node, region in self.kept.items():
-            self.space.known[node] = Place(self.slot(region)) if node in staying else self.slot(region)
+            slot = self.slot(region, at_once)
+            self.space.known[node] = Place(slot) if node in staying else slot
 
     def to_keep(self, terms: Sequence[Node], later: Sequence[Node]) -> dict[Node, int]:
         """The region of each value that waits for a later loop. Those left out are worked out again."""
@@ -63,15 +81,21 @@ class Resident(Compute):
     def reduce_in_place(self, group: Sequence[Node], later: Sequence[Node], first: int) -> int:
         """The totals start at vector `first` of their slot. Gives the first that is still unused afterwards."""
         space, accumulator = self.space, self.accumulator(group, first)
-        kept = self.to_keep([reduction.operands[0] for reduction in group], later)
+        terms = [reduction.operands[0] for reduction in group]
+        kept = self.to_keep(terms, later)
         if first + ROWS * len(group) > VECTORS:
             raise dst.OutOfSlots
-        self.lend(kept)
+        # A register would take more terms of a float32 sum than the contract's bound allows for.
+        at_once = self.goes_at_once(terms) and not self.edges
+        at_once &= not any(x.detail[0] == "sum" and x.dtype == FLOAT32 for x in group)
+        if at_once:
+            accumulator.style, accumulator.repeats = self.whole_regions, False
+        self.lend(kept, at_once)
         self.out.add(source_comment(group[0].location))
         accumulator.start()
-        with self.loops.steps(self.out, blocked=False):
-            fresh = {self.slot(region): node for node, region in kept.items() if node not in self.kept}
-            accumulator.step(self.free_slots(kept.values()), space.known, fresh)
+        with self.each_step(at_once):
+            fresh = {self.slot(region, at_once): node for node, region in kept.items() if node not in self.kept}
+            accumulator.step(() if at_once else self.free_slots(kept.values()), space.known, fresh)
         for node in self.kept.keys() - kept.keys():
             del space.known[node]
             space.known |= {node: space.sources[node]} if node in space.sources else {}
@@ -91,11 +115,14 @@ class Resident(Compute):
         singles = [output for output in self.outputs if output.per_item]
         if len(singles) > len(free):
             raise dst.OutOfSlots
-        self.lend({})
-        with loops.steps(out, blocked=False) if tiles else out.block(None):
-            wanted = {self.slot(region): output.node for region, output in enumerate(tiles)}
-            space.emit(dst.place(wanted, free, space.known, space.style))
-        wanted = {slot: output.node for slot, output in zip(free, singles, strict=False)}
+        at_once = self.goes_at_once([output.node for output in tiles]) or not tiles
+        self.lend({}, at_once)
+        with self.each_step(at_once):
+            wanted = {self.slot(region, at_once): self.packable(x, x.node) for region, x in enumerate(tiles)}
+            space.emit(
+                dst.place(wanted, () if at_once else free, space.known, self.whole_regions if at_once else space.style)
+            )
+        wanted = {slot: self.packable(output, output.node) for slot, output in zip(free, singles, strict=False)}
         space.emit(dst.place(wanted, free, space.known, FIRST_ELEMENTS))
         out.add("tile_regs_commit();", "tile_regs_wait();")
         for slot, output in zip(free, singles, strict=False):

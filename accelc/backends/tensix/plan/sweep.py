@@ -21,6 +21,7 @@ class Store:
     tensor: Tensor  # without a layout, it takes the sweep's
     per_item: bool = False  # it has the shape of a reduction's result
     wish: Layout | None = None
+    is_final: bool = False  # only the host reads it, so an infinity will do for a NaN
 
     @property
     def wanted(self) -> Layout | None:

@@ -6,7 +6,7 @@ the registers, and `routines` prints them.
 
 from accelc.backends.tensix.plan.vector.arrangement import OutOfRegisters
 from accelc.backends.tensix.plan.vector.instructions import VECTORS, Place
-from accelc.backends.tensix.plan.vector.lowering import Fold, fuses
+from accelc.backends.tensix.plan.vector.lowering import Fold, fuses, span
 from accelc.backends.tensix.plan.vector.routines import INIT, ITERATION, Routine, Style, routine, spread_rows
 from accelc.backends.tensix.plan.vector.selection import cycles, prepare
 
@@ -23,5 +23,6 @@ __all__ = [
     "fuses",
     "prepare",
     "routine",
+    "span",
     "spread_rows",
 ]

@@ -53,6 +53,7 @@ class Arrangement:
     states: list[tuple[Register, Register]] = field(default_factory=list)  # at the start of a pass, and at its end
     registers: int = 0
     cycles: int = 0  # of one pass
+    crowding: set[Vector] = field(default_factory=set)  # invariants that were loaded when no register was free
 
     def lay_out(self, body: Body, given: Collection[Vector] = ()) -> "Arrangement":
         """`given` are vectors that are in registers to begin with."""
@@ -101,11 +102,13 @@ class Arrangement:
             dying = {operand for operand in operands if operand in live and last[operand] == number}
             spare = [operand in dying and not (form is SELECT and operands.count(operand) > 1) for operand in operands]
             copies = int(not any(spare)) if form.commutes else sum(not spare[index] for index in form.overwrites)
-            self.registers = max(self.registers, len(live) + copies)
+            needed = max(len(live) + copies, len(live) - len(dying) + (result in last))
+            self.registers = max(self.registers, needed)
+            if needed > REGISTERS:
+                self.crowding.update(x.vector for x in operands if x.vector.is_invariant)
             live -= dying
             if result in last:
                 live.add(result)
-            self.registers = max(self.registers, len(live))
             self.cycles += cycles_of(result.vector) + copies + (waiting in operands)
             waiting = result if form.late else None
 
@@ -134,24 +137,38 @@ def cycles_of(vector: Vector) -> int:
 
 def arrange(body: Body, vectors: int, repeats: bool, varying: Collection[str] = ()) -> Arrangement:
     """The quickest arrangement for so many vectors. `varying` are scalars that change from pass to pass."""
-    operands = dict.fromkeys(x for vector in body.vectors for x in vector.operands)
+    found: list[Arrangement] = []
     for options in _options(body, vectors):
-        loops = repeats or vectors > options["width"]
-        # The row counter moves on, so what is at a fixed place has to be loaded beforehand.
-        fixed = [x for x in operands if x.form is LOAD and x.is_invariant and loops]
-        plain = Arrangement(**options, hoisted=fixed).lay_out(body)
-        wanted = [x for x, _ in plain.savings().most_common() if loops and x.detail not in varying]
-        if not wanted and plain.registers <= REGISTERS:
-            return plain
-        if plain.registers > REGISTERS + 2:
-            continue
-        programmed, others = wanted[:PROGRAMMABLE], wanted[PROGRAMMABLE:]
-        most = min(len(others), max(0, REGISTERS + 1 - plain.registers))
-        for count in range(most, max(most - 2, -1), -1):
-            found = Arrangement(**options, programmed=programmed, hoisted=fixed + others[:count]).lay_out(body)
-            if found.registers <= REGISTERS:
-                return found
-    raise OutOfRegisters
+        best = min(found, key=_pace, default=None)
+        if best and not best.reloads and best.width >= options["width"]:
+            break
+        found += filter(None, [_with_homes(body, options, repeats or vectors > options["width"], varying)])
+    if not found:
+        raise OutOfRegisters
+    return min(found, key=_pace)
+
+
+def _pace(arrangement: Arrangement) -> float:
+    return (arrangement.cycles + 1) / arrangement.width
+
+
+def _with_homes(body: Body, options: Mapping[str, Any], loops: bool, varying: Collection[str]) -> Arrangement | None:
+    """Gives registers to as many invariants as fit."""
+    operands = dict.fromkeys(x for vector in body.vectors for x in vector.operands)
+    # The row counter moves on, so what is at a fixed place has to be loaded beforehand.
+    fixed = [x for x in operands if x.form is LOAD and x.is_invariant and loops]
+    plain = Arrangement(**options, hoisted=fixed).lay_out(body)
+    wanted = [x for x, _ in plain.savings().most_common() if loops and x.detail not in varying]
+    if not wanted or plain.registers > REGISTERS + 2:
+        return plain if plain.registers <= REGISTERS else None
+    wanted.sort(key=lambda x: x not in plain.crowding)
+    programmed, others = wanted[:PROGRAMMABLE], wanted[PROGRAMMABLE:]
+    most = min(len(others), max(0, REGISTERS + 1 - plain.registers))
+    for count in range(most, max(most - 2, -1), -1):
+        found = Arrangement(**options, programmed=programmed, hoisted=fixed + others[:count]).lay_out(body)
+        if found.registers <= REGISTERS:
+            return found
+    return None
 
 
 def _options(body: Body, vectors: int) -> Iterator[Mapping[str, Any]]:

@@ -47,6 +47,8 @@ WITH_SIGN = Form("setsgn({0}, {detail})", "f", "f")
 COPY_SIGN = Form("copysgn({0}, {1})", "ff", "f", (1,))
 SMALLER, LARGER = (Form(f"{name}({{0}}, {{1}})", "ff", "f", (0, 1), cycles=2) for name in ("min", "max"))
 EXPONENT = Form("as<vUInt>(exexp({0}, ExponentMode::Biased))", "f", "u")
+WITH_EXPONENT = Form("setexp({0}, as<vInt>({1}))", "fu", "f", (1,))
+WITH_FRACTION = Form("setman({0}, {1})", "fu", "f", (1,))
 TO_FLOAT = Form("convert<vFloat>(as<vSMag>({0}), RoundMode::Nearest)", "u", "f")
 TO_SHORT = Form("as<vUInt>(convert<vUInt16>({0}, RoundMode::Nearest))", "f", "u")
 
@@ -159,6 +161,8 @@ class Builder:
         return self(MULTIPLY_ADD, a, b, c)
 
     def negate(self, a: Operand) -> Vector:
+        if isinstance(a, Vector) and a.form is SCALAR and a.type == "f":
+            return self(SCALAR, detail=f"{a.detail} ^ {SIGN:#x}", type="f")
         word = self.word(a)
         return self(NEGATE, a) if word is None else self(CONSTANT, detail=word ^ SIGN, type="f")
 

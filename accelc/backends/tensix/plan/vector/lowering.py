@@ -32,6 +32,8 @@ from accelc.backends.tensix.plan.vector.instructions import (
     STATE,
     STORE,
     TO_FLOAT,
+    WITH_EXPONENT,
+    WITH_FRACTION,
     XOR,
     Builder,
     Place,
@@ -46,7 +48,11 @@ from accelc.passes.intervals import FULL, Range
 _LOGIC = {"and": AND, "or": OR, "xor": XOR}
 _FUNCTIONS = {"exp": elementary.exp, "sqrt": elementary.sqrt, "rsqrt": elementary.rsqrt}
 _FUSED = frozenset(
-    {*"add sub mul fma div neg abs min max not shl shr select cast widen rotate fold".split(), *_LOGIC, *_FUNCTIONS}
+    {
+        *"add sub mul fma div neg abs min max not shl shr select cast widen narrow rotate fold".split(),
+        *_LOGIC,
+        *_FUNCTIONS,
+    }
 ).union(ops.COMPARISONS, ops.ROUNDING)
 NEVER_UNDERFLOWS = 2.0**-100  # a difference from a number of this size is zero only if they are equal
 
@@ -197,6 +203,8 @@ class _Lowering:
             return self.vector(operands[0])
         if kind == "widen":
             return b.shift(self.vector(operands[0]), 16)
+        if kind == "narrow":
+            return self.narrowed(operands[0], rounds=node.detail)
         if kind == "rotate":
             return reduce(lambda x, _: b(ROTATE, x), range(node.detail), self.vector(operands[0]))
         if kind == "select":
@@ -315,6 +323,13 @@ class _Lowering:
         return b.minus(b(SHIFT, b(XOR, x, SIGN), left), b(SHIFT, SIGN, left)) if is_signed else b(SHIFT, x, left)
 
     # Conversions
+
+    def narrowed(self, source: Node, rounds: bool) -> Vector:
+        """DST keeps a float's exponent below its fraction, and the packer takes an integer's bits as they lie."""
+        b, x = self.b, self.vector(source)
+        if rounds:
+            x = b.select(b.is_nan(x), QUIET_NAN, b.plus(x, 0x8000))
+        return b(WITH_FRACTION, b(WITH_EXPONENT, x, b.shift(x, -16)), b.shift(x, -8))
 
     def cast(self, source: Node, dtype: np.dtype) -> Vector | Test:
         b, found = self.b, span(source)

@@ -22,7 +22,7 @@ LARGEST = FORMATS[FLOAT32].largest
 SHIFTED_BITS = 4  # set in a constant factor, up to which shifts and sums beat the vendor's integer product
 
 _INSTRUCTIONS = {
-    **{"exp": 24, "sqrt": 26, "rsqrt": 20, "div": 28, "select": 3, "min": 4, "max": 4, "cast": 4},
+    **{"exp": 24, "sqrt": 26, "rsqrt": 20, "div": 28, "select": 3, "min": 4, "max": 4, "cast": 4, "narrow": 12},
     **dict.fromkeys(ops.COMPARISONS, 4),
     **dict.fromkeys(ops.ROUNDING, 12),
 }
