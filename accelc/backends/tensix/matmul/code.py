@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.claims import Operand
 from accelc.backends.tensix.plan.expression import Node
 from accelc.backends.tensix.plan.phase import Code
@@ -64,8 +64,10 @@ def compute_headers(*names: str) -> list[str]:
 
 def in_any_slots(nodes: Sequence[Node]) -> Results:
     """Evaluates elementwise graphs together, with the whole of DST to use."""
-    chosen = calls.select(nodes)
-    (section,) = dst.sections([chosen[node] for node in nodes], range(dst.FULL_SLOTS), {})
+    chosen = vector.prepare(nodes)
+    (section,) = dst.sections(
+        [chosen[node] for node in nodes], range(dst.FULL_SLOTS), {}, style=vector.Style(is_hot=True)
+    )
     return Results(section, [section.results[dst.origin(chosen[node])] for node in nodes])
 
 

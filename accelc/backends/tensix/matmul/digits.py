@@ -8,27 +8,29 @@ magnitudes is large enough for that bound to lie within the contract. The others
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf, nan
+from typing import NamedTuple
 
 import numpy as np
 
+from accelc.backends.tensix.chips import FORMATS
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.accuracy import DIGIT_BITS, DIGITS
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication
 from accelc.backends.tensix.matmul.blocking import Job, best_blocking, ranked_blockings
 from accelc.backends.tensix.matmul.code import code, compute_headers, in_any_slots
 from accelc.backends.tensix.matmul.epilogue import Side
-from accelc.backends.tensix.matmul.pagewise import parts_tensor
+from accelc.backends.tensix.matmul.pagewise import parts_tensor, whole
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Operand
 from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, tile
-from accelc.backends.tensix.plan.index import Index, variable
+from accelc.backends.tensix.plan.index import variable
 from accelc.backends.tensix.plan.layout import TILE, Layout, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 from accelc.ir.types import FLOAT32, UINT32
 
-PLANES = DIGITS + 1  # the last holds magnitudes
+PLANE_FORMAT = "bfp8_b"  # which holds digits of one place exactly
 # The least significant pairs come first, so that their sum is rounded only as it grows.
 PAIRS = [(left, depth - left) for depth in reversed(range(DIGITS)) for left in range(depth + 1)]
 MOST_TERMS = 8192  # beyond so many, the sums of the leading digits are not exact
@@ -38,30 +40,43 @@ BATCH = 4  # tiles that are read together
 CUT_CYCLES, SCAN_CYCLES = 2200, 300  # for a tile
 
 
+class Cut(NamedTuple):
+    """An operand, scaled. A *line* is a row of the left one's tiles, or a column of the right one's."""
+
+    planes: Tensor  # a slab for each digit
+    magnitudes: Tensor
+    scales: Tensor  # a tile for each line
+
+    def plane(self, digit: str) -> Operand:
+        layout = self.magnitudes.layout
+        slab, row, column = map(variable, TILE_COORDINATES, layout.grid)
+        return Operand(
+            self.planes, layout, self.planes.layout.page(slab * DIGITS + variable(digit, DIGITS), row, column)
+        )
+
+
 def estimated_cycles(job: Job) -> float:
     """For the whole product that `job` gives to the SFPU."""
     if job.product.k > MOST_TERMS:
         return inf
-    rates, narrow = RATES[job.chip.name], job.out_bytes // 2
-    digits = replace(job, left_bytes=narrow, right_bytes=narrow, fidelity="LoFi", passes=len(PAIRS), splits=1)
+    rates, plane = RATES[job.chip.name], FORMATS[PLANE_FORMAT].tile_bytes
+    digits = replace(job, left_bytes=plane, right_bytes=plane, fidelity="LoFi", passes=len(PAIRS), splits=1)
     plans = best_blocking(digits), best_blocking(replace(job, mends=True, splits=1))
     if not (plans[0] and plans[1]):
         return inf
     pages = sum(layout.page_count for layout in job.product.layouts[:2])
-    cutting = pages * max(CUT_CYCLES / (job.grid[0] * job.grid[1]), (4 + PLANES) * narrow / rates.dram_read)
+    cutting = pages * max(
+        CUT_CYCLES / (job.grid[0] * job.grid[1]), (2.5 * job.left_bytes + DIGITS * plane) / rates.dram_read
+    )
     checking = 2 * job.product.layouts[2].page_count * job.out_bytes / rates.dram_read
     waiting = 5 * rates.phase + 2 * job.k * SCAN_CYCLES
-    return cutting + plans[0].cycles * (1 + 1 / len(PAIRS)) + plans[1].cycles + checking + waiting
+    return cutting + plans[0].cycles * (1 + 2 / len(PAIRS)) + plans[1].cycles + checking + waiting
 
 
 def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
     """The product, with NaN wherever it cannot be shown to keep the contract."""
     context, product = work.context, work.product
-    (left, left_scales), (right, right_scales) = (_add_cutting(work, is_left) for is_left in (True, False))
-
-    def with_digits(left_digit: Index, right_digit: Index) -> Multiplication:
-        layouts = product.layouts
-        return replace(work, left=_plane(left, layouts[0], left_digit), right=_plane(right, layouts[1], right_digit))
+    left, right = (_add_cutting(work, is_left) for is_left in (True, False))
 
     def add(name: str, work: Multiplication, ending: Ending) -> Tensor:
         job = replace(work.job("LoFi", ending), splits=1)
@@ -71,13 +86,13 @@ def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
     def result(name: str, format: str) -> Tensor:
         return parts_tensor(context, name, like.layout, 1, like, format)
 
-    last = Index.of(DIGITS)
-    sizes = add("matmul_magnitudes", with_digits(last, last), Ending(result("magnitudes", "bfloat16")))
+    magnitudes = replace(work, left=whole(left.magnitudes), right=whole(right.magnitudes))
+    sizes = add("matmul_magnitudes", magnitudes, Ending(result("sizes", "bfloat16")))
     left_slab, right_slab = (slab_in(own, product.batch) for own in (product.left_batch, product.right_batch))
     sides = [
         Side("sizes", sizes, sizes.page("slab", "row", "column")),
-        Side("row_scales", left_scales, left_scales.page(left_slab, "row", 0), by_column=False),
-        Side("column_scales", right_scales, right_scales.page(right_slab, "column", 0), by_row=False),
+        Side("row_scales", left.scales, left.scales.page(left_slab, "row", 0), by_column=False),
+        Side("column_scales", right.scales, right.scales.page(right_slab, "column", 0), by_row=False),
     ]
 
     def section(place: Callable[[Side], str], first_free: int) -> dst.Section:
@@ -87,37 +102,30 @@ def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
         node = apply("select", is_unsure, constant(nan, FLOAT32), apply("mul", in_slot("slot", FLOAT32), scale))
         return dst.evaluate(node, range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")
 
-    digits = replace(with_digits(variable("left_digit", DIGITS), variable("right_digit", DIGITS)), pairs=PAIRS)
+    digits = replace(work, left=left.plane("left_digit"), right=right.plane("right_digit"), pairs=PAIRS)
     return add("matmul_digits", digits, Ending(result("estimate", "float32"), sides, section))
 
 
-def _plane(planes: Tensor, layout: Layout, digit: Index) -> Operand:
-    slab, row, column = map(variable, TILE_COORDINATES, layout.grid)
-    return Operand(planes, layout, planes.layout.page(slab * PLANES + digit, row, column))
-
-
-def _add_cutting(work: Multiplication, is_left: bool) -> tuple[Tensor, Tensor]:
-    """An operand's planes, and a tile of scales for each *line*: a row of its tiles, or for the right a column."""
+def _add_cutting(work: Multiplication, is_left: bool) -> Cut:
     context, operand = work.context, work.left if is_left else work.right
     (slabs, *tiles), (_, rows, columns) = operand.layout.grid, operand.layout.fold
     lines, length = tiles if is_left else tiles[::-1]
-    planes, scales = (
-        context.scratch(name, fold, FLOAT32, Layout(fold), format)
-        for name, fold, format in (
-            ("digits", (slabs * PLANES, rows, columns), "bfloat16"),
-            ("scales", (slabs, lines * TILE, TILE), "float32"),
-        )
+    kinds = (
+        ("digits", (slabs * DIGITS, rows, columns), PLANE_FORMAT),
+        ("magnitudes", (slabs, rows, columns), "bfloat16"),
+        ("scales", (slabs, lines * TILE, TILE), "float32"),
     )
+    made = Cut(*(context.scratch(name, fold, FLOAT32, Layout(fold), format) for name, fold, format in kinds))
     # Where lines are few, several cores each find a line's scale, and cut a piece of it.
     pieces = ceil_div(length, ceil_div(length, max(len(context.cores) // (slabs * lines), 1)))
     cores = context.pick_cores(slabs * lines * pieces)
     phase = Phase("digits", cores, [work.location], full_sync=True)
     phase.argument("first_job", {core: number for number, core in enumerate(cores)})
     phase.reads("source", operand.tensor)
-    phase.writes("planes", planes)
-    phase.writes("scales", scales)
+    phase.outputs |= made._asdict()
     phase.buffer("cb_source", operand.tensor.format, 3 * BATCH, BATCH, to_dest=True)
-    phase.buffer("cb_planes", "bfloat16", 4 * PLANES, PLANES, "compute", "writer")
+    phase.buffer("cb_planes", PLANE_FORMAT, 4 * DIGITS, DIGITS, "compute", "writer")
+    phase.buffer("cb_magnitudes", "bfloat16", 4, 1, "compute", "writer")
     phase.buffer("cb_scales", "float32", 1, 1, "compute", "writer")
     for name in ("cb_top", "cb_shrink"):
         phase.buffer(name, "float32", 1, 1, "compute", "compute", to_dest=True)
@@ -138,9 +146,11 @@ def _add_cutting(work: Multiplication, is_left: bool) -> tuple[Tensor, Tensor]:
         "batch": BATCH,
         "source": operand.tensor,
         "source_page": operand.page("slab", *place),
-        "plane_page": _plane(planes, operand.layout, variable("plane", PLANES)).page("slab", *place),
-        "plane_bytes": planes.tile_bytes,
-        "scale_page": scales.page("slab", "line", 0),
+        "plane_page": made.plane("plane").page("slab", *place),
+        "plane_bytes": made.planes.tile_bytes,
+        "digits": DIGITS,
+        "magnitude_page": made.magnitudes.page("slab", *place),
+        "scale_page": made.scales.page("slab", "line", 0),
         "dimension": "ROW" if is_left else "COL",
         "scanning": scanning,
         "scaling": scaling,
@@ -154,7 +164,7 @@ def _add_cutting(work: Multiplication, is_left: bool) -> tuple[Tensor, Tensor]:
     phase.compute = code("digits_compute", values, headers, sections=[scanning, scaling, cutting])
     phase.writer = code("digits_writer", values)
     context.add(phase)
-    return planes, scales
+    return made
 
 
 def _bits(node: Node, dtype: np.dtype = UINT32) -> Node:

@@ -44,13 +44,13 @@ class Epilogue:
     @staticmethod
     def after(product: Value, context: Context) -> "Epilogue":
         def fits(result: Value, others: list[Value]) -> bool:
-            others = _before_casts(others)
+            others = _before_scaling(others, context)
             tiles = [expression.tile("cb", 0, default_format(x.dtype), x.dtype, "row") for x in others]
             node = Epilogue(product, result, others).graph(tiles)
             return len(others) <= MAX_INPUTS and dst.slots_needed(node) < dst.HALF_SLOTS
 
         result, others = expression.elementwise_tail(product, context, fits)
-        return Epilogue(product, result, _before_casts(others))
+        return Epilogue(product, result, _before_scaling(others, context))
 
     def needs(self, layout: Layout) -> list[Need]:
         return [Need(other, layout, shape=self.product.shape) for other in self.others]
@@ -84,6 +84,12 @@ class Epilogue:
         return dst.evaluate(self.graph(tiles), range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")
 
 
-def _before_casts(values: Sequence[Value]) -> list[Value]:
-    """A conversion costs next to nothing in DST, and a pass over memory anywhere else."""
-    return list(dict.fromkeys(value.operands[0] if value.kind == "cast" else value for value in values))
+def _before_scaling(values: Sequence[Value], context: Context) -> list[Value]:
+    """A conversion, or arithmetic with a constant, costs little in DST and a pass over memory anywhere else."""
+
+    def source(value: Value) -> Value:
+        arrays = [operand for operand in value.operands if operand.splat is None]
+        is_cheap = value.kind == "cast" or (value.kind in ("add", "sub", "mul") and len(context.users(value)) == 1)
+        return arrays[0] if is_cheap and len(arrays) == 1 and arrays[0].shape == value.shape else value
+
+    return list(dict.fromkeys(map(source, values)))
