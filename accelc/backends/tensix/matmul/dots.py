@@ -84,16 +84,17 @@ def claim_dots(op: Op, left: Value, right: Value, context: Context) -> Claim:
             # In DRAM, each small read of them would wait behind the matrix's large ones.
             vectors = add_copy(context, "vectors", op.location, vectors, wide_format, dst.Section())
         layout, flat = dots.rows_layout(dots.result_fold), Layout.flat(result.shape)
-        if plan.splits == 1 and context.wish(result) == flat and not dots.swapped and dots.product.n % TILE == 0:
+        if dots.parts == 1 and context.wish(result) == flat and not dots.swapped and dots.product.n % TILE == 0:
             layout = flat
         out = context.output(result, layout, default_format(result.dtype))
-        if plan.splits == dots.parts:
+        splits = work.plan.splits
+        if splits == dots.parts:
             context.add(work.phase(context, vectors, matrices, out))
             return
-        parts = parts_tensor(context, "parts", layout, plan.splits, out, wide_format)
+        parts = parts_tensor(context, "parts", layout, splits, out, wide_format)
         context.add(work.phase(context, vectors, matrices, parts))
         source = Side("parts", parts, parts.page(f"part * {layout.fold[0]} + slab", "row", "column"))
-        add_pagewise(context, "dots_sum", op.location, source, plan.splits, out, dst.Section())
+        add_pagewise(context, "dots_sum", op.location, source, splits, out, dst.Section())
 
     return Claim([result], needs, build, "dots")
 
@@ -104,7 +105,7 @@ def _pair(product: Value, context: Context) -> tuple[Value, Dots, dst.Section] |
 
     def finish(result: Value, other: Value) -> dst.Section:
         slots = {value: expression.in_slot(slot, value.dtype) for slot, value in enumerate((product, other))}
-        return dst.evaluate(expression.from_values(result, slots), range(2, dst.HALF_SLOTS), into=0)
+        return dst.evaluate(expression.from_values(result, slots), range(2, dst.HALF_SLOTS), into=0, vectors=2)
 
     def fits(result: Value, others: list[Value]) -> bool:
         if not twin_of(product, others, cores) or len(context.users(others[0])) > 1 or result.dtype != FLOAT32:
@@ -140,11 +141,10 @@ class _Work:
     def on_spare_cores(self, context: Context) -> "_Work":
         """A small product keeps off the cores that are fetching other products' weights."""
         spare = context.pick_cores(self.plan.cores, banked=False)
-        plan = self.plan
-        if len(spare) < plan.cores:
-            plan = best_sharing(replace(self.job, may_bank=False), context.chip, len(spare))
-        fits = plan.splits == self.plan.splits and plan.cores <= len(spare)
-        return replace(self, plan=plan, cores=spare) if fits else self
+        if len(spare) >= self.plan.cores:
+            return replace(self, cores=spare)
+        plan = best_sharing(replace(self.job, may_bank=False), context.chip, len(spare))
+        return replace(self, plan=plan, cores=spare) if plan.cores <= len(spare) else self
 
     def phase(self, context: Context, vectors: Operand, matrices: Sequence[Operand], out: Tensor) -> Phase:
         job, plan, matrix = self.job, self.plan, matrices[0]
@@ -174,6 +174,7 @@ class _Work:
             "mixed": matrix.tensor.format != vectors.tensor.format,
             "rounds_to_bfloat16": is_bfloat16(out.dtype) and out.format == "bfloat16",
             "listens": phase.broadcast is not None,
+            "has_odd_depth": bool(plan.depth(job) % 2 or job.k % 2),
             "out": out,
             "comment": source_comment(self.location),
         }
@@ -197,7 +198,7 @@ class _Work:
         phase.buffer("cb_rows", vectors.tensor.format, 3, 1, "writer", to_dest=True)
         phase.buffer("cb_dots", out.format, 2, 1, "compute", "writer")
         depth, sets = plan.depth(job), (0, 2) if job.paired else range(plan.rows)
-        carries, tile_counts = depth > plan.chunk(job), (2, 1) if depth % 2 or job.k % 2 else (2,)
+        carries, tile_counts = depth > plan.chunk(job), (2, 1) if values["has_odd_depth"] else (2,)
         values |= {"span": plan.span, "sets": sets, "carries": carries, "tile_counts": tile_counts}
         routines: list[tuple[object, ...]] = [("clear_sums",), ("add_up", job.paired)]
         routines += [("multiply_add", 3 - set if carries else set, count) for set in sets for count in tile_counts]
@@ -271,7 +272,7 @@ def _row_place(operand: Operand, fold: tuple[int, int, int], slab: Index, tile_c
     if layout.fold[2] == fold[2]:
         slab, row = unflatten(flatten((slab, row), fold[:2]), layout.fold[:2])
     else:
-        slab, row, column = Index(), Index(), flatten((slab, row, column), fold)
+        slab, row, column = unflatten(flatten((slab, row, column), fold), layout.fold)
     page = _page(operand, slab, row // layout.tile[0], column // layout.tile[1])
     gap = layout.offset(Index(), Index.of(FACE)).constant
     return RowPlace(str(page), str(layout.offset(row, column) * size), gap * size)

@@ -166,7 +166,7 @@ def estimated_cycles(job: Job, plan: Sharing, chip: Chip) -> float:
     if plan.splits > 1:
         pages = job.slabs * ceil_div(job.rows, TILE) * ceil_div(job.n, TILE if job.rows == 1 else 1)
         summing = ceil_div(pages, len(chip.cores)) * plan.splits * PART_CYCLES
-        summing += 0 if is_summed_by_reader(job, plan) else rates.phase
-    # Weights that fit in L1 may have arrived during earlier phases, and then only the arithmetic is waited for.
-    exposed = 0.5 if plan.banked and plan.turns(job) * plan.width * depth * job.matrix_bytes < 1 << 19 else 0.1
+        summing = summing / 2 if is_summed_by_reader(job, plan) else summing + rates.phase
+    # Streamed weights may have arrived during earlier phases, and then only the arithmetic is waited for.
+    exposed = 0.5 if plan.streams(job) else 0.1
     return max(arithmetic, reading) + exposed * min(arithmetic, reading) + summing

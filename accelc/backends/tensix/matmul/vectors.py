@@ -71,9 +71,10 @@ class Dots:
 
     @property
     def vector_layout(self) -> Layout:
-        """Lone vectors lie end to end where they can."""
+        """Many lone vectors lie end to end where they can."""
         slabs, rows, columns = fold = self.vector_fold
-        return Layout.flat(fold) if rows == 1 and columns % TILE == 0 else self.rows_layout(fold)
+        is_packed = rows == 1 and columns % TILE == 0 and not 1 < slabs <= FEW_PAGES
+        return Layout.flat(fold) if is_packed else self.rows_layout(fold)
 
     @property
     def matrix_layout(self) -> Layout:

@@ -44,6 +44,7 @@ class Program:
         self.wishes: dict[Value, Wish] = {}
         self.destined: dict[Value, Tensor] = {}  # values that must end up in these arrays, or in their likeness
         self.results: set[Value] = set()
+        self.final: set[Value] = set()  # results that only the host reads
         self.repeatable: set[Op] = set()
         self.may_be_nan: set[Value] = set()
         self.readers: dict[Value, list[Op | None]] = {}
@@ -102,7 +103,7 @@ class Program:
         tensor.zero_padded, tensor.is_result = wish.zero_padded, value in self.results
         if tensor.block_float:
             tensor.chosen = wish.layout
-        return Store(node, tensor, per_item, wish.layout)
+        return Store(node, tensor, per_item, wish.layout, value in self.final)
 
     def graph(self, shape: Shape, group: Iterable[Op] = ()) -> Graph:
         members = set(group)

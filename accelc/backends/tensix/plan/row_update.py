@@ -1,15 +1,16 @@
-"""Small updates of whole runs of memory, such as a KV cache's rows: one core moves them, and reads nothing back."""
+"""Small updates of whole runs of memory, such as a KV cache's rows: a few cores move them, and read nothing back."""
 
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Read, window_starts
 from accelc.backends.tensix.plan.index import Index, Lookup, flatten, unflatten, variable
-from accelc.backends.tensix.plan.layout import FACE, Tensor
+from accelc.backends.tensix.plan.layout import FACE, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.render import render
 from accelc.ir import Op
 
-MAX_RUNS = 48  # beyond these, several cores and whole tiles are faster
+MAX_RUNS = 256  # beyond these, whole tiles are faster
+MAX_CORES = 6  # a write holds up its core's later ones while it waits for a busy bank
 RUN_BYTES = 4 * FACE  # a row of a face, and the least that DRAM reads on both chips
 
 
@@ -31,8 +32,11 @@ def update_runs(program: Program, op: Op, target: Tensor) -> bool:
     if None in places or any(lookup.position.terms or lookup.source.chosen is None for lookup in lookups):
         return False
 
-    phase = Phase("update", program.pick_cores(1, banked=False), [op.location])
-    phase.buffer("cb_runs", "float32", 1 + len(lookups), 0, "writer", None)
+    cores = program.pick_cores(min(ceil_div(runs, 2), MAX_CORES), banked=False)
+    share = ceil_div(runs, len(cores))
+    phase = Phase("update", cores[: ceil_div(runs, share)], [op.location])
+    phase.argument("first", {core: number * share for number, core in enumerate(phase.cores)})
+    phase.buffer("cb_runs", "float32", len(lookups) + ceil_div(share * RUN_BYTES, 4096), 0, "writer", None)
     phase.reads("source", source.tensor)
     phase.writes("target", target)
     indices = []
@@ -40,7 +44,7 @@ def update_runs(program: Program, op: Op, target: Tensor) -> bool:
         phase.reads(f"indices{number}", lookup.source)
         page, offset = lookup.source.layout.locate(lookup.position)
         indices.append((page, offset.constant // FACE * RUN_BYTES, offset.constant % FACE, lookup.high))
-    phase.writer = Code(render("row_update.cpp.j2", runs=runs, indices=indices, places=places).strip())
+    phase.writer = Code(render("row_update.cpp.j2", runs=runs, share=share, indices=indices, places=places).strip())
     phase.notes["runs"] = runs
     program.add(phase)
     return True
