@@ -147,3 +147,22 @@ def test_a_cache_gets_its_row_without_being_read(target):
 def test_a_strided_matrix_of_less_than_a_tile_is_copied():
     a, x = normal((2, 62, 40), BFLOAT16), normal((2, 33, 1), BFLOAT16)
     accelc.check(accelc.kernel(lambda a, x: a[:, ::2, 3:-4] @ x), a, x, target="wormhole")
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "cores"),
+    [
+        ((3, 7, 150), (3, 150, 70), 64),
+        ((4, 1100), (1100, 200), 2),
+        ((2, 3, 2950), (2950, 40), 1),
+        ((1100,), (1100, 900), 64),
+    ],
+)
+def test_few_vectors_of_odd_and_long_depths(left, right, cores):
+    a, b = normal(left), normal(right)
+    assert_within_contract(multiply.on("wormhole").with_options(schedule={"cores": cores})(a, b), a, b)
+
+
+def test_a_long_gated_pair_keeps_the_bound():
+    x, gate, up = np.full(3000, 0.1, np.float32), normal((40, 3000)) / 8, np.ones((40, 3000), np.float32)
+    accelc.check(gated.with_options(schedule={"cores": 1}), x, gate, up, target="wormhole")

@@ -18,7 +18,7 @@ from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import SUM_FORMATS, add_copy, add_pagewise, parts_tensor, whole
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
-from accelc.backends.tensix.matmul.sharing import BLOCK, FEW_BLOCK, Job, Sharing, best_sharing
+from accelc.backends.tensix.matmul.sharing import BLOCK, FEW_BLOCK, Job, Sharing, best_sharing, estimated_cycles
 from accelc.backends.tensix.matmul.vectors import Dots, twin_of
 from accelc.backends.tensix.plan import dst, expression
 from accelc.backends.tensix.plan.barriers import Broadcast, Listener
@@ -36,6 +36,7 @@ from accelc.ir.types import FLOAT32, is_bfloat16
 FIRST_BLOCK = 2  # tiles' worth of a lone vector, which every core awaits at once
 SHARED_PAGES = 32  # of vectors, that are worth a copy in L1
 PREFETCH_BYTES = 256 * 1024  # of the matrix, that a core holds at the least before the vectors are ready
+PREFETCH_CYCLES = 20_000  # about what that saves between two products
 QUEUED_LATENCIES = 1.5  # of reads that keep a bank busy; any more would only delay other phases' reads
 
 BROADCAST_PAGES = 8  # of a lone vector, up to which every core can have a copy
@@ -144,7 +145,8 @@ class _Work:
         if len(spare) >= self.plan.cores:
             return replace(self, cores=spare)
         plan = best_sharing(replace(self.job, may_bank=False), context.chip, len(spare))
-        return replace(self, plan=plan, cores=spare) if plan.cores <= len(spare) else self
+        delay = estimated_cycles(self.job, plan, context.chip) - estimated_cycles(self.job, self.plan, context.chip)
+        return replace(self, plan=plan, cores=spare) if plan.cores <= len(spare) and delay < PREFETCH_CYCLES else self
 
     def phase(self, context: Context, vectors: Operand, matrices: Sequence[Operand], out: Tensor) -> Phase:
         job, plan, matrix = self.job, self.plan, matrices[0]
