@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.tensix.plan.helpers import compiled, integers, normal, run
+from tests.tensix.plan.helpers import compiled, integers, normal
 
-FEW_CORES = {"schedule": {"cores": 16}}
+FEW_CORES = {"schedule": {"cores": 1}}  # whose L1 cannot hold the arrays
 
 
 def five_points(x):
@@ -45,9 +45,7 @@ def constant_border(u, bias):
     ],
 )
 def test_a_blocked_loop_gives_what_numpy_does(function, arguments):
-    assert "blocked" in compiled(function, *arguments, **FEW_CORES).files["plan.txt"]
-    np.testing.assert_allclose(run(function, *arguments, **FEW_CORES), function(*arguments), rtol=0, atol=1e-6)
-
-
-def test_a_small_array_stays_in_order():
-    assert "blocked" not in compiled(five_points, normal(483, 517)).files["plan.txt"]
+    program = compiled(function, *arguments, **FEW_CORES)
+    assert "blocked" in program.files["plan.txt"]
+    assert "stencil(" not in program.files["plan.txt"]
+    np.testing.assert_allclose(program(*arguments), function(*arguments), rtol=0, atol=1e-6)

@@ -1,20 +1,23 @@
-"""The phases of a network's passes. A table with one record a group tells the three threads which rows are meant."""
+"""The phases of a network's passes. A table with one record a job tells the three threads which rows are meant."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from math import prod
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from accelc.backends.tensix.chips import Core
 from accelc.backends.tensix.movement.code import text
-from accelc.backends.tensix.movement.networks import Batch, Network, Stage
+from accelc.backends.tensix.movement.networks import Network, Stage
 from accelc.backends.tensix.movement.passes import Pass, cut_into_passes
-from accelc.backends.tensix.movement.stages import Unsuitable, graph_of, unbroadcast, word_format, words
-from accelc.backends.tensix.plan import calls, dst
+from accelc.backends.tensix.movement.radix import Visit, raise_radix
+from accelc.backends.tensix.movement.row_layouts import by_jobs, by_rows, page_of
+from accelc.backends.tensix.movement.stages import Unsuitable, word_format, words
+from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import Claim, Need, Operand
-from accelc.backends.tensix.plan.expression import Node, Source
-from accelc.backends.tensix.plan.index import Index, variable
+from accelc.backends.tensix.plan.expression import walk
 from accelc.backends.tensix.plan.layout import PAGE, Layout, Tensor, ceil_div
+from accelc.backends.tensix.plan.peephole import hoist_setup
 from accelc.backends.tensix.plan.phase import Code, Phase
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.render import render
@@ -22,78 +25,49 @@ from accelc.ir import Builder, Value
 
 ROW_BITS = 24  # of a word in a record; the rest number the array
 NOWHERE = -1
+_BUFFER = re.compile(r"^(\w+\()from(\d+)", re.MULTILINE)
+WORTHWHILE = 2 / 3  # passes for each sweep that they replace
 MAX_ARRAYS = 12
 MAX_SCALAR_PAGES = 16
 LEAST_RING = 16  # pages between the threads, so that short jobs overlap too
 LARGE_BUFFERS = 1 << 18  # bytes; a pass with more has a launch of its own, which leaves L1 for the rows between passes
 
 
-def claim_network(network: Network, b: Builder, program: Program, hosts: Callable[[Value], bool]) -> Claim:
+def claim_network(network: Network, program: Program, hosts: Callable[[Value], bool]) -> Claim:
     """`hosts` tells whether only the network and the host touch a value, which can then lie in any way."""
     ends = [*network.inputs, *network.outputs]
     if len(ends) > MAX_ARRAYS or (network.batch.axis == 0 and not all(map(hosts, ends))):
         raise Unsuitable
-    cycles = [_visit(stage, network.format, set(stage.operands), {}).cycles for stage in network.stages]
-    plan = _Plan(network, cut_into_passes(network, cycles, program.chip, len(program.cores)))
+    sweeps, visits = len(network.stages), raise_radix(network, len(program.cores))
+    passes = cut_into_passes(network, visits, program.chip, len(program.cores))
+    if len(passes) > WORTHWHILE * sweeps:
+        raise Unsuitable
+    plan = _Plan(network, passes, visits)
     for one in plan.passes:
         plan.place_in_banks(one, [value for value in ends if hosts(value)], program.chip.dram_banks)
     needs = [Need(value, plan.layout(value), network.format) for value in network.inputs]
     needs += [Need(value, Layout.flat(value.shape), word_format(value.dtype)) for value in plan.scalars]
-    tables = [b.constant(plan.records(one), np.dtype(np.int32)) for one in plan.passes]
-    needs += [Need(table, Layout.flat(table.shape)) for table in tables]
     return Claim(list(network.outputs), needs, lambda _, operands: plan.build(program, operands), "network")
-
-
-@dataclass
-class _Visit:
-    """What one node does in DST."""
-
-    section: dst.Section
-    results: list[dst.Slot]
-    slots: int
-    reads: int
-    words: int  # of the record
-
-    @property
-    def cycles(self) -> int:
-        return self.section.cycles + 80 * len(self.results) * (self.slots == dst.FULL_SLOTS)
-
-
-def _visit(stage: Stage, format: str, streamed: set[Value], runtime: dict[Value, int]) -> _Visit:
-    leaves, listed = {}, [value for value in (*stage.operands, *stage.scalars) if value not in streamed]
-    for number, value in enumerate(value for value in stage.operands if value in streamed):
-        leaves[value] = Source("cb_in", str(number), format)
-    for number, value in enumerate(listed):
-        word = f"scalars[word{number}]" if unbroadcast(value) in runtime else f"word{number}"
-        leaves[value] = Source("cb_kept", word, format) if value in stage.operands else Source("", "", "", value=word)
-    nodes = graph_of(stage.group, {value: Node("tile", value.dtype, detail=x) for value, x in leaves.items()})
-    selected = calls.select(nodes)
-    nodes = [selected[node] for node in nodes]
-    for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS):
-        try:
-            (section,) = dst.sections(nodes, range(slots), {})
-        except dst.OutOfSlots:
-            continue
-        return _Visit(section, [section.results[dst.origin(node)] for node in nodes], slots, len(streamed), len(listed))
-    raise Unsuitable
 
 
 class _Plan:
     """The arrays are numbered: the inputs, the outputs, and one for what each pass leaves to later ones."""
 
-    def __init__(self, network: Network, passes: list[Pass]) -> None:
-        self.network, self.passes = network, passes
+    def __init__(self, network: Network, passes: list[Pass], visits: list[Visit]) -> None:
+        self.network, self.passes, self.visits = network, passes, visits
         self.ends = network.inputs | network.outputs
         self.banked: dict[Value, Layout] = {}
         self.homes = np.full(network.rows, NOWHERE)
         for number, rows in enumerate(self.ends.values()):
             self.homes[rows] = number << ROW_BITS | np.arange(len(rows))
-        self.waiting = [np.flatnonzero(one.sent & (self.homes == NOWHERE)) for one in passes]
-        for number, rows in enumerate(self.waiting, len(self.ends)):
-            self.homes[rows] = number << ROW_BITS | np.arange(len(rows))
+        self.waiting = [one.sent & (self.homes == NOWHERE) for one in passes]
+        for number, marks in enumerate(self.waiting, len(self.ends)):
+            self.homes[marks] = number << ROW_BITS
+        self.columns = ceil_div(network.batch.size, PAGE)
+        self.pages = np.zeros((network.rows, self.columns), np.int32)  # of the rows that wait
         self.scalars: dict[Value, int] = {}  # those known only at run time, and their first pages in L1
         self.scalar_pages = 0
-        for value in (unbroadcast(value) for stage in network.stages for value in stage.scalars):
+        for value in (value for stage in network.stages for value, _ in stage.scalars.values()):
             if value.kind != "constant" and value not in self.scalars:
                 self.scalars[value] = self.scalar_pages
                 self.scalar_pages += ceil_div(value.size, PAGE)
@@ -101,7 +75,7 @@ class _Plan:
             raise Unsuitable
 
     def layout(self, value: Value) -> Layout:
-        return self.banked.get(value) or _by_rows(self.network.batch, len(self.ends[value]))
+        return self.banked.get(value) or by_rows(self.network.batch, len(self.ends[value]))
 
     def place_in_banks(self, one: Pass, values: Sequence[Value], banks: int) -> None:
         """Puts all that a job moves of these arrays in one DRAM bank, where a layout can say that."""
@@ -115,69 +89,70 @@ class _Plan:
             if not is_ordered:
                 order, is_ordered = np.argsort(rows[:, 0]), True
                 rows, one.members = rows[order], [members[order] for members in one.members]
-            if layout := _by_jobs(self.network.batch, rows, banks):
+            if layout := by_jobs(self.network.batch, rows, banks):
                 self.banked[value] = layout
 
-    def streamed(self, one: Pass, stage: Stage) -> set[Value]:
-        return {value for value, rows in stage.operands.items() if not one.made[rows[0]]}
-
     def records(self, one: Pass) -> np.ndarray:
-        """For each group: the rows to read, the rows to write, and the other operands of each of its nodes."""
+        """For each job: the rows or pages to read, those to write, and the other operands of each of its nodes."""
         places = np.zeros(self.network.rows, int)
         places[one.keeps] = np.arange(one.keeps.shape[1])
         parts = [self.homes[one.reads], np.where(one.sent, self.homes, NOWHERE)[one.writes]]
         for stage, members in zip(one.stages, one.members, strict=True):
             columns = [places[rows] for rows in stage.operands.values() if one.made[rows[0]]]
-            for value, elements in stage.scalars.items():
-                if (source := unbroadcast(value)) in self.scalars:
+            for source, elements in stage.scalars.values():
+                if source in self.scalars:
                     columns.append(self.scalars[source] * PAGE + elements)
                 else:
                     columns.append(words(source.attrs["value"]).ravel()[elements])
             if columns:
                 parts.append(np.stack(columns, -1)[members].reshape(one.groups, -1))
-        table = np.concatenate(parts, 1)
+        table = np.concatenate(parts, 1).astype(np.int32).repeat(self.columns, 0)
+        pages = self.pages[np.concatenate([one.reads, one.writes], 1)].swapaxes(1, 2).reshape(one.jobs, -1)
+        table[:, : pages.shape[1]] += pages
         return np.pad(table, ((0, 0), (0, max(16, 1 << (table.shape[1] - 1).bit_length()) - table.shape[1])))
 
     def build(self, program: Program, operands: list[Operand]) -> None:
         network, given = self.network, iter(operands)
-        arrays: list[Operand | Tensor | None] = [next(given) for _ in network.inputs]
+        arrays: list[Operand | Tensor] = [next(given) for _ in network.inputs]
         arrays += [program.output(value, self.layout(value), network.format) for value in network.outputs]
-        batch, dtype = Batch(-1, network.batch.size), np.dtype(network.format)
-        for count in map(len, self.waiting):
-            arrays.append(
-                program.scratch("rows", (count, batch.size), dtype, _by_rows(batch, count)) if count else None
-            )
-        scalars = [next(given) for _ in self.scalars]
-        for one, table in zip(self.passes, given, strict=True):
-            program.add(self.phase(program, one, arrays, scalars, table.tensor))
+        scalars = list(given)
+        for one, marks in zip(self.passes, self.waiting, strict=True):
+            writes = any(one.sent[rows].any() for value, rows in self.ends.items() if value in self.banked)
+            locations = [node.location for stage in one.stages for node in walk(stage.outputs)]
+            phase = Phase("network", program.pick_cores(one.jobs, writes=writes), locations)
+            shares = _deal_out(phase, one.jobs, program.chip.dram_banks)
+            shape = (self.leave_rows(one, marks, shares, program), PAGE)
+            arrays.append(program.scratch("rows", shape, np.dtype(network.format), Layout.flat(shape)))
+            table = program.tensor(Builder().constant(self.records(one)))
+            table.chosen = Layout.flat(table.shape)
+            self.fill(phase, one, arrays, scalars, table)
+            program.add(phase)
 
-    def phase(
-        self,
-        program: Program,
-        one: Pass,
-        arrays: Sequence[Operand | Tensor | None],
-        scalars: Sequence[Operand],
-        table: Tensor,
-    ) -> Phase:
-        format, batch = self.network.format, self.network.batch
-        read, written = (
-            sorted(set((self.homes[rows[marks[rows]]] >> ROW_BITS).tolist()))
-            for rows, marks in ((one.reads, ~one.made), (one.writes, one.sent))
-        )
-        banked = [number for number, value in enumerate(self.ends) if value in self.banked]
-        cores = program.pick_cores(one.jobs, bool({*read, *written} & {*banked}), bool({*written} & {*banked}))
-        phase = Phase("network", cores, [op.location for stage in one.stages for op in stage.group.ops])
-        phase.argument("first", {core: rank for rank, core in enumerate(cores)})
-        phase.argument("stride", len(cores))
-        phase.argument("jobs", one.jobs)
+    def leave_rows(self, one: Pass, marks: np.ndarray, shares: Mapping[Core, range], program: Program) -> int:
+        """Numbers the pages that wait for later passes, each on the core that made it if in L1. Gives how many."""
+        rows, cores = one.writes, program.chip.cores
+        turns, places, stride = np.arange(one.jobs), np.zeros(one.jobs, int), 1
+        if 2 * len(shares) > len(cores):
+            stride = len(cores)
+            for core, jobs in shares.items():
+                turns[jobs], places[jobs] = np.arange(len(jobs)), cores.index(core)
+        waits, shape = marks[rows], (one.groups, 1, self.columns)
+        slots = turns.reshape(shape) * waits.sum(1).max() + (waits.cumsum(1) - 1)[..., None]
+        self.pages[rows[waits]] = (slots * stride + places.reshape(shape))[waits]
+        return int(self.pages[marks].max(initial=0)) + 1
+
+    def fill(
+        self, phase: Phase, one: Pass, arrays: Sequence[Operand | Tensor], scalars: Sequence[Operand], table: Tensor
+    ) -> None:
+        format = self.network.format
         phase.reads("table", table)
 
-        def pages(numbers: Sequence[int], note: Callable[[str, Tensor], str]) -> list[tuple[int, str, str]]:
+        def pages(rows: np.ndarray, note: Callable[[str, Tensor], str]) -> list[tuple[int, str, str]]:
             found = []
-            for number, array in ((number, array) for number in numbers if (array := arrays[number])):
-                tensor = array.tensor if isinstance(array, Operand) else array
-                rows = batch if number < len(self.ends) else Batch(-1, batch.size)
-                found.append((number, note(f"array{number}", tensor), _page(array, rows)))
+            for number in np.unique(self.homes[rows] >> ROW_BITS).tolist():
+                array = arrays[number]
+                name = note(f"array{number}", array.tensor if isinstance(array, Operand) else array)
+                found.append((number, name, page_of(array, self.network.batch) if number < len(self.ends) else "row"))
             return found
 
         reads, keeps, writes = (rows.shape[1] for rows in (one.reads, one.keeps, one.writes))
@@ -189,9 +164,9 @@ class _Plan:
             phase.buffer("cb_kept", format, keeps, keeps, "compute", "compute", to_dest=True)
         if scalars:
             phase.buffer("cb_scalars", "int32", self.scalar_pages, self.scalar_pages)
-        visits = [_visit(stage, format, self.streamed(one, stage), self.scalars) for stage in one.stages]
+        visits = [self.visits[number] for number in one.span]
         values = {
-            "columns": ceil_div(batch.size, PAGE),
+            "columns": self.columns,
             "record": table.shape[1],
             "row_bits": ROW_BITS,
             "reads": reads,
@@ -199,67 +174,57 @@ class _Plan:
             "writes": writes,
             "scalar_pages": self.scalar_pages,
             "scalars": [(phase.reads(f"scalars{n}", x.tensor), x) for n, x in enumerate(scalars)],
-            "sources": pages(read, phase.reads),
-            "targets": pages(written, phase.writes),
+            "sources": pages(one.reads, phase.reads),
+            "targets": pages(one.writes[one.sent[one.writes]], phase.writes),
             "stages": [
-                {"nodes": members.shape[1], "visit": visit, "packs": _packs(one, stage, visit)}
+                {"nodes": members.shape[1], **self.node_code(one, stage, visit)}
                 for stage, members, visit in zip(one.stages, one.members, visits, strict=True)
             ],
         }
         includes = {f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format")}
-        includes.update(*(visit.section.includes for visit in visits))
-        helpers = [helper for visit in visits for helper in visit.section.helpers]
-        phase.compute = Code(text("network_compute.cpp", **values), sorted(includes), helpers)
+        includes.update(*(section.includes for visit in visits for section in visit.sections))
+        helpers = list(dict.fromkeys(helper for visit in visits for helper in visit.helpers))
+        lines = hoist_setup(text("network_compute.cpp", **values).splitlines(), dict.fromkeys(phase.buffers, format))
+        phase.compute = Code("\n".join(lines), sorted(includes), helpers)
         phase.reader = Code(text("network_reader.cpp", **values), helpers=[render("runs.h.j2")])
         phase.writer = Code(text("network_writer.cpp", **values), helpers=[render("runs.h.j2")])
         phase.full_sync = any(visit.slots == dst.FULL_SLOTS for visit in visits)
         phase.alone = len(self.passes) > 1 and phase.l1_bytes > LARGE_BUFFERS
         phase.notes |= {"stages": len(visits), "groups": one.groups, "jobs": one.jobs}
-        return phase
+
+    def node_code(self, one: Pass, stage: Stage, visit: Visit) -> dict[str, object]:
+        """For the compute kernel. A node takes the reader's rows in order, and looks its other operands up."""
+        is_kept = [one.made[rows[0]] for rows in stage.operands.values()]
+        streamed, listed = itertools.count(), (f"record[{number}]" for number in itertools.count())
+        values = [next(listed) if kept else str(next(streamed)) for kept in is_kept]
+        values += [f"scalars[{next(listed)}]" if x in self.scalars else next(listed) for x, _ in stage.scalars.values()]
+        packs = {
+            name: [slot for slot, rows in zip(visit.results, stage.results, strict=True) if marks[rows].any()]
+            for name, marks in (("kept", one.kept), ("out", one.sent))
+        }
+        return {
+            "words": values,
+            "reads": is_kept.count(False),
+            "lines": _BUFFER.sub(
+                lambda found: found[1] + ("cb_kept" if is_kept[int(found[2])] else "cb_in"), visit.text
+            ),
+            "packs": packs,
+        }
+
+
+def _deal_out(phase: Phase, jobs: int, banks: int) -> dict[Core, range]:
+    """As many cores for every bank take jobs from that bank alone. Those left over share the last jobs."""
+    count = len(phase.cores)
+    beside = count // banks * banks
+    end = min(jobs, ceil_div(jobs, count) * beside)
+    ranges = [range(rank, end, beside) for rank in range(beside)]
+    ranges += [range(end + rank, jobs, count - beside) for rank in range(count - beside)]
+    shares = dict(zip(phase.cores, ranges, strict=True))
+    for name, part in (("first", "start"), ("jobs", "stop"), ("stride", "step")):
+        phase.argument(name, {core: getattr(share, part) for core, share in shares.items()})
+    return shares
 
 
 def _ring(pages: int) -> int:
     """Whole jobs, so that no node's tiles lie across the end."""
     return pages * ceil_div(LEAST_RING, pages)
-
-
-def _packs(one: Pass, stage: Stage, visit: _Visit) -> dict[str, list[dst.Slot]]:
-    return {
-        name: [slot for slot, rows in zip(visit.results, stage.results, strict=True) if marks[rows].any()]
-        for name, marks in (("kept", one.kept), ("out", one.sent))
-    }
-
-
-def _by_rows(batch: Batch, rows: int) -> Layout:
-    layout = Layout((rows, 1, batch.size), linear=True)
-    return layout if batch.axis else replace(layout, split=(batch.size, rows), axes=(1, 0)).over(())
-
-
-def _by_jobs(batch: Batch, rows: np.ndarray, banks: int) -> Layout | None:
-    """Job j's pages in bank j modulo `banks`, if each group's `rows` are evenly spaced and the groups in order."""
-    (groups, count), (columns, rest) = rows.shape, divmod(batch.size, PAGE)
-    spacing = max(1, int(rows[0, 1] - rows[0, 0])) if count > 1 else 1
-    split = (groups // spacing, count, spacing)
-    if rest or groups % spacing or groups * columns < banks:
-        return None
-    if (np.arange(rows.size).reshape(split).swapaxes(1, 2).ravel() != rows.ravel()).any():
-        return None
-    rounds = ceil_div(groups * columns, banks)
-    return Layout(
-        fold=(rows.size * columns, 1, PAGE),
-        linear=True,
-        split=(*split, columns, PAGE) if batch.axis else (columns, PAGE, *split),
-        axes=(0, 2, 3, 1, 4) if batch.axis else (2, 4, 0, 3, 1),
-        padded=(rounds * banks * count, 1, PAGE),
-        pages=((rounds, banks, count), (0, 2, 1)),
-    ).over(())
-
-
-def _page(array: Operand | Tensor, batch: Batch) -> str:
-    """C++ for the page that has the `column`-th 1024 elements of `row`."""
-    rows = prod(array.layout.fold) // batch.size
-    row, start = variable("row", rows), variable("column", ceil_div(batch.size, PAGE)) * PAGE
-    slab, _, column = array.layout.coordinates(row * batch.size + start if batch.axis else start * rows + row)
-    if isinstance(array, Operand):
-        return array.page(str(slab), 0, str(column // PAGE))
-    return str(array.layout.page(slab, Index(), column // PAGE))

@@ -1,4 +1,4 @@
-"""Replaces networks by ops of kind "custom", which the planner treats like any other claim."""
+"""Replaces networks and stencil loops by ops of kind "custom", which the planner treats like any other claim."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -6,8 +6,8 @@ from functools import partial
 
 from accelc.backends.tensix.movement.butterflies import claim_network
 from accelc.backends.tensix.movement.networks import Network, find_networks
-from accelc.backends.tensix.movement.stages import Unsuitable
-from accelc.backends.tensix.plan.claims import Claim
+from accelc.backends.tensix.movement.stages import Unsuitable, emit_claim
+from accelc.backends.tensix.movement.stencil.lanes import claim_stencil, may_stay_in_l1
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.stencils import block_stencils
 from accelc.ir import Function, Op, Value, rewrite
@@ -23,27 +23,24 @@ def claim_movement(function: Function, program: Program) -> Function:
             if taken.isdisjoint(network.members):
                 taken.update(network.members)
                 networks[network.members[-1]] = network
-    claims = []
+    loops = {op for op in function.body.walk() if may_stay_in_l1(op, program)}
+    claimed = []
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Sequence[Value] | None:
         with suppress(Unsuitable):
+            if op in loops:
+                claimed.append(claim_stencil(op, rewriter, program, partial(_is_the_hosts, function, program, [op])))
+                return claimed[-1]
             if network := networks.get(op):
                 hosts = partial(_is_the_hosts, function, program, network.members)
-                claims.append(claim_network(network, rewriter.b, program, hosts))
-                made = _emit(rewriter, claims[-1])
-                return [made[op.result]] if op.result in made else None
+                claim = claim_network(network, program, hosts)
+                claimed.append(emit_claim(rewriter, claim))
+                rewriter.new.update(zip(claim.outputs, claimed[-1], strict=True))
+                return [rewriter.new[op.result]] if op.result in network.outputs else None
         return None
 
-    rewritten = rewrite(function, rule) if networks else function
-    return block_stencils(remove_dead_code(rewritten) if claims else function, len(program.cores))
-
-
-def _emit(rewriter: Rewriter, claim: Claim) -> dict[Value, Value]:
-    needs = [rewriter.new.get(need.value, need.value) for need in claim.needs]
-    results = rewriter.b.emit("custom", needs, {"types": tuple(x.type for x in claim.outputs), "meaning": claim})
-    made = dict(zip(claim.outputs, results, strict=True))
-    rewriter.new.update(made)
-    return made
+    rewritten = rewrite(function, rule) if networks or loops else function
+    return block_stencils(remove_dead_code(rewritten) if claimed else function, len(program.cores))
 
 
 def _is_the_hosts(function: Function, program: Program, members: Iterable[Op], value: Value) -> bool:

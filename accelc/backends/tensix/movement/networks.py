@@ -12,18 +12,20 @@ import numpy as np
 
 from accelc.backends.tensix.movement.stages import (
     Unsuitable,
+    graph_of,
     is_static_movement,
     moved,
     split_into_stages,
     unbroadcast,
     word_format,
 )
+from accelc.backends.tensix.plan.expression import Node
 from accelc.ir import Block, Op, Value, ops
 from accelc.ir.types import Shape
-from accelc.passes.fuse import Group
 
 MIN_BATCH = 512
 MIN_STAGES = 3
+MAX_ROUNDS = 24  # of spreading labels; a group that needs more is too large anyway
 MAX_ROWS = 1 << 18  # in all the stages together
 
 
@@ -57,9 +59,10 @@ class Batch:
 
 @dataclass
 class Stage:
-    group: Group
-    operands: dict[Value, np.ndarray]  # for each node, the number of the row that it reads
-    scalars: dict[Value, np.ndarray]  # and the element that it takes of a value without the batch
+    operands: dict[Node, np.ndarray]  # for each node, the number of the row that it reads
+    scalars: dict[Node, tuple[Value, np.ndarray]]  # and the element that it takes of a value without the batch
+    parts: list[list[Node]]  # computed one after another
+    outputs: list[Node]
     results: np.ndarray  # by output and node
 
     @property
@@ -134,15 +137,17 @@ def _trace(network: Network, block: Block) -> Network:
     for group in groups:
         op = group.ops[0]
         shape, operands, scalars = batch.rows(op.result), {}, {}
-        for value in (value for value in group.inputs if value.splat is None):
+        leaves = {value: Node("load", value.dtype) for value in group.inputs if value.splat is None}
+        for value, leaf in leaves.items():
             source = unbroadcast(value)
             if batch.varies(source, op):
-                operands[value] = np.broadcast_to(numbers(value), shape).ravel()
+                operands[leaf] = np.broadcast_to(numbers(value), shape).ravel()
             else:
-                scalars[value] = np.broadcast_to(np.arange(source.size).reshape(source.shape), shape).ravel()
+                scalars[leaf] = source, np.broadcast_to(np.arange(source.size).reshape(source.shape), shape).ravel()
         results = network.new_rows(len(group.outputs) * prod(shape)).reshape(-1, prod(shape))
         known.update(zip(group.outputs, results.reshape(-1, *shape), strict=True))
-        network.stages.append(Stage(group, operands, scalars, results))
+        outputs = graph_of(group, leaves)
+        network.stages.append(Stage(operands, scalars, [outputs], outputs, results))
 
     computed = np.zeros(MAX_ROWS, bool)
     for stage in network.stages:
@@ -153,3 +158,37 @@ def _trace(network: Network, block: Block) -> Network:
     if len(formats) > 1 or not leaving.size or not computed[leaving].all() or np.bincount(leaving).max() > 1:
         raise Unsuitable
     return network
+
+
+def marked(network: Network, rows: Sequence[np.ndarray]) -> np.ndarray:
+    marks = np.zeros(network.rows, bool)
+    for numbers in rows:
+        marks[numbers] = True
+    return marks
+
+
+def grouped(network: Network, stages: Sequence[Stage]) -> list[np.ndarray] | None:
+    """The nodes of each stage by group, where groups exchange no rows; if all are alike in size."""
+    made, joined = marked(network, [stage.results for stage in stages]), []
+    for stage in stages:
+        local = [rows for rows in stage.operands.values() if made[rows].any()]
+        if not all(made[rows].all() for rows in local):
+            return None
+        joined.append(np.stack([*stage.results, *local]))
+    labels = np.arange(network.rows)
+    for _ in range(MAX_ROUNDS):
+        before = labels.copy()
+        for rows in [*joined, *joined[::-1]]:
+            np.minimum.at(labels, rows.ravel(), np.tile(labels[rows].min(0), len(rows)))
+        labels = labels[labels]
+        if (labels == before).all():
+            break
+    else:
+        return None
+    groups, members = np.unique(labels[stages[0].results[0]]), []
+    for stage in stages:
+        own = labels[stage.results[0]]
+        if stage.nodes % len(groups) or (np.sort(own) != groups.repeat(stage.nodes // len(groups))).any():
+            return None
+        members.append(np.argsort(own, kind="stable").reshape(len(groups), -1))
+    return members

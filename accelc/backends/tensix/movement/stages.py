@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from accelc.backends.tensix.plan.claims import Claim
 from accelc.backends.tensix.plan.expression import Node, constant
 from accelc.ir import Block, Op, Value, ops
+from accelc.ir.builder import Rewriter
 from accelc.ir.interpreter import evaluate
 from accelc.ir.types import FLOATS, INT32, Shape
 from accelc.passes.fuse import Group, fuse
@@ -24,13 +26,13 @@ class Unsuitable(Exception):
 def is_static_movement(op: Op) -> bool:
     if op.kind in ("slice", "update"):
         return not op.attrs["axes"]
-    return op.kind in ops.VIEWS or op.kind == "concat" or (op.kind == "take" and op.operands[1].kind == "constant")
+    return op.kind in ops.VIEWS or op.kind == "concat" or (op.kind == "take" and is_constant(op.operands[1]))
 
 
 def moved(op: Op, numbers: Callable[[Value], np.ndarray], shape: Shape) -> np.ndarray:
     """The numbers of a movement op's result, which has this shape."""
     if op.kind == "take":
-        operands = [numbers(op.operands[0]), op.operands[1].attrs["value"]]
+        operands = [numbers(op.operands[0]), contents(op.operands[1])]
     else:
         operands = list(map(numbers, op.operands))
     return evaluate(op.kind, operands, op.attrs | {"shape": shape} if "shape" in op.attrs else op.attrs, INT32)
@@ -61,3 +63,16 @@ def words(array: np.ndarray) -> np.ndarray:
 
 def unbroadcast(value: Value) -> Value:
     return unbroadcast(value.operands[0]) if value.kind == "broadcast" else value
+
+
+def is_constant(value: Value) -> bool:
+    return unbroadcast(value).kind == "constant"
+
+
+def contents(constant: Value) -> np.ndarray:
+    return np.broadcast_to(unbroadcast(constant).attrs["value"], constant.shape)
+
+
+def emit_claim(rewriter: Rewriter, claim: Claim) -> Sequence[Value]:
+    needs = [rewriter.new.get(need.value, need.value) for need in claim.needs]
+    return rewriter.b.emit("custom", needs, {"types": tuple(x.type for x in claim.outputs), "meaning": claim})

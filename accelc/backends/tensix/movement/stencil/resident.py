@@ -1,0 +1,261 @@
+"""The phase that runs a whole stencil loop: it loads the fields, computes and exchanges in turn, and stores them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache, cached_property
+from math import inf, prod
+
+import numpy as np
+
+from accelc.backends.tensix.movement.code import code_fits, text
+from accelc.backends.tensix.movement.stages import Unsuitable, word_format
+from accelc.backends.tensix.movement.stencil import halos
+from accelc.backends.tensix.movement.stencil.fields import Field, Stencil
+from accelc.backends.tensix.movement.stencil.halos import CORE_SHIFT, Run
+from accelc.backends.tensix.movement.stencil.partition import LANES, POINTS, Partition, best_partition
+from accelc.backends.tensix.movement.stencil.visits import Visits
+from accelc.backends.tensix.plan import dst, vector
+from accelc.backends.tensix.plan.claims import Operand
+from accelc.backends.tensix.plan.layout import PAGE, Tensor, ceil_div
+from accelc.backends.tensix.plan.phase import Code, Phase, Thread
+from accelc.backends.tensix.plan.program import Program
+from accelc.backends.tensix.plan.render import Lines
+from accelc.ir import Op
+
+OTHER_PAGES = 16  # of L1, that the fields leave at least
+MAX_TURNS, TURN_CYCLES = 6, 2500  # of a stage, and the least arithmetic in one
+# If the loop were sweeps: for a stage, and for each tile that it reads, in line or shifted sideways.
+SWEEP_CYCLES, SWEPT_CYCLES = 6000, (1000, 5000)
+MOVERS: tuple[Thread, ...] = ("reader", "writer")
+
+
+class Resident:
+    """Raises Unsuitable if the loop does not fit, or is quicker as sweeps."""
+
+    def __init__(self, loop: Op, program: Program) -> None:
+        self.program, self.stencil = program, (stencil := Stencil(loop))
+        self.scalars = list(dict.fromkeys(value for stage in stencil.stages for value in stage.scalars.values()))
+        self.visits = [
+            Visits(
+                stage,
+                {leaf: f"scalar{self.scalars.index(value)}" for leaf, value in stage.scalars.items()},
+                (stencil.below[-1], stencil.above[-1]),
+            )
+            for stage in stencil.stages
+        ]
+        self.costs = {slots: [x.cycles(slots) for x in self.visits] for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS)}
+        if not all(self.costs[dst.FULL_SLOTS]):
+            raise Unsuitable
+        pages = program.l1_bytes // (4 * PAGE)
+        whole, most = (
+            Partition(stencil.grid, stencil.below, stencil.above, 0),
+            (pages - OTHER_PAGES) // len(stencil.fields),
+        )
+        self.partition = partition = best_partition(whole, len(program.cores), most, self.guess)
+        self.slots = min(self.costs, key=lambda slots: self.cycles(partition, slots))
+        self.cores = program.cores[: prod(partition.cores)]
+        self.ends = partition.turn_ends(self.turns(partition))
+
+        # A carried field and its successor change places after each pass, so their regions are neighbours.
+        pairs = [field for x in stencil.carried for field in (x, x.successor) if field]
+        self.regions = {x: region for region, x in enumerate(dict.fromkeys([*pairs, *stencil.fields]), 2)}
+        self.loaded = [x for x in stencil.fields if x.value]
+        if not code_fits(*self.code):
+            raise Unsuitable
+        moves = halos.Halos(stencil, partition, self.regions, cache(self.noc_for))
+        self.exchanges = moves.exchanges(stencil.carried, self.ends[-1:])
+        self.exchanges += [each for stage in stencil.stages for each in moves.exchanges([*stage.results], self.ends)]
+        self.table = self.tables()
+        self.staging_pages = ceil_div(max(x.staging_words for x in self.exchanges), PAGE)
+        others = self.table.shape[1] // PAGE + self.staging_pages + len(self.scalars) + 3 * len(MOVERS)
+        moving = sum(each.cycles for each in self.exchanges[1:])
+        taken = _overlapped(self.cycles(partition, self.slots), moving, len(self.ends))
+        if len(stencil.fields) * prod(partition.held) + others > pages or taken > self.cycles_as_sweeps():
+            raise Unsuitable
+
+    def cycles_as_sweeps(self) -> float:
+        stages, tiles = self.stencil.stages, ceil_div(prod(self.stencil.grid), PAGE * len(self.program.cores))
+        taps = [tap for stage in stages for tap in stage.taps.values()]
+        return len(stages) * SWEEP_CYCLES + tiles * sum(SWEPT_CYCLES[tap.offset[-1] != 0] for tap in taps)
+
+    def noc_for(self, core: int, source: int) -> int:
+        chip = self.program.chip
+        here, there = (chip.physical(self.cores[rank]) for rank in (core, source))
+        return min((0, 1), key=lambda noc: len(chip.route(there, here, noc)))
+
+    def turns(self, partition: Partition) -> int:
+        cycles = min(self.cycles(partition, slots) for slots in self.costs) / len(self.visits)
+        return max(1, min(MAX_TURNS, int(cycles / TURN_CYCLES)))
+
+    def guess(self, partition: Partition) -> float:
+        computing = min(self.cycles(partition, slots) for slots in self.costs)
+        moving = partition.exchange_cycles * len(self.stencil.carried)
+        return _overlapped(computing, moving, len(partition.turn_ends(self.turns(partition))))
+
+    def counts(self, partition: Partition, costs: Sequence[float]) -> list[int]:
+        """The tiles of each visit to a column."""
+        rows = (1, *partition.box)[-2]
+        return [min(len(costs), rows - start) for start in range(0, rows, len(costs))]
+
+    def cycles(self, partition: Partition, slots: int) -> float:
+        if not all(self.costs[slots]):
+            return inf
+        column = sum(costs[count - 1] for costs in self.costs[slots] for count in self.counts(partition, costs))
+        return column * prod(partition.box) / (1, *partition.box)[-2]
+
+    # The table
+
+    def tables(self) -> np.ndarray:
+        """For each core: a point of each constant, the bounds of its lists, and the lists."""
+        count, constants = len(self.cores), np.repeat(np.array(self.stencil.constants, int), LANES).tolist()
+        places = [x << 8 | y for x, y in map(self.program.chip.translated, self.cores)]
+        runs = [
+            [x for each in self.exchanges for share in each.shares[core] for x in share.far] for core in range(count)
+        ]
+        pairs = {(core, run.source >> CORE_SHIFT) for core in range(count) for run in runs[core]}
+        pairs |= {(other, core) for core, other in pairs}
+
+        def encoded(run: Run) -> tuple[int, ...]:
+            to, source = (4 * (address % (1 << CORE_SHIFT)) for address in (run.to, run.source))
+            return to, source, places[run.source >> CORE_SHIFT] << 16 | 4 * run.size, run.pieces, 4 * run.stride
+
+        tables = []
+        for core, pieces in enumerate(self.pieces()):
+            lists = [[places[other] for other in range(count) if (core, other) in pairs], pieces]
+            for share in (share for each in self.exchanges for share in each.shares[core]):
+                lists += [
+                    [word for run in part for word in encoded(run)] for part in (share.near, share.far, share.copies)
+                ]
+            bounds = np.cumsum([len(constants) + len(lists) + 1, *map(len, lists)]).tolist()
+            tables.append([*constants, *bounds, *(word for words in lists for word in words)])
+        table = np.zeros((count, ceil_div(max(map(len, tables)), PAGE) * PAGE), np.int32)
+        for row, words in zip(table, tables, strict=True):
+            row[: len(words)] = words
+        return table
+
+    def pieces(self) -> list[list[int]]:
+        """For each core, the stretches of its own points: their places in the buffer and the array, and their sizes."""
+        partition, nowhere = self.partition, (0,) * self.stencil.rank
+        cores, words, points, _ = partition.places(nowhere, nowhere)
+        numbers = np.ravel_multi_index(tuple(points), partition.points)
+        breaks = (np.diff(numbers, prepend=-2) != 1) | (np.diff(words, prepend=0) != LANES) | (numbers % POINTS == 0)
+        firsts = np.flatnonzero(breaks | (np.diff(cores, prepend=-1) != 0))
+        listed = 4 * np.stack([words[firsts], numbers[firsts] * LANES, np.diff(firsts, append=len(words)) * LANES], 1)
+        return [listed[cores[firsts] == core].ravel().tolist() for core in range(len(self.cores))]
+
+    # The phase
+
+    def build(self, operands: Sequence[Operand], results: Sequence[Tensor]) -> None:
+        """The operands are the loaded fields, the scalars and the table."""
+        stencil, partition, given = self.stencil, self.partition, iter(operands)
+        locations = [stencil.loop.location, *(op.location for op in stencil.loop.regions[0].ops)]
+        phase = Phase("stencil", self.cores, locations, full_sync=self.slots == dst.FULL_SLOTS)
+        tiles, table_pages = prod(partition.held), self.table.shape[1] // PAGE
+        phase.argument("rank", {core: rank for rank, core in enumerate(self.cores)})
+        phase.argument("passes", stencil.loop.attrs["count"])
+        phase.semaphore("computed")
+        phase.semaphore("fetched")
+        for x, region in self.regions.items():
+            phase.buffer(f"cb_{region}", word_format(x.dtype), tiles, tiles, "compute", "compute", True, "resident")
+        phase.buffer("cb_table", "int32", table_pages, table_pages, "reader", "writer", pool="resident")
+        phase.buffer("cb_staging", "uint32", self.staging_pages, 0, "writer", None)
+        for mover in MOVERS:
+            phase.buffer(f"cb_to_{mover}", "uint32", 2, 1, "compute", mover)
+            phase.buffer(f"cb_from_{mover}", "uint32", 1, 1, mover, "compute")
+        if self.scalars:
+            phase.buffer("cb_scalars", "int32", len(self.scalars), len(self.scalars), pool="resident")
+
+        def array(name: str, operand: Operand) -> tuple[str, str]:
+            return phase.reads(name, operand.tensor), operand.page(0, 0, "page")
+
+        values = {
+            "tiles": tiles,
+            "ends": self.ends,
+            "regions": list(self.regions.values()),
+            "swapped": 2 + 2 * len(stencil.carried),
+            "loaded": {self.regions[x]: array(f"field{number}", next(given)) for number, x in enumerate(self.loaded)},
+            "scalars": [array(f"scalars{number}", next(given)) for number in range(len(self.scalars))],
+            "stored": {self.regions[x]: phase.writes(f"result{n}", results[n]) for n, x in enumerate(stencil.carried)},
+            "stages": [[self.regions[x] for x in stage.results] for stage in stencil.stages],
+            "table_pages": table_pages,
+            "bounds": len(stencil.constants) * LANES,
+        }
+        phase.reads("table", next(given).tensor)
+        helpers = [text("halo.h", byte_bits=halos.WORD_BITS + 2)]
+        for mover in MOVERS:
+            setattr(phase, mover, Code(text("stencil_mover.cpp", thread=mover, **values), helpers=helpers))
+        bodies, routines = self.code
+        includes = {f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format", "tile_move_copy")}
+        body = text("stencil_compute.cpp", bodies=bodies, init=vector.INIT, **values)
+        phase.compute = Code(body, sorted(includes), routines)
+        phase.notes |= {"lanes along": partition.axis, "box": list(partition.box), "stages": len(bodies)}
+        phase.notes["DST slots"] = self.slots
+        self.program.add(phase)
+
+    @cached_property
+    def code(self) -> tuple[list[str], list[str]]:
+        """Each stage's loops, and the routines that they call."""
+        routines: list[vector.Routine] = []
+        bodies = [
+            self.stage_code(*pair, routines.append) for pair in zip(self.visits, self.costs[self.slots], strict=True)
+        ]
+        return bodies, list(dict.fromkeys(helper for routine in routines for helper in routine.helpers))
+
+    def stage_code(self, visits: Visits, costs: Sequence[float], note: Callable[[vector.Routine], None]) -> str:
+        partition, out = self.partition, Lines()
+        columns = [axis for axis in range(self.stencil.rank) if axis != self.stencil.rank - 2]
+        counts = self.counts(partition, costs)
+        outermost, results = columns.pop(0), [f"field{self.regions[x]}" for x in visits.stage.results]
+
+        def loop(axis: int) -> AbstractContextManager[None]:
+            return out.block(f"for (uint32_t i{axis} = 0; i{axis} < {partition.box[axis]}; ++i{axis})")
+
+        out.add("pushed = 0;")
+        with loop(outermost):
+            with ExitStack() as loops:
+                for axis in columns:
+                    loops.enter_context(loop(axis))
+                terms = [f"i{axis} * {partition.strides[axis]}" for axis in (outermost, *columns)]
+                corner = np.dot(partition.below[:-1], partition.strides[:-1]).astype(int)
+                out.add(f"uint32_t tile = {' + '.join(terms)} + {corner};")
+                for count in dict.fromkeys(counts):
+                    with out.block(
+                        f"for (uint32_t visit = 0; visit < {counts.count(count)}; ++visit, tile += {count})"
+                    ):
+                        self.visit_code(visits, count, out, note)
+            if len(self.ends) > 1:
+                step, done = ceil_div(partition.box[outermost], self.turns(partition)), f"(i{outermost} + 1)"
+                later = step * partition.strides[outermost]
+                with out.block(f"if ({done} % {step} == 0 && {done} < {partition.box[outermost]})"):
+                    out.add(f"const uint32_t finished = pushed ? {later} : {self.ends[0]};")
+                    out.add(*(f"cb_push_back({name}, finished);" for name in results))
+                    out.add("pushed += finished;", "hand_over();")
+        return str(out)
+
+    def visit_code(self, visits: Visits, count: int, out: Lines, note: Callable[[vector.Routine], None]) -> None:
+        rows, formats = visits.rows(count, self.slots) or [], {word_format(x.dtype) for x in self.regions}
+        unpacked = ""
+
+        def buffer(x: Field) -> str:
+            return f"field{self.regions[x]}"
+
+        out.add("tile_regs_acquire();")
+        for row in rows:
+            for (x, offset), slot in row.loads:
+                if len(formats) > 1 and unpacked != (unpacked := word_format(x.dtype)):
+                    out.add(f"reconfig_data_format_srca({buffer(x)});", f"copy_init({buffer(x)});")
+                distance = int(np.dot(offset, self.partition.strides[:-1]))
+                out.add(f"copy_tile({buffer(x)}, tile {'-' if distance < 0 else '+'} {abs(distance)}, {slot});")
+            note(routine := visits.routine(row))
+            out.add(*routine.lines)
+        out.add("tile_regs_commit();", "tile_regs_wait();")
+        for x in visits.stage.results:
+            out.add(f"pack_reconfig_data_format({buffer(x)});" * (len(formats) > 1))
+            out.add(
+                *(f"pack_tile<true>({row.results[x]}, {buffer(x)}, tile - pushed + {n});" for n, row in enumerate(rows))
+            )
+        out.add("tile_regs_release();")
+
+
+def _overlapped(computing: float, moving: float, turns: int) -> float:
+    return max(computing, moving) + min(computing, moving) / turns
