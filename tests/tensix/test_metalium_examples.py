@@ -48,3 +48,10 @@ def test_sharded_scale(load, capfd):
     values, scales = (random.integers(-limit, limit + 1, (128, 128)).astype(np.float32) for limit in (127, 7))
     np.testing.assert_array_equal(load("sharded_scale")(values, scales), values * scales)
     assert "a bfp8_b tile has 1088 bytes, and a bfp4_b tile 576" in "".join(capfd.readouterr())
+
+
+def test_huber(load):
+    residuals, threshold = normal(0, 128), 1.25
+    size = np.abs(residuals.astype(float))
+    expected = np.where(size > threshold, threshold * (size - threshold / 2), size**2 / 2)
+    np.testing.assert_allclose(load("huber")(residuals).astype(float), expected, rtol=2.0**-8)

@@ -38,7 +38,36 @@ def sources(a, b):
     return "reconfigure_sources", ABSENT, a, ABSENT, b
 
 
+def reduction(pool, dimension, slot=0):
+    return [("reduce_init", pool, dimension), ("reduce_tile", pool, dimension, HALF, HALF, 0, 0, slot)]
+
+
+def product(slot=0):
+    return [("matmul_init", 0, 1, 1, 1), ("matmul_block", HALF, HALF, 0, 0, slot, 1, 1, 1)]
+
+
+def elementwise(arithmetic, slot=0, acc_to_dest=False):
+    return [("binary_tiles_init", arithmetic, acc_to_dest), ("binary_tiles", arithmetic, HALF, HALF, 0, 0, slot)]
+
+
+SCRATCH = [*COPIED, ("copy_tile", HALF, 0, 1), ("add_binary_tile_init",), ("add_binary_tile", 0, 1, 1)]
+
 MISTAKES = {
+    "binary_tiles accumulates onto DST slot 0, which still holds an operand": SCRATCH + elementwise(MULTIPLY),
+    "matmul_block accumulates onto DST slot 0, which still holds": SCRATCH + product(),
+    "reduce_tile accumulates onto DST slot 0, which still holds": SCRATCH + reduction(SUM, ALONG_ROWS),
+    "the maximum of each row onto DST slot 0, which holds the sum of each row": [
+        *START,
+        *reduction(SUM, ALONG_ROWS),
+        *reduction(MAX, ALONG_ROWS),
+    ],
+    "the sum of each column onto DST slot 0, which holds the sum of each row": [
+        *START,
+        *reduction(SUM, ALONG_ROWS),
+        *reduction(SUM, ALONG_COLUMNS),
+    ],
+    "products onto DST slot 0, which holds the maximum": START + reduction(MAX, ALONG_ROWS) + product(),
+    "onto DST slot 0, which holds products": START + product() + reduction(MAX, ALONG_ROWS),
     "before compute_kernel_hw_startup": [("copy_init", HALF)],
     "a second time": [*START, START[0]],
     "does not have": [*START, ("copy_init", 9)],
@@ -131,11 +160,30 @@ def test_mistake_is_reported(message):
 
 
 @pytest.mark.parametrize(
-    "message", [message for message in MISTAKES if "mixes" not in message and "onto" not in message]
+    "message", [message for message in MISTAKES if "mixes" not in message and "onto a page" not in message]
 )
 def test_timing_alone_reports_it_too(message):
     with pytest.raises(EmulationError, match=message):
         run(prepared(timing_only=True), MISTAKES[message])
+
+
+DELIBERATE = {
+    "reloaded partial sums": (COPIED + product(), 33),
+    "a sum of products": (START + elementwise(MULTIPLY) + elementwise(MULTIPLY) + product(), 34),
+    "a reloaded maximum": (COPIED + reduction(MAX, ALONG_ROWS) * 2, 1),
+    "a row sum on top of a product": (START + product() + reduction(SUM, ALONG_ROWS), 64),
+    "the result of an SFPU call": (SCRATCH + product(1), 1),
+    "acc_to_dest": (SCRATCH + elementwise(MULTIPLY, acc_to_dest=True) + elementwise(ADD, acc_to_dest=True), 4),
+    "scratch that was cleared": ([*SCRATCH, ("fill_tile_init",), ("fill_tile_bitcast", 0, 0), *product()], 32),
+    "a total that was copied": ([*COPIED, ("copy_dest_values_init",), ("copy_dest_values", 0, 1), *product()], 33),
+}
+
+
+@pytest.mark.parametrize("idiom", DELIBERATE)
+def test_deliberate_accumulation_is_allowed(idiom):
+    core, (script, first) = prepared(), DELIBERATE[idiom]
+    run(core, script)
+    assert core.pack(0)[0, 0] == first
 
 
 @pytest.mark.parametrize(("wide", "full_sync", "slots"), [(False, False, 8), (True, True, 8), (False, True, 16)])

@@ -17,9 +17,11 @@ from accelc.backends.tensix.emulator.compute.state import (
     CORE,
     DST_OFFSET,
     SLOT_BYTES,
+    SLOTS,
     VARIANT_BITS,
     Code,
     Status,
+    Total,
 )
 from accelc.backends.tensix.formats import FORMATS
 from accelc.native.python import address_of, call, extern, intrinsic, pointer, routine
@@ -185,6 +187,26 @@ def write_slot(core: Any, slot: int) -> int:
     address = slot_address(core, section, slot)
     require(core, core.packed[section] & bit == 0, Fault.SLOT_PACKED, slot)
     core.written[section] |= bit
+    core.spent &= ~bit
+    core.totals[slot % SLOTS] = Total.NONE
+    return address
+
+
+@on_core
+def accumulate(core: Any, slot: int, total: int) -> int:
+    """A slot that the FPU adds to, whether or not the kernel expects that.
+
+    A kernel may preload it, and go on with a total. But a value that went into another slot's result has served as
+    scratch, and a maximum or a reduction in another direction is no part of this total.
+    """
+    if is_written(core, slot):
+        require(core, not core.spent >> (slot & 63) & 1, Fault.ONTO_SCRATCH, slot)
+        last = core.totals[slot % SLOTS]
+        are_sums = min(last, total) == Total.PRODUCTS and max(last, total) < Total.MAXIMUM
+        if last != Total.NONE and last != total and not are_sums:
+            fail(core, Fault.ONTO_OTHER_TOTAL, slot, last, total, 0)
+    address = write_slot(core, slot)
+    core.totals[slot % SLOTS] = total
     return address
 
 

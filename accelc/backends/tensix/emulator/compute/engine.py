@@ -51,7 +51,7 @@ from accelc.native.python import address_of, carray, export, pointer
 
 FACE_BYTES = SLOT_BYTES // 4
 ALL_FACES = 4  # VectorMode::RC
-MAC_TILE = CALLS["mac_tile"]
+MAC_TILE, COPY_INIT = CALLS["mac_tile"], CALLS["copy_dest_values_init"]
 CORE_WORDS = CORE.itemsize // 8
 REDUCE_CYCLES = np.array(SFPU_REDUCE_CYCLES)
 
@@ -136,6 +136,9 @@ def sfpu_call(core: Any, op: int, arguments: int) -> None:
         require(core, args[0] == 0 and args[1] == 1 and args[2] == 2 and args[3] == 0, Fault.MAC_SLOTS, 0)
     a, b = sfpu_input(core, arguments, row.inputs[0]), sfpu_input(core, arguments, row.inputs[1])
     c = sfpu_input(core, arguments, row.inputs[2])
+    for position in row.inputs:
+        if position >= 0 and row.init != COPY_INIT:
+            core.spent |= 1 << (args[position] & 63)
     # A call without a scalar of its own gets the argument of its init, if that had one.
     first, second = args[row.scalars[0]] if row.scalars[0] >= 0 else core.sfpu_detail, args[max(row.scalars[1], 0)]
     mode = args[row.vector_mode] if row.vector_mode >= 0 else ALL_FACES

@@ -3,6 +3,7 @@
 from enum import IntEnum, auto
 
 from accelc.backends.tensix.emulator.compute.calls import CALLS
+from accelc.backends.tensix.emulator.compute.state import Total
 from accelc.backends.tensix.formats import FORMATS
 
 DIRECT_FORMAT = 0x100  # set in a configured format if the buffer's tiles go straight to DST
@@ -34,6 +35,8 @@ class Fault(IntEnum):
     SLOT_RANGE = auto()
     SLOT_EMPTY = auto()
     SLOT_PACKED = auto()
+    ONTO_SCRATCH = auto()
+    ONTO_OTHER_TOTAL = auto()
     REDUCE_MASK = auto()
     UNTILIZE_MODE = auto()
     CANNOT_ADD = auto()
@@ -124,6 +127,15 @@ _TEXTS = {
         "No value outlives tile_regs_release. Copy or compute it again, or use fill_tile.",
     ),
     Fault.SLOT_PACKED: ("{call} writes DST slot {0} after its pack call, which the chip runs later", _ORDER),
+    Fault.ONTO_SCRATCH: (
+        "{call} accumulates onto DST slot {0}, which still holds an operand of an earlier SFPU call",
+        "Products and reductions do not overwrite their slot. Use a fresh one, or clear it with fill_tile. "
+        "If the old value is meant to count, rewrite it first with identity_tile.",
+    ),
+    Fault.ONTO_OTHER_TOTAL: (
+        "{call} accumulates {2:total} onto DST slot {0}, which holds {1:total}",
+        "Products and reductions do not overwrite their slot. Use a fresh one, or pack and release this one first.",
+    ),
     Fault.REDUCE_MASK: (
         "{call} packs DST slot {0} through the mask of an earlier reduce_init, which zeroes most of the tile",
         "Call reduce_uninit after a reduction's results are packed.",
@@ -168,6 +180,9 @@ class _Value(int):
         if kind == "call":
             name = next((name for name, op in CALLS.items() if op == self), "none")
             return "an SFPI launch" if name.startswith("sfpi_") else name
+        if kind == "total":
+            extent = ("each row", "each column", "a tile")[self & 3]
+            return "products" if self == Total.PRODUCTS else f"the {Total(self & ~3).name.lower()} of {extent}"
         if kind == "unit":
             return ("SrcA", "SrcB", "the packer")[self]
         if kind == "format":

@@ -79,6 +79,8 @@ def claim_slots(core: Any, address: int) -> None:
     plan = pointer(address, PLAN)[0]
     remaining, index = plan.slots_read | plan.slots_written, 0
     require(core, core.launched or not remaining, Fault.OUTSIDE_LAUNCH, 0)
+    if plan.slots_written:
+        core.spent |= plan.slots_read << core.launch_slot
     while remaining >> index:
         slot = core.launch_slot + index
         if plan.slots_read >> index & 1:

@@ -30,6 +30,15 @@ class Path(IntEnum):
     DIRECT = 2  # straight to a 32-bit DST
 
 
+class Total(IntEnum):
+    """What the FPU last accumulated in a slot. A reduction adds its Dimension."""
+
+    NONE = 0
+    PRODUCTS = 1
+    SUM = 4
+    MAXIMUM = 8
+
+
 class Status(IntEnum):
     """What a routine returns, if not 0."""
 
@@ -95,7 +104,7 @@ _WORDS = """
     buffers out fault
     blackhole phases wide approximate precise timing_only capacity sections
     started mode mode_detail accumulates transposes sfpu_init sfpu_detail integer_math
-    acquired commits waited releases
+    acquired commits waited releases spent
     pack_mask pack_adds relu relu_threshold untilize_width
     launched launch_slot recorded path registers
 """
@@ -103,6 +112,7 @@ CORE = np.dtype(
     [(name, np.int64) for name in _WORDS.split()]
     + [("formats", np.int64, 3)]  # what SrcA, SrcB and the packer are configured for
     + [(name, np.int64, 2) for name in ("written", "packed", "reduced")]  # masks of slots, for each section of DST
+    + [("totals", np.int8, SLOTS)]
 )
 CARRY_OFFSET = 512  # a row that `cumsum_tile` hands from one call to the next
 DST_OFFSET = CARRY_OFFSET + 128

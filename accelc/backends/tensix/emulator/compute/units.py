@@ -11,6 +11,7 @@ from accelc.backends.tensix.emulator.compute.core import (
     PACKER,
     SOURCE_A,
     SOURCE_B,
+    accumulate,
     checked_format,
     column,
     expect_init,
@@ -30,7 +31,16 @@ from accelc.backends.tensix.emulator.compute.core import (
     write_slot,
 )
 from accelc.backends.tensix.emulator.compute.faults import DIRECT_FORMAT, Fault
-from accelc.backends.tensix.emulator.compute.state import Arithmetic, Broadcast, Code, Dimension, Number, Path, Pool
+from accelc.backends.tensix.emulator.compute.state import (
+    Arithmetic,
+    Broadcast,
+    Code,
+    Dimension,
+    Number,
+    Path,
+    Pool,
+    Total,
+)
 from accelc.native.python import pointer
 
 ABSENT = 0xFFFFFFFF  # an argument that the kernel's form of a call does not have
@@ -172,18 +182,20 @@ def binary_tiles(core: Any, form: int, a: int, b: int, a_index: int, b_index: in
     multiplies = arithmetic == Arithmetic.MULTIPLY
     accumulates = is_written(core, slot) and not reused and (multiplies or core.accumulates)
     variant = fpu_variant(core) | arithmetic << 4 | (accumulates != 0) << 6
-    run(core, Number.ELEMENTWISE, variant, source_a, source_b, 0, write_slot(core, slot), 0, 0)
+    is_implied = multiplies and not reused and not core.accumulates
+    target = accumulate(core, slot, Total.PRODUCTS) if is_implied else write_slot(core, slot)
+    run(core, Number.ELEMENTWISE, variant, source_a, source_b, 0, target, 0, 0)
     math = costs.elementwise_phase * (core.phases if multiplies else 1) + (costs.dst_to_source if reused else 0)
     b_bytes = tile_bytes(core, b) >> (0, 1, 0, 2)[broadcast]  # a broadcast needs only some of the faces
     spend_on_operands(core, tile_bytes(core, a), 0 if reused else b_bytes, math)
 
 
 @on_core
-def accumulator(core: Any, slot: int, empty: int) -> int:
-    """A slot that the FPU adds to. Until it is written, every word of it reads as `empty`."""
-    is_empty, address = not is_written(core, slot), write_slot(core, slot)
+def accumulator(core: Any, slot: int, total: int) -> int:
+    """Until it is written, a slot reads as zeros."""
+    is_empty, address = not is_written(core, slot), accumulate(core, slot, total)
     if is_empty:
-        run(core, Number.FILL, 0, 0, 0, 0, address, empty, 0)
+        run(core, Number.FILL, 0, 0, 0, 0, address, 0, 0)
     return address
 
 
@@ -209,7 +221,7 @@ def matmul_block(
         for r in range(height):
             if c == 0 or not core.timing_only:
                 load_source(core, SOURCE_B, left, row + r * stride, source_b)
-            target = accumulator(core, slot + r * width + c, 0)
+            target = accumulator(core, slot + r * width + c, Total.PRODUCTS)
             run(core, Number.MATMUL, fpu_variant(core), source_b, source_a, 0, target, 0, 0)
     math = width * height * core.phases * COST_TABLE[core.blackhole].matmul_phase
     spend_on_operands(core, width * tile_bytes(core, right), height * tile_bytes(core, left), math)
@@ -228,7 +240,8 @@ def reduce_tile(
     keeps_tf32 = core.wide and format_of(core, data) == Code.FLOAT32
     is_empty = not is_written(core, slot)
     variant = fpu_variant(core) | (dimension & 3) << 4 | takes_maximum << 6 | (keeps_tf32 != 0) << 7
-    run(core, Number.REDUCE, variant, values, factors, 0, accumulator(core, slot, 0), is_empty, 0)
+    target = accumulator(core, slot, (Total.MAXIMUM if takes_maximum else Total.SUM) + (dimension & 3))
+    run(core, Number.REDUCE, variant, values, factors, 0, target, is_empty, 0)
     core.reduced[core.commits % core.sections] |= 1 << (slot & 63)
     math = costs.reduce_phase * (1 if takes_maximum else core.phases)
     if dimension != Dimension.COLUMN and not swaps:

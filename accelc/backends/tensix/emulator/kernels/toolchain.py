@@ -30,8 +30,10 @@ OPTIONS = """
     -fno-color-diagnostics -ferror-limit=1 -Wno-c++11-narrowing -Wno-invalid-constexpr
     -mllvm -riscv-no-aliases -mllvm -enable-tail-merge=false -mllvm -trap-unreachable
 """.split()
+# Nothing is unrolled unasked, but the IR then shows which loops a pragma keeps rolled.
+SFPI_OPTIONS = "-funroll-loops -mllvm -unroll-threshold=1 -mllvm -unroll-allow-peeling=false".split()
 # The vendor's compiler inlines and unrolls more, which may be what keeps a kernel's SFPI vectors out of memory.
-EAGER_OPTIONS = "-funroll-loops -mllvm -inline-threshold=1000000 -mllvm -unroll-runtime=false".split()
+INLINING = ["-mllvm", "-inline-threshold=1000000"]
 LIBRARY_FOLDERS = ["libcxx/include", "include", "libc/include/riscv32-linux-musl", "libc/include/generic-musl"]
 LIBRARY_SETTINGS = {
     "ABI_VERSION": 1,
@@ -191,12 +193,13 @@ def _compile_with_sfpi(unit: Unit) -> tuple[str, dict[str, str], int]:
     from accelc.backends.tensix.emulator.compute.sfpi.lifting import Unsupported, lift
 
     names = [name for name, _ in unit.sources]
-    for options in ([], EAGER_OPTIONS):
+    for options in (SFPI_OPTIONS, SFPI_OPTIONS + INLINING, ["-funroll-loops", *INLINING]):
         try:
-            ir, segments, size = lift(_compile(unit, "-emit-llvm", *options))
+            ir, segments, size, has_helpers = lift(_compile(unit, "-emit-llvm", *options))
         except Unsupported as error:
             message, line, hint = error.args
-        else:
+            continue
+        if options is not SFPI_OPTIONS or not has_helpers:
             return _clang(["-x", "ir", "-"], names, FOLDER, ir), segments, size
     raise Refusal(f"{message}. {hint.rstrip('.')}", (names[0], line or 1))
 

@@ -12,6 +12,7 @@ ACCELC_INLINE void _llk_math_eltwise_unary_sfpu_params_(
     Function&& function, uint32_t dst_index, VectorMode mode = VectorMode::RC, Arguments&&... arguments) {
     _llk_math_eltwise_sfpu_start_(dst_index);
     const int faces = mode == VectorMode::RC ? 4 : mode == VectorMode::None ? 1 : 2;
+#pragma nounroll
     for (int face = 0; face < faces; ++face) {
         [[clang::always_inline]] function(arguments...);
         if (mode != VectorMode::None) _llk_math_eltwise_sfpu_inc_dst_face_addr_();

@@ -1,7 +1,7 @@
 // SFPI, the vector unit's C++ interface. A vector here is only a name for the result of a call to accelc_sfpi_*.
 // The emulator lifts those calls out of the compiled kernel; their meanings and costs are in its compute/sfpi folder.
 #pragma once
-#include "accelc/common.h"
+#include <cstdint>
 
 #define sfpi_inline __attribute__((always_inline)) inline
 #define ACCELC_INLINE __attribute__((always_inline, nodebug)) inline
@@ -26,7 +26,7 @@ ACCELC_INSTRUCTIONS(both, either, one_of, invert)
 ACCELC_INSTRUCTIONS(shift, shift_arithmetically, rotate_lanes, shift_lanes)
 ACCELC_INSTRUCTIONS(less_floats, less_integers, equal, restrict)
 ACCELC_INSTRUCTIONS(all, any, opposite, otherwise)
-ACCELC_INSTRUCTION(push) ACCELC_INSTRUCTION(push_again) ACCELC_INSTRUCTION(pop)
+ACCELC_INSTRUCTIONS(push, push_again, pop, multiply_add)
 }  // namespace op
 
 #ifdef ARCH_BLACKHOLE
@@ -114,6 +114,10 @@ ACCELC_OPERATOR(vFloat, +, add)
 ACCELC_OPERATOR(vFloat, *, multiply)
 ACCELC_INLINE vFloat operator-(vFloat a) { return op_::negate(a.name); }
 ACCELC_INLINE vFloat operator-(vFloat a, vFloat b) { return a + -b; }
+// A constant on the left is loaded only after the right side has been computed.
+ACCELC_INLINE vFloat operator+(float a, vFloat b) { return b + vFloat(a); }
+ACCELC_INLINE vFloat operator*(float a, vFloat b) { return b * vFloat(a); }
+ACCELC_INLINE vFloat operator-(float a, vFloat b) { return vFloat(a) - b; }
 ACCELC_INLINE vFloat& operator-=(vFloat& a, vFloat b) { return a = impl_::blackhole ? a - b : vFloat(op_::subtract(a.name, b.name)); }
 
 #define ACCELC_INTEGER_OPERATOR(symbol, instruction) \

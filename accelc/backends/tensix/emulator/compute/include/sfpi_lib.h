@@ -147,4 +147,10 @@ ACCELC_INLINE vMag fractional_mul(A a, B b, FractionalHalf half = FractionalHalf
     return vMag(half == FractionalHalf::Low ? op_::product_low(a.name, b.name) : op_::product_high(a.name, b.name));
 }
 #endif
+
+constexpr unsigned SFPMAD_MOD1_OFFSET_NONE = 0;
 }  // namespace sfpi
+
+// The one builtin that kernels often name, to say which product is fused.
+#define __builtin_rvtt_sfpmad(a, b, c, mode) \
+    ({ static_assert(mode == 0, "only the plain multiply-add is emulated"); sfpi::op_::multiply_add(a, b, c); })

@@ -93,7 +93,7 @@ SCALAR_OPERATORS: dict[str, Callable[..., int]] = {
 FORMS = {
     **ARITHMETIC,
     **{name: _free("c" if name == "set" else "cc") for name in SCALAR_OPERATORS},
-    **_each("loop when", _free("cc")),  # a test, and the value with which it repeats or enters the body
+    **_each("loop when", _free("ccc")),  # a test, the value that enters the body, and the copies if it is unrolled
     "word": Form("w", 2),
     "field": _free("w"),  # a word inside an instruction
     "load": Form("cc"),

@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ from accelc.backends.tensix.emulator.compute.sfpi.instructions import (
     load_cycles,
 )
 from accelc.backends.tensix.emulator.compute.state import WORDS_PER_RECORD
+
+MAX_PEELED_PASSES, MAX_PEELED_INSTRUCTIONS = 16, 200  # the vendor's compiler unrolls such loops unasked
 
 _FUNCTION = re.compile(r"^(define [^\n]*\{\n)(.*?)^\}", re.MULTILINE | re.DOTALL)
 _NAME = re.compile(r"%[\w.]+")
@@ -50,6 +52,7 @@ class Lifted(NamedTuple):
     ir: str
     segments: dict[str, str]  # by key, in JSON: the counts of its recorded and its own words, and its items
     code_bytes: int
+    has_helpers: bool  # functions that could have been inlined into a launch, and were not
 
 
 @dataclass
@@ -63,23 +66,32 @@ class _Chain:
 
 def lift(ir: str) -> Lifted:
     lines = {number: int(line) for number, line in _LOCATION.findall(ir)}
+    pragmas = set(re.findall(r'^(!\d+) = !\{!"llvm.loop.unroll.disable"', ir, re.MULTILINE))
+    loops = re.findall(r"^(!\d+) = distinct !\{(.*)\}", ir, re.MULTILINE)
+    rolled = {loop for loop, properties in loops if pragmas.intersection(properties.split(", "))}
     segments: dict[str, str] = {}
-    instructions = 0
+    kept_apart = set(re.findall(r"^attributes (#\d+) = .* noinline ", ir, re.MULTILINE))
+    instructions, has_helpers = 0, False
 
     def rewritten(match: re.Match[str]) -> str:
-        nonlocal instructions
+        nonlocal instructions, has_helpers
         if "@accelc_sfpi_" not in match[2]:
             return match[0]
+        has_helpers |= (
+            "@sfpi_start" not in match[2] and "linkonce_odr" in match[1] and kept_apart.isdisjoint(match[1].split())
+        )
         # Numbered values must stay in order, and named ones need not. The first block's number follows the arguments'.
         entry = len(_NUMBER.findall(match[1]))
         heading, body = (_NUMBER.sub(r"n\g<0>", text) for text in (match[1], f"{entry}:\n{match[2]}"))
-        function = _Function(heading, body, lines)
+        function = _Function(heading, body, lines, rolled)
         body = "\n".join(function.rewritten(segments))
-        instructions += function.instructions
+        instructions += sum(
+            _size(each for each in chain.entries if isinstance(each, Item)) for chain in function.chains.values()
+        )
         return f"{heading}{body}\n}}"
 
     text = _FUNCTION.sub(rewritten, ir)
-    return Lifted(text + "\ndeclare void @sfpi_record(...)\n", segments, 4 * instructions)
+    return Lifted(text + "\ndeclare void @sfpi_record(...)\n", segments, 4 * instructions, has_helpers)
 
 
 def _flattened(items: Sequence[Item]) -> Iterator[Item]:
@@ -89,8 +101,8 @@ def _flattened(items: Sequence[Item]) -> Iterator[Item]:
 
 
 class _Function:
-    def __init__(self, heading: str, body: str, lines: dict[str, int]) -> None:
-        self.heading, self.lines, self.instructions = heading, lines, 0
+    def __init__(self, heading: str, body: str, lines: dict[str, int], rolled: set[str]) -> None:
+        self.heading, self.lines, self.rolled = heading, lines, rolled
         self.offsets = {name: [base, int(addend)] for name, base, addend in _OFFSET.findall(body)}
         statements = [line.partition(";")[0].rstrip() for line in re.sub(r"\n(    |  \])", r" \1", body).split("\n")]
         statements = [line for line in statements if line]
@@ -155,7 +167,6 @@ class _Function:
                 operands.append(int(argument) % 2**32)
             else:
                 raise Unsupported("gives SFPI a scalar that is not a number", line, "Initialise it.")
-        self.instructions += load_cycles(operands[0]) if op == "word" and not is_name else FORMS[op].cycles
         return Item(op, result, operands, line)
 
     def _merge_chains(self) -> bool:
@@ -184,11 +195,12 @@ class _Function:
                 if not (is_loop or is_skipped) or not (parts := self._as_items(body)):
                     continue
                 before, items = parts
-                item = Item("loop" if is_loop else "when", None, [test, wanted], 0, items)
+                may_unroll = is_loop and chain.branch.rpartition(" ")[2] not in self.rolled
+                copies = _peeled_passes(items, branch[1]) if may_unroll else 0
+                item = Item("loop" if is_loop else "when", None, [test, wanted, copies], 0, items)
                 body.entries = [*filter(_is_link, body.entries), *before, item]
                 chain.branch = f"  br label {other if is_loop else taken}"
                 self.predecessors[taken if is_loop else other] -= 1
-                self.instructions += 1
                 return True
         return False
 
@@ -287,6 +299,29 @@ def _words(item: Item, kind: str) -> list[str]:
 
 def _scalar(result: str, op: str, *arguments: str) -> Item:
     return Item(op, result, [[text, 0] if text[0] == "%" else int(text) % 2**32 for text in arguments], 0)
+
+
+def _size(items: Iterable[Item]) -> int:
+    """In instructions. A product and a sum count apart, which leaves room for the stall of their multiply-add."""
+    total = 0
+    for item in items:
+        if item.body:
+            total += 1 + max(item.operands[2], 1) * _size(item.body)
+        elif item.op == "word":
+            total += load_cycles(item.operands[0]) if isinstance(item.operands[0], int) else 6
+        else:
+            total += FORMS[item.op].cycles
+    return total
+
+
+def _peeled_passes(body: list[Item], test: str) -> int:
+    """The passes of a short counted loop, taken to be its limit, or 0."""
+    passes = next((item.operands[1] for item in body if item.result == test), None)
+    is_short = (
+        isinstance(passes, int) and passes <= MAX_PEELED_PASSES and passes * _size(body) <= MAX_PEELED_INSTRUCTIONS
+    )
+    counts_up = any(item.op == "sum" and item.operands[1] == 1 for item in body)
+    return passes if isinstance(passes, int) and is_short and counts_up else 0
 
 
 def _is_link(entry: str | Item) -> bool:

@@ -104,12 +104,12 @@ class Trace:
             self._words[result] = SCALAR_OPERATORS[op](*map(self._word, operands)) % 2**32
             self.scalar_cycles += op != "set" and op not in RELATIONS  # a comparison is part of its branch
             return
-        test, wanted = operands
+        test, wanted, copies = operands
         enters = op == "loop" or self._word(test) == wanted
         self.scalar_cycles += op == "when"
         while enters:
             self._follow(body)
-            self.scalar_cycles += op == "loop"
+            self.scalar_cycles += -1 if copies else op == "loop"  # an unrolled loop needs no count either
             enters = op == "loop" and self._word(test) == wanted
         self.block += 1
 
