@@ -4,12 +4,15 @@
 
 With no arguments it takes every example that needs no PyTorch, for both chips, and one kernel that makes every
 emulated compute call. Readers and writers are checked in full. A compute kernel is checked as the unpack thread, which
-covers every call's name, arguments and static assertions; the math and pack threads need the vendor's own compiler.
+covers every call's name, arguments and static assertions. One with SFPI code is also checked as the math thread, for
+errors in its own lines: its launches meet the vendor's headers, and its vector code the emulator's sfpi.h, since the
+vendor's comes only with its compiler.
 """
 
 import dataclasses
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,7 +29,7 @@ from accelc.backends import carriers
 from accelc.backends.tensix import launch
 from accelc.backends.tensix.allocation import Allocation
 from accelc.backends.tensix.chips import Chip, chip_named
-from accelc.backends.tensix.emulator.kernels.toolchain import LIBRARY_FOLDERS, LIBRARY_SETTINGS
+from accelc.backends.tensix.emulator.kernels.toolchain import INCLUDE_FOLDERS, LIBRARY_FOLDERS, LIBRARY_SETTINGS
 from accelc.backends.tensix.formats import FORMATS
 from accelc.cli.sources import find_kernels
 
@@ -159,7 +162,10 @@ def jobs(label: str, program: accelc.Program) -> Iterator[Job]:
             macros += [f"KERNEL_COMPILE_TIME_ARG_MAP={named}"] * bool(named)
             files = ((kernel.file, emitted.files[kernel.file]), *headers)
             where = f"{label}, {kernel.file} on {chip.name}"
-            yield Job(where, chip.name, kernel.kind, files, tuple(macros), descriptors(chip, stage, kernel))
+            job = Job(where, chip.name, kernel.kind, files, tuple(macros), descriptors(chip, stage, kernel))
+            yield job
+            if kernel.kind == "compute" and any("TRISC_MATH" in text for _, text in files):
+                yield dataclasses.replace(job, kind="math")
 
 
 def descriptors(chip: Chip, stage: launch.Stage, kernel: launch.Kernel) -> str:
@@ -186,13 +192,15 @@ def options(job: Job, ttnn: Path) -> list[str]:
     metal, family = f"hw/ckernels/{revision}/metal", "hw/inc/internal/tt-1xx"
     folders = f"""
         .. ../ttnn ../ttnn/cpp . api hostdevcommon/api hw/inc hw/firmware/src/tt-1xx {metal}/common {metal}/llk_io
-        {metal}/llk_api {family} {family}/{job.chip} {family}/{job.chip}/noc {family}/{job.chip}/wormhole_b0_defines
+        {metal}/llk_api {metal}/llk_api/llk_sfpu
+        {family} {family}/{job.chip} {family}/{job.chip}/noc {family}/{job.chip}/wormhole_b0_defines
         tt-llk/common tt-llk/tools/include tt-llk/tt_llk_{revision}/common/inc tt-llk/tt_llk_{revision}/llk_lib
     """
     processor = {
         "writer": "PROCESSOR_INDEX=0 COMPILE_FOR_BRISC",
         "reader": "PROCESSOR_INDEX=1 COMPILE_FOR_NCRISC",
         "compute": "PROCESSOR_INDEX=2 COMPILE_FOR_TRISC=0 UCK_CHLKC_UNPACK",
+        "math": "PROCESSOR_INDEX=3 COMPILE_FOR_TRISC=1 UCK_CHLKC_MATH",
     }[job.kind]
     macros = f"""
         {processor} ARCH_{job.chip.upper()} TENSIX_FIRMWARE KERNEL_BUILD PROGRAMMABLE_CORE_TYPE=0 NOC_MODE=0
@@ -203,6 +211,7 @@ def options(job: Job, ttnn: Path) -> list[str]:
         *(f"-I{ttnn / 'tt_metal' / folder}" for folder in folders.split()),
         *(f"-D{macro}" for macro in (*macros.split(), *job.macros)),
         *(["-Wno-c++11-narrowing"] if job.uses_fabric else []),  # the fabric's headers narrow where only GCC allows it
+        *(["-ferror-limit=0", "-fdelayed-template-parsing"] if job.kind == "math" else []),
     ]
 
 
@@ -216,15 +225,16 @@ def precompiled_library(folder: Path) -> Path:
 def errors(job: Job, ttnn: Path, library: Path) -> str:
     kernel = f'void kernel_main();\n#include "program/{job.files[0][0]}"\n'
     files = {f"program/{name}": text for name, text in job.files} | {
-        "sfpi.h": '#include "lltt.h"\n',
+        "sfpi.h": '#include "lltt.h"\n' + f'#include "{INCLUDE_FOLDERS[1] / "sfpi.h"}"\n' * (job.kind == "math"),
         "sys/_stdint.h": "",
         "lltt.h": REPLAY_DECLARATIONS,
         "chlkc_descriptors.h": job.descriptors,
         "defines_generated.h": "",
         "kernel_includes.hpp": kernel,
         "chlkc_unpack.cpp": "#define TRISC_UNPACK\n" + kernel,
+        "chlkc_math.cpp": "#define TRISC_MATH\n" + kernel,
     }
-    entry = {"writer": "brisck.cc", "reader": "ncrisck.cc", "compute": "trisck.cc"}[job.kind]
+    entry = {"writer": "brisck.cc", "reader": "ncrisck.cc"}.get(job.kind, "trisck.cc")
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -232,6 +242,9 @@ def errors(job: Job, ttnn: Path, library: Path) -> str:
         command = [*CLANG, "-fsyntax-only", "-I.", "-include-pch", library, *options(job, ttnn)]
         source = ttnn / "tt_metal/hw/firmware/src/tt-1xx" / entry
         result = subprocess.run([*command, source], cwd=folder, capture_output=True, text=True)
+    if job.kind == "math":  # the vendor's own routines need more of SFPI than the emulator has
+        own = re.findall(r"^(?:\./program/.*: error|.*fatal error): .*", result.stderr, re.MULTILINE)
+        return "\n".join([f"{job.label}, as the math thread:", *own]) if own else ""
     return f"{job.label}:\n{result.stderr}" if result.returncode else ""
 
 
