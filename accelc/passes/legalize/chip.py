@@ -32,6 +32,7 @@ class Chip:
     reach: Mapping[str, float] = field(default_factory=dict)  # native kinds that give nonsense past this magnitude
     fused_bits: Mapping[str, int] = field(default_factory=dict)  # fma rounds once if a factor has at most these bits
     rsqrt_seed_error: float | None = None  # relative error of the op rsqrt_seed, if there is one
+    narrows_bytes: bool = False  # large arrays of bytes are better streamed as bfloat16 than as int32
     keeps: Callable[[Any, Sequence[Any]], bool] | None = None  # claims an op as native, given its operands' ranges
 
     def holds(self, dtype: np.dtype) -> bool:

@@ -1,6 +1,7 @@
 """Moves every value into a type that the chip has, parameters and results included.
 
 - 8- and 16-bit integers become int32, wrapped after each op that could leave their range.
+- A large array of bytes that is only streamed may come and go as bfloat16, which holds each exactly in half the room.
 - float16 and bfloat16 become float32. A value that only feeds more arithmetic stays unrounded.
 - float64 becomes float32 where only NumPy's promotion made it, and is refused otherwise.
 - 64-bit integers become int32 where they provably fit. The rest are left for `words`.
@@ -15,7 +16,7 @@ import numpy as np
 from accelc.errors import CompileError, Location
 from accelc.ir import Function, Op, Parameter, Spec, Value, ops
 from accelc.ir.builder import Rewriter
-from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
+from accelc.ir.types import BOOL, FLOAT32, FLOAT64, FLOATS, INT8, INT32, INT64, INTEGERS, UINT8, UINT64, bfloat16
 from accelc.passes.dead_code import remove_dead_code
 from accelc.passes.intervals import FORMATS, FULL
 from accelc.passes.legalize import halves
@@ -25,6 +26,7 @@ from accelc.passes.ranges import Ranges, analyze, of_spec
 from accelc.passes.simplify import Simplifier
 
 LONGS = frozenset({INT64, UINT64})
+MANY_BYTES = 1 << 18
 
 # These give one of their operands' elements, or one that is as easy to hold.
 _CHOOSING = ops.MOVEMENT | {"constant", "select", "min", "max", "abs", "neg", "all_gather", "shift", *ops.ROUNDING}
@@ -71,11 +73,20 @@ class _Retyper:
         function, b = self.function, self.b
         updated = set(function.updates.values())
         parameters = [self._parameter(each, index in updated) for index, each in enumerate(function.parameters)]
+        narrow = self._narrow_bytes()
+        for index, value in enumerate(function.body.parameters):
+            if value in narrow:
+                spec = respecified(parameters[index].spec, dtype=bfloat16(), integral=True)
+                parameters[index] = replace(parameters[index], spec=spec)
         b.block.parameters = [Value(*parameter.spec.type) for parameter in parameters]
-        results = Rewriter(b, self._rule).inline(function.body, b.block.parameters)
+        sides = zip(function.body.parameters, b.block.parameters, strict=True)
+        arguments = [b.cast(new, INT32) if old in narrow else new for old, new in sides]
+        results = Rewriter(b, self._rule).inline(function.body, arguments)
         for index, (old, new) in enumerate(zip(function.body.results, results, strict=True)):
             if index in function.updates:
                 results[index] = self._overwriting(new, b.block.parameters[function.updates[index]].dtype)
+            elif old in narrow:
+                results[index] = b.cast(new, bfloat16())
             elif self.chip.holds(old.dtype):
                 results[index] = b.cast(new, old.dtype)
             elif old.dtype in LONGS and self._is_short(old):
@@ -83,6 +94,22 @@ class _Retyper:
         b.block.results = results
         specs = {index: respecified(spec, dtype=results[index].dtype) for index, spec in function.result_specs.items()}
         return remove_dead_code(replace(function, parameters=parameters, body=b.block, result_specs=specs))
+
+    def _narrow_bytes(self) -> set[Value]:
+        """The host's arrays that are converted for free, since elementwise ops or reductions alone meet them."""
+        function, body = self.function, self.function.body
+        if not self.chip.narrows_bytes or any(parameter.layout for parameter in function.parameters):
+            return set()
+        users = body.users()
+
+        def is_streamed(value: Value) -> bool:
+            readers = users.get(value, [])
+            if value.op:
+                return value.kind in ops.ELEMENTWISE
+            return value not in body.results and all(op.kind in ops.ELEMENTWISE | {"reduce"} for op in readers)
+
+        ends = [value for value in (*body.parameters, *body.results) if value.dtype in (INT8, UINT8)]
+        return {value for value in ends if value.size >= MANY_BYTES and is_streamed(value)}
 
     def _overwriting(self, new: Value, dtype: np.dtype) -> Value:
         if new.dtype.itemsize > dtype.itemsize:

@@ -113,13 +113,13 @@ def test_an_expression_beyond_the_registers_is_cut():
 
 def test_a_loop_carries_its_values_in_registers():
     def fibonacci(a, b):
-        for step in range(100):
-            a, b = b, a + b + step
+        for _ in range(1001):
+            a, b = b, a + b
         return a, b
 
     a, b = integers(9, 3000), integers(7, 3000)
     program = compiled(fibonacci, a, b)
-    assert program.files["compute.cpp"].count("sfpu_params_(") == 1
+    assert "++pass" in program.files["compute.cpp"]
     np.testing.assert_array_equal(program(a, b), fibonacci(a, b))
 
 
@@ -142,3 +142,14 @@ def test_a_bfloat16_nan_survives_being_a_result_that_is_read_again():
     np.testing.assert_array_equal(run(compared, x, y)[1], compared(x, y)[1])
     on_device = run(lambda x: np.sqrt(x) + x, accelc.to_device(x, "wormhole"))
     np.testing.assert_array_equal(np.isnan(np.asarray(on_device)), x < 0)
+
+
+def test_large_arrays_of_bytes_stream_in_16_bits():
+    def mixed(a, b):
+        return a * 3 + a, b - 200, (a * b).sum(-1)
+
+    a, b = integers(128, 512, 512, low=-128, dtype=np.int8), integers(256, 512, 512, dtype=np.uint8)
+    program = compiled(mixed, a, b)
+    assert program.profile().dram_bytes < 13 * a.size
+    for found, expected in zip(program(a, b), mixed(a, b), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

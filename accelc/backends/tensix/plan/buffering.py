@@ -171,7 +171,7 @@ def _style(sweep: Sweep, loops: Loops) -> vector.Style:
     if len(tiling.within) == 1:
         used = PAGE // 2 if used <= PAGE // 2 and COLUMN in tiling.within else PAGE
     vectors = vector.VECTORS if any(store.tensor.zero_padded for store in sweep.stores) else 2 * ceil_div(used, 64)
-    return vector.Style(vectors, is_hot=loops.steps_per_job * loops.items_per_core >= HOT_TILES)
+    return vector.Style(vectors, is_hot=loops.steps_per_job * loops.items_per_core * (sweep.repeats or 1) >= HOT_TILES)
 
 
 def _ways(sweep: Sweep, graph: _Graph, loops: Loops) -> list[tuple[type[Compute], int]]:

@@ -1,5 +1,6 @@
 """The SFPU's arithmetic, and the part of it that is left to the vendor's calls, which each take a whole tile of DST."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,7 @@ ARITHMETIC = Chip(
     | pairs("reduce_sum cumsum matmul", f"int32 uint32 {_FLOAT_TYPES}"),
     casts=pairs(_TYPES, _TYPES),
     reach=dict.fromkeys(("sin", "cos", "tan"), 2.0**22),
+    narrows_bytes=True,
 )
 """What fused routines and the vendor's calls have between them. Legalisation builds everything else out of it."""
 
@@ -78,7 +80,7 @@ def call_for(kind: str, source: np.dtype, dtype: np.dtype) -> Call:
     return FUNCTIONS[kind]
 
 
-def select(roots: list[Node]) -> dict[Node, Node]:
+def select(roots: Iterable[Node]) -> dict[Node, Node]:
     from accelc.backends.tensix.plan import vector
 
     return vector.prepare(roots)

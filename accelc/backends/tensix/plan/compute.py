@@ -17,9 +17,11 @@ from accelc.backends.tensix.plan.fetch import Level
 from accelc.backends.tensix.plan.phase import Code, source_comment
 from accelc.backends.tensix.plan.streams import Input, Output
 from accelc.backends.tensix.plan.tiling import COLUMN, ROW
-from accelc.backends.tensix.plan.vector import ITERATION, OutOfRegisters, Place, Style
+from accelc.backends.tensix.plan.vector import OutOfRegisters, Place, Style
 from accelc.backends.tensix.plan.workspace import Sink, Workspace
 
+ITERATION = "iteration"
+BATCH_CYCLES = 4000  # of a loop's passes in one routine; enough to dwarf loading and storing what they carry
 WORTH_KEEPING = 400  # cycles that a value must have cost, to be worth packing and unpacking
 MOST_TOGETHER = 4  # reductions in one loop
 FIRST_ELEMENTS = Style(vectors=2)  # a writer takes a single result from among the first of a tile
@@ -222,17 +224,21 @@ class Compute:
             raise dst.OutOfSlots
         first: dict[dst.Slot, Node] = {slot: constant(0, node.dtype) for slot, node in enumerate(results)}
         first |= {slot: node.operands[0] for node, slot in carried.items()}
-        passes, slots = space.phase.argument("iterations", self.repeats), range(space.slots)
+        slots = range(space.slots)
+        tiles = dict(enumerate(filter(space.is_tile, nodes), len(results)))
+        self.is_cramped = len(results) + len(tiles) > space.slots
+        together = min(
+            self.repeats, BATCH_CYCLES // max(1, sum(vector.cycles(x) for x in nodes if x not in space.known))
+        )
+        batches = self.in_registers(nodes, carried, tiles, together) if together > 1 and not self.is_cramped else None
         out.add("tile_regs_acquire();")
-        if found := self.in_registers(nodes, carried, passes):
-            tiles, section = found
-            space.emit(dst.place(first | tiles, slots, space.known, space.style))
-            space.emit(section)
-        else:
-            self.is_cramped = True
-            space.emit(dst.place(first, slots, space.known, space.style))
-            with out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < {passes}; ++{ITERATION})"):
-                space.emit(dst.place(dict(enumerate(results)), slots, {**space.known, **carried}, space.style))
+        space.emit(dst.place(first | tiles if batches else first, slots, space.known, space.style))
+        passes = space.phase.argument("iterations", self.repeats // together if batches else self.repeats)
+        with out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < {passes}; ++{ITERATION})"):
+            known = {**space.known, **carried}
+            space.emit(batches[0] if batches else dst.place(dict(enumerate(results)), slots, known, space.style))
+        if batches:
+            space.emit(batches[1])
         lasts = [self.packable(x, in_slot(slot, x.node.dtype)) for slot, x in enumerate(self.outputs)]
         space.emit(dst.place(dict(enumerate(lasts)), slots, {}, space.style))
         out.add("tile_regs_commit();", "tile_regs_wait();")
@@ -241,21 +247,22 @@ class Compute:
         out.add("tile_regs_release();")
 
     def in_registers(
-        self, nodes: Sequence[Node], carried: dict[Node, int], passes: str
-    ) -> tuple[dict[dst.Slot, Node], Section] | None:
-        """The slots for the tiles that every pass reads, and one routine for all the passes, if there can be one."""
-        space, section = self.space, Section()
-        tiles = dict(enumerate(filter(space.is_tile, nodes), len(self.results)))
-        if len(self.results) + len(tiles) > space.slots or any(x.kind == "call" for x in nodes if x not in space.known):
+        self, nodes: Sequence[Node], carried: Mapping[Node, int], tiles: Mapping[int, Node], together: int
+    ) -> tuple[Section, Section] | None:
+        """A routine for so many passes, with the carried values in registers, and one for the passes left over."""
+        space, sections = self.space, (Section(), Section())
+        if any(x.kind == "tile" or (x.kind == "call" and x not in space.known) for x in nodes):
             return None
         inputs = space.scalar_inputs([node for node in nodes if space.is_scalar(node)])
         inputs |= {node: Place(slot) for node, slot in [*carried.items(), *((x, slot) for slot, x in tiles.items())]}
         outputs = {Place(slot): node for slot, node in enumerate(self.results)}
         try:
-            section.run(vector.routine(inputs, outputs, replace(space.style, repeats=passes)))
+            for section, count in zip(sections, (together, self.repeats % together), strict=True):
+                if count:
+                    section.run(vector.routine(inputs, outputs, replace(space.style, repeats=count)))
         except OutOfRegisters:
             return None
-        return dict(tiles.items()), section
+        return sections
 
     def scan(self, output: Output) -> None:
         """The running sum goes round a buffer of its own, since packing a step's result clears DST."""

@@ -13,12 +13,13 @@ from accelc.backends.tensix.plan.fetch import ELEMENT_CYCLES, Level
 from accelc.backends.tensix.plan.layout import PAGE, Layout, ceil_div
 from accelc.backends.tensix.plan.sweep import Fitted, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling, candidates
-from accelc.ir.types import FLOATS
+from accelc.ir.types import FLOAT32, FLOATS, is_bfloat16
 
 MAX_STEPS = 1024  # summed in two levels, so many tiles keep the contract's error bound
 PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
 IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
-PASS_CYCLES = 230  # for a tile in one loop, beyond its arithmetic
+PASS_CYCLES = 110  # for a tile in one loop, beyond its arithmetic
+COMBINING_CYCLES = 230  # for a page of partial results
 CORE_CYCLES = 12  # to start one more core, or to hear from it at a barrier
 L1_BYTES_PER_CYCLE = 16  # for each core
 TURNED_CYCLES = 5000  # for a tile that goes through a transposed copy
@@ -173,7 +174,7 @@ class _Model:
         total += CORE_CYCLES * min(cores, tiling.items * parts if self.sweep.reduced else tiling.steps)
         if parts > 1:
             pages = parts * tiling.result_layout(True, None).page_count * (not tiling.gives_scalars)
-            combining = max(pages / self.cores, min(pages, parts)) * PASS_CYCLES + 2 * PHASE_CYCLES
+            combining = max(pages / self.cores, min(pages, parts)) * COMBINING_CYCLES + 2 * PHASE_CYCLES
             return total + (self.passes - 1) * memory / 2 + len(self.reductions) * combining
         if self.passes == 1:
             return total
@@ -187,4 +188,6 @@ class _Model:
 
 
 def _cycles(node: Node) -> int:
-    return dst.COPY_CYCLES + vector.VECTORS if node.kind in ("load", "index") else vector.cycles(node)
+    if node.kind in ("load", "index"):  # a narrow tile goes through a source register, beside the maths
+        return vector.VECTORS + (0 if is_bfloat16(node.dtype) else dst.COPY_CYCLES)
+    return 0 if node.kind == "cast" and node.dtype == FLOAT32 else vector.cycles(node)

@@ -7,12 +7,11 @@ the registers, and `routines` prints them.
 from accelc.backends.tensix.plan.vector.arrangement import OutOfRegisters
 from accelc.backends.tensix.plan.vector.instructions import VECTORS, Place
 from accelc.backends.tensix.plan.vector.lowering import Fold, fuses, span
-from accelc.backends.tensix.plan.vector.routines import INIT, ITERATION, Routine, Style, routine, spread_rows
+from accelc.backends.tensix.plan.vector.routines import INIT, Routine, Style, routine, spread_rows
 from accelc.backends.tensix.plan.vector.selection import cycles, prepare
 
 __all__ = [
     "INIT",
-    "ITERATION",
     "VECTORS",
     "Fold",
     "OutOfRegisters",

@@ -135,14 +135,14 @@ def cycles_of(vector: Vector) -> int:
     return 2 if vector.form is SCALAR else vector.form.cycles
 
 
-def arrange(body: Body, vectors: int, repeats: bool, varying: Collection[str] = ()) -> Arrangement:
-    """The quickest arrangement for so many vectors. `varying` are scalars that change from pass to pass."""
+def arrange(body: Body, vectors: int, repeats: bool) -> Arrangement:
+    """The quickest arrangement for so many vectors."""
     found: list[Arrangement] = []
     for options in _options(body, vectors):
         best = min(found, key=_pace, default=None)
         if best and not best.reloads and best.width >= options["width"]:
             break
-        found += filter(None, [_with_homes(body, options, repeats or vectors > options["width"], varying)])
+        found += filter(None, [_with_homes(body, options, repeats or vectors > options["width"])])
     if not found:
         raise OutOfRegisters
     return min(found, key=_pace)
@@ -152,13 +152,13 @@ def _pace(arrangement: Arrangement) -> float:
     return (arrangement.cycles + 1) / arrangement.width
 
 
-def _with_homes(body: Body, options: Mapping[str, Any], loops: bool, varying: Collection[str]) -> Arrangement | None:
+def _with_homes(body: Body, options: Mapping[str, Any], loops: bool) -> Arrangement | None:
     """Gives registers to as many invariants as fit."""
     operands = dict.fromkeys(x for vector in body.vectors for x in vector.operands)
     # The row counter moves on, so what is at a fixed place has to be loaded beforehand.
     fixed = [x for x in operands if x.form is LOAD and x.is_invariant and loops]
     plain = Arrangement(**options, hoisted=fixed).lay_out(body)
-    wanted = [x for x, _ in plain.savings().most_common() if loops and x.detail not in varying]
+    wanted = [x for x, _ in plain.savings().most_common() if loops]
     if not wanted or plain.registers > REGISTERS + 2:
         return plain if plain.registers <= REGISTERS else None
     wanted.sort(key=lambda x: x not in plain.crowding)

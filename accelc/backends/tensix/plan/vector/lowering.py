@@ -345,7 +345,7 @@ class _Lowering:
             size = x if found.lo >= 0 else b(ABSOLUTE, x)
             x = b(TO_FLOAT, size) if size is x else b(COPY_SIGN, b(TO_FLOAT, size), x)
             x = b.select(Test(size, "<"), -(2.0**31), x) if found.lo == -SIGN else x
-        if not is_bfloat16(dtype):
+        if not is_bfloat16(dtype) or (found.integral and found.magnitude <= 256):
             return x
         nearest = b(AND, b.plus(b.plus(b(AND, b.shift(x, -16), 1), 0x7FFF), x), -0x10000)
         return b.select(b.is_nan(x), QUIET_NAN, nearest) if found.nan else nearest

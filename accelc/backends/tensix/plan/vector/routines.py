@@ -43,9 +43,8 @@ from accelc.ir.types import FLOATS
 INIT = "MATH((SFPU_UNARY_INIT(unused)));"
 """Must run once before the first routine, unless a vendor's SFPU init has."""
 
-ITERATION = "iteration"  # the scalar that counts the passes of a repeating routine
 LAUNCH_CYCLES, LOOP_CYCLES, SETUP_CYCLES = 16, 2, 4
-UNROLLED = 128  # instructions that a hot routine's loop may grow to
+UNROLLED = 96  # instructions that a hot routine's loop may grow to
 NAMED_KINDS = 3
 
 _PRELUDE = '#ifdef TRISC_MATH\n#include "llk_math_eltwise_unary_sfpu_macros.h"\n#endif'
@@ -56,14 +55,14 @@ _TYPES = {"f": "vFloat", "u": "vUInt"}
 class Style:
     vectors: int = VECTORS  # of each tile, from its first, that matter
     is_hot: bool = False  # it runs often enough to be worth code space
-    repeats: str = ""  # C++: so many times, each output becomes the input that has its place
+    repeats: int = 0  # so many times, each output becomes the input that has its place
 
 
 @dataclass
 class Routine:
     lines: list[str]  # the call
     helpers: list[str]
-    cycles: int  # with one pass, if it repeats
+    cycles: int
     includes: Sequence[str] = ("api/compute/common.h",)
 
 
@@ -75,7 +74,7 @@ def routine(
 ) -> Routine:
     """An input is in DST, or is C++ for a scalar's bits. Raises OutOfRegisters."""
     body = lower(inputs, outputs, names or {}, carried=bool(style.repeats))
-    arrangement = arrange(body, style.vectors, bool(style.repeats), [ITERATION] if style.repeats else ())
+    arrangement = arrange(body, style.vectors, bool(style.repeats))
     places = [*(where for where in inputs.values() if isinstance(where, Place)), *outputs]
     printer = _Printer(places, [state.place for state in body.states if state.fold])
     cycles = printer.whole(body, arrangement, style)
@@ -140,17 +139,19 @@ class _Printer:
                 word = word_of(float(fold.detail.identity) if fold.dtype in FLOATS else int(fold.detail.identity))
                 self.declare([start], [_literal(word, start.vector.type)])
         passes = style.vectors // width
-        unrolled = max(1, min(passes, UNROLLED // max(arrangement.cycles, 1))) if style.is_hot else 1
-        unrolled = max(count for count in range(1, unrolled + 1) if passes % count == 0)
+        unrolled = _unrolling(style.repeats or passes, arrangement) if style.is_hot else 1
         loop = f"for (int row = 0; row < {style.vectors}; row += {width})" if passes > 1 else None
         with out.block(loop, unroll=1 if style.repeats else unrolled):
             if style.repeats:
-                self.repeat(arrangement, {start: state.place for start, state in places.items()}, style.repeats)
+                self.repeat(
+                    arrangement, {start: state.place for start, state in places.items()}, style.repeats, unrolled
+                )
             else:
                 self.one_pass(arrangement)
             out.add(f"dst_reg += {width};" if loop else "")
         self.advanced = style.vectors if loop else 0
-        cycles = passes * (arrangement.cycles + bool(loop)) + (passes // unrolled * LOOP_CYCLES if loop else 0)
+        turns = passes * (style.repeats or 1)
+        cycles = turns * arrangement.cycles + (passes + turns // unrolled * LOOP_CYCLES if turns > 1 else 0)
         cycles += SETUP_CYCLES * (len(arrangement.programmed) + len(arrangement.hoisted))
         return cycles + (self.store_totals(body, arrangement) if self.totals else 0)
 
@@ -171,15 +172,12 @@ class _Printer:
         for start, end in arrangement.states:
             self.out.add(f"{self.names[start][0]} = {self.read(end, start.vector.type)};")
 
-    def repeat(self, arrangement: Arrangement, places: Mapping[Vector, Place], count: str) -> None:
+    def repeat(self, arrangement: Arrangement, places: Mapping[Vector, Place], count: int, unrolled: int) -> None:
         starts = [start for start, _ in arrangement.states]
         for start in starts:
             self.declare([start], [self.address(places[start.vector], start.row)])
-        self.parameters[count] = "passes"
-        with self.out.block(f"for (uint32_t {ITERATION} = 0; {ITERATION} < passes; ++{ITERATION})"):
-            self.parameters[ITERATION] = ITERATION
+        with self.out.block(f"for (int pass = 0; pass < {count}; ++pass)", unrolled):
             self.one_pass(arrangement)
-            del self.parameters[ITERATION]
         self.out.add(*(f"{self.address(places[x.vector], x.row)} = {self.read(x, 'u')};" for x in starts))
 
     def store_totals(self, body: Body, arrangement: Arrangement) -> int:
@@ -261,6 +259,11 @@ class _Printer:
             return f"dst_reg[{offset}]"
         slot = self.parameters.setdefault(str(place.slot), f"slot{len(self.parameters)}")
         return f"dst_reg[{VECTORS} * {slot} + {offset}]"
+
+
+def _unrolling(passes: int, arrangement: Arrangement) -> int:
+    most = max(1, UNROLLED // max(arrangement.cycles, 1))
+    return max(count for count in range(1, most + 1) if passes % count == 0)
 
 
 def _as(type: str, text: str, own: str) -> str:

@@ -21,6 +21,7 @@ MOST_TERMS = 2**30  # of a reduction
 LARGEST = FORMATS[FLOAT32].largest
 SHIFTED_BITS = 4  # set in a constant factor, up to which shifts and sums beat the vendor's integer product
 
+_COARSE = {"exp": 16, "sqrt": 18, "rsqrt": 16, "div": 18}
 _INSTRUCTIONS = {
     **{"exp": 24, "sqrt": 26, "rsqrt": 20, "div": 28, "select": 3, "min": 4, "max": 4, "cast": 4, "narrow": 12},
     **dict.fromkeys(ops.COMPARISONS, 4),
@@ -63,7 +64,8 @@ def cycles(node: Node) -> int:
         return node.detail.cycles
     if node.kind in calls.FUNCTIONS:
         return calls.FUNCTIONS[node.kind].cycles
-    return VECTORS * _INSTRUCTIONS.get(node.kind, 1) if fuses(node) else 0
+    table = _COARSE if is_bfloat16(node.dtype) and node.kind in _COARSE else _INSTRUCTIONS
+    return VECTORS * table.get(node.kind, 1) if fuses(node) else 0
 
 
 def _fused(node: Node, products: set[Node]) -> Node | None:
