@@ -5,10 +5,12 @@ same model as ours, so the gap between those two columns is the model's optimism
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -16,15 +18,20 @@ import numpy as np
 import accelc
 from accelc.backends.tensix.chips import CHIPS
 from accelc.backends.tensix.emulator.costs import COSTS
+from accelc.backends.tensix.plan.layout import ceil_div
 from benchmarks.silicon.matmul import wall_time
 from benchmarks.tensix_model import MEASUREMENTS
+from benchmarks.vendor_style import flash_attention, sharded_product
 
 AUTOMATIC = {"wormhole": "gemm_wh_8x8_auto", "blackhole": "gemm_bh_11x10_auto"}
+HAND_TUNED = {"wormhole": "gemm_wh_8x8", "blackhole": "gemm_bh_11x10"}
 SPEEDUP_TARGETS = {"wormhole": 1.6, "blackhole": 1.18}
 STREAMING_TARGETS = {"wormhole": 0.92, "blackhole": 0.90}
 ATTENTION_TARGETS = {"wormhole": 350, "blackhole": 135}
 PEAK_TARGET = 0.84
 HIFI4_CYCLES = 64  # for a product of two tiles
+SIZE, HEADS = 4096, (8, 2048, 64)
+NONE = "none published"
 
 planning: list[float] = []
 
@@ -82,24 +89,58 @@ def against_automatic(chip: str) -> None:
     print(f"over the vendor-style kernel in the same model {statistics.geometric_mean(over_styled):.2f}")
 
 
+def large_product(name: str) -> tuple[float, str, float]:
+    """Our time, the published one and the vendor-style kernel's, for the largest product at HiFi4."""
+    chip, tiles = CHIPS[name], SIZE // 32
+    ours, (columns, rows) = at_fidelity(name, SIZE, SIZE, SIZE, "HiFi4"), chip.grid
+    case = {"m": SIZE, "k": SIZE, "n": SIZE, "dtype": "bf16", "fidelity": "HiFi4", "in0_and_out": "DRAM"}
+    for row in published(HAND_TUNED[name]):
+        if case.items() <= row.items():
+            return ours, f"{row['time'] / 1e3:.1f}", wall_time(row)(COSTS[name]) / 1e3
+    # Like the vendor's, this kernel gives every core the same block, so the product is padded to fit the grid.
+    padded = {"m": ceil_div(tiles, rows) * rows * 32, "n": ceil_div(tiles, columns) * columns * 32}
+    blockings = ((Fraction(tiles // columns, inner), 1, 1) for inner in (2, 4, 8))
+    times = [wall_time({**case, **padded, "arch": name, "blocking_inferred": each})(COSTS[name]) for each in blockings]
+    return ours, NONE, min(times) / 1e3
+
+
+def fastest(programs: Iterable[accelc.Program]) -> float:
+    return min(program.profile().seconds for program in programs) * 1e6
+
+
 def single_cases(name: str) -> None:
-    chip, size = CHIPS[name], 4096
-    square = (size, size)
-    peak = (size // 32) ** 3 * HIFI4_CYCLES / len(chip.cores) / chip.clock_hz * 1e6
-    ours = at_fidelity(name, size, size, size, "HiFi4")
-    print(f"4096^3 bfloat16 at HiFi4: {ours:.0f} us, {peak / ours:.1%} of peak (target {PEAK_TARGET:.0%})")
-    print(f"4096^3 bfloat16, strict: {microseconds(product, name, square, square):.0f} us")
-    ours = microseconds(product, name, (1024, 1024), (1024, 1024), dtype="float32")
-    print(f"1024^3 float32, strict: {ours:.0f} us, {2 * 1024**3 / ours / 1e3:.0f} GFLOP/s")
-    for dtype, width, target in (("bfloat16", 2, f" (target {STREAMING_TARGETS[name]:.0%})"), ("float32", 4, "")):
-        ours = microseconds(product, name, (1, size), square, dtype=dtype)
-        rate = size * size * width / ours * 1e6
-        share = rate / chip.dram_measured_bytes_per_second
-        print(
-            f"1 x 4096 x 4096 {dtype}, strict: {ours:.1f} us, {rate / 1e9:.0f} GB/s, {share:.1%} of DRAM's best{target}"
-        )
-    ours = microseconds(attention, name, *[(8, 2048, 64)] * 3, precision="fast")
-    print(f"causal attention, 8 x 2048 x 64 bfloat16, fast: {ours:.0f} us (target {ATTENTION_TARGETS[name]})")
+    chip, square = CHIPS[name], (SIZE, SIZE)
+
+    def show(case: str, ours: float, silicon: str, styled: float, remark: str) -> None:
+        print(f"{case:44} {ours:8.1f} {silicon:>15} {styled:13.1f}  {remark}")
+
+    print(f"\n{'bfloat16, us':44} {'ours':>8} {'silicon':>15} {'vendor-style':>13}")
+    peak = (SIZE // 32) ** 3 * HIFI4_CYCLES / len(chip.cores) / chip.clock_hz * 1e6
+    ours, silicon, styled = large_product(name)
+    show("4096^3 at HiFi4", ours, silicon, styled, f"{peak / ours:.1%} of peak (target {PEAK_TARGET:.0%})")
+
+    ours, weights = microseconds(product, name, (1, SIZE), square), SIZE * SIZE * 2
+    styled = fastest(sharded_product(name, SIZE, SIZE, inner) for inner in (1, 2, 4, 8))
+    share, target = weights / ours * 1e6 / chip.dram_measured_bytes_per_second, STREAMING_TARGETS[name]
+    show("1 x 4096 x 4096, strict", ours, NONE, styled, f"{share:.1%} of DRAM's best (target {target:.0%})")
+
+    ours = microseconds(attention, name, *[HEADS] * 3, precision="fast")
+    styled = fastest(flash_attention(name, *HEADS, *chunks) for chunks in itertools.product((2, 4, 8), (4, 8, 16)))
+    show("causal attention, 8 x 2048 x 64, fast", ours, NONE, styled, f"(target {ATTENTION_TARGETS[name]})")
+
+
+def strict_cases(name: str) -> None:
+    print("\nstrict, us")
+    for dtype, function, case, *shapes in (
+        ("bfloat16", product, "4096^3", (SIZE, SIZE), (SIZE, SIZE)),
+        ("bfloat16", product, "32 x 4096 x 4096", (32, SIZE), (SIZE, SIZE)),
+        ("float32", product, "2048^3", (2048, 2048), (2048, 2048)),
+        ("float32", product, "2048 x 64 x 2048", (2048, 64), (64, 2048)),
+        ("float32", product, "1 x 4096 x 4096", (1, SIZE), (SIZE, SIZE)),
+        ("bfloat16", attention, "causal attention, 8 x 2048 x 64", HEADS, HEADS, HEADS),
+        ("float32", attention, "causal attention, 8 x 2048 x 64", HEADS, HEADS, HEADS),
+    ):
+        print(f"{f'{case}, {dtype}':44} {microseconds(function, name, *shapes, dtype=dtype):8.1f}")
 
 
 def main() -> None:
@@ -110,9 +151,10 @@ def main() -> None:
         print(f"\n{chip}, modelled, with operands and results in DRAM and launches included")
         if MEASUREMENTS.exists():
             against_automatic(chip)
+            single_cases(chip)
         else:
             print(f"The comparison with the vendor needs {MEASUREMENTS.name}.")
-        single_cases(chip)
+        strict_cases(chip)
     print(f"\nslowest compilation: {max(planning):.2f} s of CPU (target 1; set ACCELC_NO_CACHE=1 to measure it)")
 
 
