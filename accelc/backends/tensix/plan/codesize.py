@@ -5,22 +5,53 @@ The vendor's headers inline every API call. A kernel that would not fit that way
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
+from accelc.backends.tensix import code_sizes
 from accelc.backends.tensix.plan.render import render
 
-# Bytes. They stay above the sizes of kernels that were built with the vendor's headers.
-PHASE_BYTES = 240  # its arguments, its call and its barrier
-OPERATOR_BYTES, STATEMENT_BYTES, ADDRESS_BYTES = 6, 15, 64
-START_BYTES, SHARED_CALL_BYTES = (600, 4000), (20, 32)  # on a data-movement core, and on the three TRISCs together
-VECTOR_STATEMENT_BYTES = 10  # of SFPI code, which only the math thread has
-MERGED_COMPUTE = 1.2  # real builds of many phases came out so much larger, for the variety of their routines
-CALL_BYTES = {"small": 60, "transfer": 90, "routine": 320}
 
+class Prices(NamedTuple):
+    """Bytes for all but the API's own code. With them the estimate stays above the emulator's bound."""
+
+    start: float
+    phase: float  # its arguments, its call and its barrier
+    call: float  # setting up the arguments of one
+    statement: float
+    operator: float
+    address: float
+    vector: float  # an operation of SFPI code, which only the math thread has
+
+
+MOVEMENT = Prices(start=1000, phase=260, call=14, statement=15, operator=6, address=64, vector=0)
+COMPUTE = Prices(start=5500, phase=100, call=20, statement=30, operator=6, address=0, vector=5)
+INLINED_COPIES = 2  # of a helper that is always inlined, in each phase that uses it
+
+_MOVEMENT_CALLS = {
+    r"cb_\w+": "push",
+    r"\w+_(barrier|flushed|trid)\w*": "barrier",
+    r"noc_async_\w+|noc_semaphore_set_\w+": "write",
+    r"noc_\w+": "signal",
+    r"fabric_\w+": "fabric_send",
+}
 _NAMES = r"cb_[a-z]+_(?:back|front)|noc_(?:async|semaphore)_\w+|tile_regs_\w+|sfpu_\w+|reconfig_\w+|pack_\w+"
 _NAMES += r"|unary_bcast\w*|copy_\w+|transpose_\w+|\w+_(?:tiles?|init|uninit|block)(?:_\w+)?"
 _CALL = re.compile(rf"^( *)({_NAMES})(<[^()]*>)?\(", re.MULTILINE)
+_COUNTED_LOOP = re.compile(r"for \(\w+ (\w+) = 0\b[^;]*; \1 < (\w+); \+\+\1")
+
+Call = tuple[str, str]  # a name and its template arguments
+
+
+class Contents(NamedTuple):
+    """What a text holds, each thing counted as often as the compiler copies it."""
+
+    calls: Counter[Call]
+    statements: int
+    operators: int
+    addresses: int
+    vectors: int
 
 
 def _defined(text: str) -> set[str]:
@@ -28,58 +59,89 @@ def _defined(text: str) -> set[str]:
     return set(re.findall(r"\b(?:auto|void) (\w+)(?: = \[|\()", text))
 
 
-@lru_cache(maxsize=1024)
-def _measure(text: str) -> tuple[int, tuple[tuple[str, str], ...]]:
-    """The bytes of all but the API calls, and each call's name and template arguments."""
-    text = re.sub(r"//.*|/\*.*?\*/", "", text)
-    own = _defined(text)
-    calls = tuple((name, arguments) for _, name, arguments in _CALL.findall(text) if name not in own)
-    operators = len(re.findall(r" [-+*<>?&|] ", text)) + 3 * len(re.findall(r" [/%] ", text))
-    addresses = len(re.findall(r"get_noc_addr\(|_page\(|gather\.copy\(", text))
-    statements = text.count(";") - len(calls)
-    return operators * OPERATOR_BYTES + statements * STATEMENT_BYTES + addresses * ADDRESS_BYTES, calls
-
-
-def _call_bytes(name: str) -> int:
-    if name.startswith("noc_"):
-        return CALL_BYTES["small" if name.endswith(("barrier", "flushed")) else "transfer"]
-    return CALL_BYTES["small" if name.startswith(("cb_", "tile_regs")) or "init" in name else "routine"]
-
-
-@lru_cache(maxsize=1024)
-def _unrolled_statements(text: str) -> int:
-    """In SFPI code. Those of a loop count as often as it is unrolled."""
-    count, unrolling, loops = 0, 1, [(-1, 1)]
-    for line in re.sub(r"//.*", "", text).splitlines():
-        indent = len(line) - len(line.lstrip())
+def _copied_lines(text: str, computes: bool) -> Iterator[tuple[str, int]]:
+    """Each line, and its copies once loops are unrolled. Compute kernels are built to unroll short ones unasked."""
+    constants = {name: int(value) for name, value in re.findall(r"(\w+) = (\d+)[,;]", text)}
+    asked, blocks = 0, [(-1, 1)]
+    for line in text.splitlines():
         if pragma := re.search(r"#pragma GCC unroll (\d+)", line):
-            unrolling = max(int(pragma[1]), 1)
+            asked = int(pragma[1])
         elif line.strip() and not line.startswith("#"):
-            loops = [loop for loop in loops if loop[0] < indent]
-            count += loops[-1][1] * line.count(";")
-            loops.append((indent, loops[-1][1] * unrolling))
-            unrolling = 1
-    return count
+            indent, passes = len(line) - len(line.lstrip()), 0
+            if computes and (loop := _COUNTED_LOOP.search(line)):
+                passes = int(loop[2]) if loop[2].isdigit() else constants.get(loop[2], 0)
+            blocks = [block for block in blocks if block[0] < indent]
+            yield line, blocks[-1][1]
+            copies = 2 if passes == 2 else asked or (min(passes, 3) if passes <= 16 else 1)
+            blocks.append((indent, blocks[-1][1] * max(copies, 1)))
+            asked = 0
 
 
-def code_bytes(bodies: Sequence[str], helpers: Iterable[str], sharing: bool, computes: bool) -> int:
-    size, each = START_BYTES[computes] + len(bodies) * PHASE_BYTES, SHARED_CALL_BYTES[computes]
-    for helper in helpers:
-        own, calls = _measure(helper)
-        if "dst_reg" in helper:
-            own = _unrolled_statements(helper) * VECTOR_STATEMENT_BYTES
-        size += own + sum(_call_bytes(name) for name, _ in calls)
-    uses = Counter(call for body in bodies for call in _measure(body)[1])
-    for (name, _), count in uses.items():
-        size += _call_bytes(name) + count * each if sharing else _call_bytes(name) * count
-    size += sum(_measure(body)[0] for body in bodies)
-    return round(size * MERGED_COMPUTE) if computes and len(bodies) > 1 else size
+@lru_cache(maxsize=4096)
+def _measure(text: str, computes: bool = False) -> Contents:
+    text = re.sub(r"//.*|/\*.*?\*/", "", text)
+    own, is_vector = _defined(text), "dst_reg" in text
+    calls: Counter[Call] = Counter()
+    statements = operators = addresses = vectors = 0
+    for line, copies in _copied_lines(text, computes):
+        signs = len(re.findall(r" [-+*<>?&|] ", line)) + 3 * len(re.findall(r" [/%] ", line))
+        if (call := _CALL.match(line)) and call[2] not in own:
+            calls[call[2], call[3] or ""] += copies
+        elif is_vector:
+            vectors += copies * len(re.findall(r" [-+|&^]?= |v_\w+|\b(?!as\b|v[A-Z])[a-z_]+[(<]| [<>]=? |\df\b", line))
+            continue
+        else:
+            statements += copies * line.count(";")
+        operators += copies * signs
+        addresses += copies * len(re.findall(r"get_noc_addr\(|_page\(|gather\.copy\(", line))
+    return Contents(calls, statements, operators, addresses, vectors)
+
+
+@lru_cache(maxsize=1024)
+def _size_of(call: Call, computes: bool) -> code_sizes.Size:
+    name, arguments = call
+    if not computes:
+        kind = next((kind for pattern, kind in _MOVEMENT_CALLS.items() if re.fullmatch(pattern, name)), "signal")
+        return code_sizes.MOVEMENT_CALLS[kind]
+    size = code_sizes.compute_call(name)
+    if name == "sfpu_reduce" and "REDUCE_COL" in arguments:
+        return code_sizes.Size(*[code_sizes.COLUMN_REDUCTION] * 3)
+    if name == "sfpu_reduce" and "Int32" in arguments and "SUM" not in arguments:
+        return code_sizes.Size(*[code_sizes.INTEGER_ROW_REDUCTION["uint32" if "UInt" in arguments else "int32"]] * 3)
+    return size
+
+
+def code_bytes(bodies: Sequence[tuple[str, bool]], helpers: Iterable[str], sharing: bool, computes: bool) -> int:
+    """With each body goes whether it has buffers of 32-bit tiles, whose calls are larger. Helpers come once a use."""
+    prices = COMPUTE if computes else MOVEMENT
+    size = prices.start + len(bodies) * prices.phase
+    shared: set[Call] = set()
+    routines: set[code_sizes.Size] = set()
+    uses = Counter(helpers)
+    copied = [
+        helper for helper in uses for _ in range(INLINED_COPIES * uses[helper] if "FORCE_INLINE" in helper else 1)
+    ]
+    for text, is_wide in [*bodies, *((helper, None) for helper in copied)]:
+        calls, statements, operators, addresses, vectors = _measure(text, computes)
+        size += statements * prices.statement + operators * prices.operator
+        size += addresses * prices.address + vectors * prices.vector
+        for call, count in calls.items():
+            routines.add(routine := _size_of(call, computes))
+            size += count * prices.call
+            if is_wide is None:  # a helper takes its buffers as arguments
+                size += count * routine.variable
+            elif sharing:
+                shared.add(call)
+            else:
+                size += count * (max(routine.plain, routine.direct) if is_wide else routine.plain)
+    size += sum(_size_of(call, computes).variable for call in shared) + sum(routine.once for routine in routines)
+    return round(size)
 
 
 def shared_calls(bodies: Sequence[str], helpers: Sequence[str]) -> dict[str, bool]:
     """The API's calls in the bodies, and whether each takes template arguments."""
     own, templates = _defined("\n".join([*helpers, *bodies])), dict[str, bool]()
-    for name, arguments in (call for body in bodies for call in _measure(body)[1] if call[0] not in own):
+    for name, arguments in (call for body in bodies for call in _measure(body).calls if call[0] not in own):
         templates[name] = templates.get(name, False) or bool(arguments)
     return templates
 

@@ -19,7 +19,6 @@ from accelc.errors import CompileError, Location
 
 BARRIER_SEMAPHORES = 2
 TABLE_BYTES = 2 * 1024  # of arguments and buffers
-READER_SHARE = 0.8  # of NCRISC's code space: the vendor's compiler has made readers a fifth larger than estimated
 MAX_TEAMS = 6  # each is three more kernels to build
 AHEAD = "ahead"  # the pool of buffers that are the better the larger they are
 
@@ -71,16 +70,14 @@ class Team:
         ]
 
     def code_bytes(self, thread: Thread, sharing: bool = True) -> int:
-        codes = [code for phase in self.phases if (code := phase.code(thread))]
-        helpers = {helper for code in codes for helper in code.helpers}
-        return code_bytes([code.body for code in codes], helpers, sharing, thread == "compute")
+        codes = {phase: code for phase in self.phases if (code := phase.code(thread))}
+        bodies = [(code.body, _has_wide_tiles(phase)) for phase, code in codes.items()]
+        helpers = [helper for code in codes.values() for helper in code.helpers]
+        return code_bytes(bodies, helpers, sharing, thread == "compute") if codes else 0
 
     def code_fits(self, chip: Chip, sharing: bool) -> bool:
         sizes = {thread: self.code_bytes(thread, sharing) for thread in THREADS}
-        return (
-            sum(sizes.values()) + TABLE_BYTES <= KERNEL_CONFIG_BYTES
-            and sizes["reader"] <= READER_SHARE * chip.ncrisc_code_bytes
-        )
+        return sum(sizes.values()) + TABLE_BYTES <= KERNEL_CONFIG_BYTES and sizes["reader"] <= chip.ncrisc_code_bytes
 
     def problem(self, chip: Chip) -> str:
         """Why one core cannot hold all of these phases, or nothing if it can."""
@@ -98,6 +95,10 @@ class Team:
         arrays.update(real for broadcast in self.broadcasts for real in broadcast.tensor.storage)
         words = sum(len(phase.arguments) for phase in self.phases) + len(arrays) + 16
         return f"{words} runtime arguments" if words > MAX_RUNTIME_ARGS else ""
+
+
+def _has_wide_tiles(phase: Phase) -> bool:
+    return any(buffer.to_dest or buffer.format in ("int32", "uint32") for buffer in phase.buffers.values())
 
 
 def tensors(phase: Phase) -> list[Tensor]:
