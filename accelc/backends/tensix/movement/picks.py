@@ -123,5 +123,5 @@ def _anywhere(program: Program, table: Value, op: Op) -> Read:
     access = program.resolver.access(table, unflatten(element, table.shape))
     if not isinstance(access, Read) or accesses.lookups(access) or access.tensor.block_float:
         return Read(_flat(program, table, op), element)
-    access.tensor.chosen = access.tensor.chosen or Layout.flat(access.tensor.shape)
+    access.tensor.chosen = access.tensor.chosen or Layout.plain(access.tensor.shape)
     return access

@@ -194,9 +194,9 @@ class BlockPlanner:
         else:
             store = program.store(op.result, program.node(base))
             target = store.tensor
-            target.chosen = store.wish or _plain_layout(shape)
+            target.chosen = store.wish or Layout.plain(shape)
             sweeping.fill(program, store.node, target, shape, op.location)
-        target.chosen = target.chosen or _plain_layout(shape)
+        target.chosen = target.chosen or Layout.plain(shape)
         position = every_position(part.shape)
         if tensors_read(sweeping.load(program.resolver.access(part, position), part.dtype)) & set(target.storage):
             program.tensor(part)
@@ -266,7 +266,7 @@ class BlockPlanner:
         for initial, first, current, following, result in zip(
             op.operands, firsts, currents, nexts, op.results, strict=True
         ):
-            first.chosen = current.chosen = current.chosen or _plain_layout(result.shape)
+            first.chosen = current.chosen = current.chosen or Layout.plain(result.shape)
             if program.stored.get(initial) is not first:
                 sweeping.fill(program, program.node(initial), first, initial.shape, op.location)
             second = first
@@ -291,7 +291,7 @@ class BlockPlanner:
                     return tensor
         node = program.node(value)
         tensor = program.temporary("next", value.shape, value.dtype, current.format)
-        tensor.chosen = current.chosen = current.chosen or _plain_layout(value.shape)
+        tensor.chosen = current.chosen = current.chosen or Layout.plain(value.shape)
         tensor.zero_padded = current.zero_padded
         sweeping.fill(program, node, tensor, value.shape, value.op.location if value.op else None)
         return tensor
@@ -308,9 +308,3 @@ def _alternating(even: Tensor, odd: Tensor, index: str) -> Tensor:
     return Tensor(
         even.name, "scratch", even.shape, even.dtype, even.format, even.chosen, even.zero_padded, alternates=alternates
     )
-
-
-def _plain_layout(shape: tuple[int, ...]) -> Layout:
-    """Tiles, unless they would be mostly padding."""
-    tiled, flat = Layout.tiled(shape), Layout.flat(shape)
-    return tiled if len(shape) > 1 and tiled.page_count <= 2 * flat.page_count + 1 else flat

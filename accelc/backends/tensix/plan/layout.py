@@ -46,6 +46,12 @@ class Layout:
     def flat(shape: Sequence[int]) -> "Layout":
         return Layout((1, 1, prod(shape)), linear=True)
 
+    @staticmethod
+    def plain(shape: Sequence[int]) -> "Layout":
+        """Tiles, unless they would be mostly padding."""
+        tiled, flat = Layout.tiled(shape), Layout.flat(shape)
+        return tiled if len(shape) > 1 and tiled.page_count <= 2 * flat.page_count + 1 else flat
+
     def over(self, shape: Sequence[int]) -> "Layout":
         """This layout for an array of `shape`, spelt so that equal layouts compare equal."""
         sizes = self.split or tuple(shape)

@@ -4,21 +4,22 @@ A phase visits `items` independent groups of `steps` tiles each. Reduced axes ru
 within a tile. Without a reduction there is one item, whose steps are shared out among the cores.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 
 from accelc.backends.tensix.plan.access import Position, Read, axis_name, every_position
 from accelc.backends.tensix.plan.claims import Spread
 from accelc.backends.tensix.plan.index import Index, Quotient, Variable, flatten, unflatten, variable
-from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape, ceil_div
+from accelc.backends.tensix.plan.layout import PAGE, TILE, Layout, Shape, ceil_div
 
 ITEM, STEP = "item", "step"
 ROW, COLUMN = "row", "column"  # of an element, within its slab
 LANES = frozenset({"lane_row", "lane_column"})  # and within its tile
 
 FULL_ENOUGH = 0.8
+MAX_INTERLEAVED = 8
 MAX_ORDERED_AXES = 5  # beyond these, only the outermost and innermost ways to fold the axes are tried
 
 
@@ -213,7 +214,14 @@ def candidates(
         whole = [read.tensor.layout for read in sources if read.tensor.chosen and read.tensor.size == prod(space)]
         for layout in dict.fromkeys([*wished, *whole, Layout.flat(space)]):
             yield Tiling.whole(space, layout)
+        for read in sources[:1]:
+            if periods := dict(_interleavings(space, read.element)):
+                like = read.tensor.chosen if read.tensor.size * prod(periods.values()) == prod(space) else None
+                yield Tiling.whole(space, _deinterleaved(space, periods, None if like and like.axes else like))
     orders.append((*axes[:-2], *axes[:-3:-1]))  # whatever is done along the last axis then moves whole rows
+    if axes and space[axes[-1]] < TILE:  # the last axis would leave tiles mostly empty
+        longest = max(axes, key=space.__getitem__)
+        orders.append(tuple(sorted(axes, key=lambda axis: (axis == longest, axis in reduced))))
     for order in dict.fromkeys(orders):
         cuts = [cut for cut in range(len(order) + 1) if cut == 0 or cut > len(order) - MAX_ORDERED_AXES]
         for first in cuts:
@@ -228,6 +236,22 @@ def candidates(
                         yield tiling.banked(banks)
 
 
+def _interleavings(space: Shape, element: Index) -> Iterator[tuple[int, int]]:
+    """The axes along which an index moves on only every few places, with that number."""
+    for atom in (atom for atom in element.atoms() if isinstance(atom, Quotient) and atom.divisor <= MAX_INTERLEAVED):
+        for axis, size in enumerate(space):
+            if atom.inner == variable(axis_name(axis), size) and size % atom.divisor == 0:
+                yield axis, atom.divisor
+
+
+def _deinterleaved(shape: Shape, periods: Mapping[int, int], like: Layout | None = None) -> Layout:
+    """Every so-many-th element of these axes makes an array of its own, which is flat or lies `like` another."""
+    split = tuple(n for axis, size in enumerate(shape) for n in (size // periods.get(axis, 1), periods.get(axis, 1)))
+    slabs, *page = like.fold if like else (1, 1, prod(split[::2]))
+    axes = (*range(1, len(split), 2), *range(0, len(split), 2))
+    return Layout((prod(split[1::2]) * slabs, page[0], page[1]), axes, not like or like.linear, split=split).over(shape)
+
+
 def suited_layout(shape: Shape, element: Index, tiling: Tiling, spreads: bool = False) -> Layout:
     """A layout for an array that the host has yet to lay out, so that the tiling reads it in whole pages.
 
@@ -237,6 +261,13 @@ def suited_layout(shape: Shape, element: Index, tiling: Tiling, spreads: bool = 
     if size == prod(tiling.space):
         options.append(tiling.layout)
     position = unflatten(element, shape)
+    steps = {axis: gcd(n, *(weight for _, weight in position[axis].terms)) for axis, n in enumerate(shape)}
+    if (
+        size == prod(steps.values()) * prod(tiling.space)
+        and not tiling.layout.axes
+        and max(steps.values(), default=1) > 1
+    ):
+        options.append(_deinterleaved(shape, steps, tiling.layout))
     # Each axis of the array goes where the axes of the space that it follows went, and in their order.
     stored = {name: rank for rank, name in enumerate((ROW, COLUMN), 1)}
     place = [max((stored.get(name, 0) for name in index.variables), default=0) for index in position]
