@@ -15,4 +15,4 @@ def text(template: str, **values: object) -> str:
 
 
 def code_fits(bodies: Sequence[str], helpers: Iterable[str]) -> bool:
-    return code_bytes(bodies, set(helpers), sharing=True, computes=True) <= ARITHMETIC_BYTES
+    return code_bytes([(body, True) for body in bodies], set(helpers), sharing=True, computes=True) <= ARITHMETIC_BYTES
