@@ -4,7 +4,7 @@ from accelc.backends import carriers
 from accelc.backends.interface import Emitted, Options
 from accelc.backends.mncore import pe
 from accelc.backends.mncore.chip.bodies import BodyBuilder
-from accelc.backends.mncore.chip.hints import moved_axes
+from accelc.backends.mncore.chip.hints import mixed_axes, moved_axes
 from accelc.backends.mncore.chip.host import Argument, leave_for_host, narrow_type, staged
 from accelc.backends.mncore.chip.layout import Layout, Unit
 from accelc.backends.mncore.chip.machine import FIRST_CHECK, Chip
@@ -14,6 +14,7 @@ from accelc.backends.mncore.chip.planner import Planner, packings
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
+from accelc.backends.mncore.chip.unflattening import unflatten_products
 from accelc.backends.mncore.chip.unrolling import unroll_elementwise_loops
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
@@ -52,6 +53,7 @@ def compile(function: Function, options: Options) -> Emitted:
     passes: dict[str, Pass] = {
         "legalize": lambda _: legal.function,
         "unroll": lambda legalized: unroll_elementwise_loops(legalized, schedule.unroll),
+        "unflatten": unflatten_products,
         "simplify": simplify,
     }
     lowered = run_passes(function, passes, options.observe)
@@ -69,7 +71,9 @@ def _emit(function: Function, original: Function, chip: Chip, options: Options) 
         for index, value in enumerate(original.body.results)
         if index not in updates
     }
-    planner = Planner(chip, packings(body, returned), keep_local, options.precision == "fast")
+    planner = Planner(
+        chip, packings(body, returned), keep_local, mixed_axes(body, keep_local), options.precision == "fast"
+    )
     views = planner.run(body, [View.of(argument) for argument in arguments])
 
     arrays = {f"result.{index}": leave_for_host(chip, views[index], narrow) for index, narrow in returned.items()}

@@ -10,7 +10,11 @@ from accelc.passes.legalize.terms import Term, where
 def _difference(x: Term, y: Term) -> Term:
     if not any(x.range.holds(infinity) and y.range.holds(infinity) for infinity in (-math.inf, math.inf)):
         return _never(x)
-    return (x if x.value.size < y.value.size else y).is_infinite & x.equals(y)
+    small, large = sorted((y, x), key=lambda term: term.value.size)
+    if 1 < small.value.size < large.value.size and small.width >= 32:
+        # One comparison of bits, with a pattern that no number has where the smaller array is finite.
+        return large.signed.equals(where(small.is_infinite, small.signed, -1))
+    return small.is_infinite & x.equals(y)
 
 
 def _product(x: Term, y: Term) -> Term:

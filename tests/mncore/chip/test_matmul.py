@@ -19,9 +19,9 @@ SHAPES = [
 def method(request, monkeypatch):
     """Has one method run every product, in the layout that is best for it."""
 
-    def choose(space, left, right, is_fast):
+    def choose(space, left, right, mixed, is_fast):
         candidates = matmul.Candidates(space, (left, right), most_axes=4)
-        return request.param, candidates.best(request.param.steps(candidates, left, right))
+        return 0, request.param, candidates.best(request.param.steps(candidates, left, right))
 
     monkeypatch.setattr(matmul, "_choose", choose)
     monkeypatch.setenv("ACCELC_NO_CACHE", "1")

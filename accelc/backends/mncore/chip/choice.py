@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from accelc.backends.mncore.chip.digits import Digits, digits_of
 from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, ways
 from accelc.backends.mncore.chip.views import View
 from accelc.ir.types import Shape
@@ -15,6 +16,9 @@ from accelc.ir.types import Shape
 FORBIDDEN = 1e18
 ROUTING_LATENCY, ROUTING_STEPS = 6000, 170  # for an array, and for each slot of it
 LEAVING_L1B, LEAVING_L2B = 15, 130  # the latency of a trip to L2BM and back, and of one to DRAM
+TRADE_LATENCY, TRADE_STEPS = 8, 0.6  # for a butterfly step, and for each slot of it
+MOST_TILE_BITS = 8  # a transposition's tile has at most two to this many slots
+SMALLEST_TRANSPOSED = 2048  # elements; fewer are as quick to broadcast
 _BITS = np.array([unit.bits for unit in Unit])
 _EXCHANGE_STEPS = np.array([1.5, 4, 1.5, 2, 4, 8, 8])  # to reduce along each unit, for four slots
 _EXCHANGE_LATENCY = np.array([2, 4, 2, 4, 20, 100, 100])
@@ -28,17 +32,21 @@ class Operand(NamedTuple):
     is_local: bool = False
     share: float = 1  # of the iteration space, if it has elements in only a part
     spread: frozenset[Unit] = frozenset()  # the units that its source is spread over
+    digits: Digits | None = None  # where it lies bit by bit, if it can be transposed
 
     @staticmethod
     def of(view: View) -> "Operand":
         parts = parts_of(view.dtype)
         if (nearest := view.source.nearest(view.steps)) is None:
             return Operand(view.thin, parts)
-        (layout, is_all), array = nearest, view.settled()
-        is_local = array is None or array.block is not None
-        return Operand(
-            view.thin, parts, layout if is_all else None, False, is_local, 1, frozenset(Unit) - layout.repeated
-        )
+        (layout, rest), array = nearest, view.settled()
+        is_local, spread = array is None or array.block is not None, frozenset(Unit) - layout.repeated
+        return Operand(view.thin, parts, None if rest else layout, False, is_local, 1, spread, digits_of(layout, rest))
+
+
+def crossing_steps(sent: Any, received: Any, crosses_l2bs: Any) -> Any:
+    """For so many lines to leave and reach the L1Bs of each L2B. Works on arrays."""
+    return np.where(crosses_l2bs, 200 + 2 * sent + 3.5 * received, 20 + sent + received)
 
 
 @cache
@@ -121,7 +129,71 @@ class Candidates:
         if ABOVE_MABS <= operand.spread and operand.parts == 1:
             is_routed = self.owned_by(_long_axes(operand.shape))[:, list(ABOVE_MABS)].all(axis=1)
             steps = np.where(is_routed, np.minimum(steps, ROUTING_LATENCY + ROUTING_STEPS * slots), steps)
+        if operand.digits is not None and size > SMALLEST_TRANSPOSED:
+            steps = np.minimum(steps, self._transposing(operand, operand.digits))
         return steps if operand.layout is None else np.where(self.matches(operand.layout), 0, steps)
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return self._places_of(self.owners)
+
+    def _places_of(self, owners: np.ndarray) -> np.ndarray:
+        """The lowest bit of its axis's index that each unit takes.
+
+        Units keep the places that they have in the largest operand, as far as they can. The others follow in order.
+        """
+        places, taken = np.zeros(owners.shape, np.int64), np.zeros((len(self.space) + 1, len(owners)), np.int8)
+        is_placed = np.zeros(owners.shape, bool)
+        for axis in range(len(self.space)):
+            is_kept = np.ones(len(owners), bool)
+            for unit in next((layout.units[axis] for layout in self._settled if layout.units[axis]), ()):
+                is_kept = is_kept & (owners[:, unit] == axis)
+                places[:, unit] += is_kept * taken[axis]
+                is_placed[:, unit] |= is_kept
+                taken[axis] += is_kept * np.int8(unit.bits)
+        rows = np.arange(len(owners))
+        for unit in Unit:
+            is_new, at = ~is_placed[:, unit], (owners[:, unit], rows)
+            places[:, unit] += is_new * taken[at]
+            taken[at] += is_new * np.int8(unit.bits)
+        return places
+
+    def _transposing(self, operand: Operand, digits: Digits) -> np.ndarray:
+        """Follows `Transposition.steps`, with each bit of the operand's index as a bit of one number."""
+        widths = [(size - 1).bit_length() for size in operand.shape]
+        shifts, sources = np.cumsum([0, *widths]), np.zeros(len(Unit), np.int64)
+        for (unit, _), (axis, place) in digits:
+            sources[unit] |= (place < widths[axis]) << int(shifts[axis]) + place
+        real = np.array([*((1 << width) - 1 for width in widths), 0])
+        targets = ((1 << _BITS) - 1 << self._places & real[self.owners]) << shifts[self.owners]
+
+        def gained(first: int) -> list[np.ndarray]:
+            """How many bits come onto the units from `first` on, and how many leave them."""
+            old, new = sources[first:].sum(), targets[:, first:].sum(axis=1)
+            return [np.bitwise_count(new & ~old).astype(int), np.bitwise_count(old & ~new).astype(int)]
+
+        (rising, falling), is_changed = gained(Unit.L1B), targets != sources
+        sent = np.maximum(math.prod(operand.shape) / 2 ** len(digits), 2.0**rising) * operand.parts
+        received, slots = sent * 2.0 ** (falling - rising), self.slots(operand.shape) * operand.parts
+        trades = is_changed[:, : Unit.L1B] @ _BITS[: Unit.L1B]
+        steps = trades * (TRADE_LATENCY + TRADE_STEPS * np.maximum(sent, received)) * 1.5 + 2 * TRADE_STEPS * slots
+        leaves = is_changed & (sources > 0)
+        lines = sent * (8 if sources[Unit.L1B] else 1), received * np.where(targets[:, Unit.L1B] > 0, 8, 1)
+        steps += leaves[:, Unit.L1B :].any(axis=1) * crossing_steps(*lines, leaves[:, Unit.L2B :].any(axis=1))
+        return steps + FORBIDDEN * (np.maximum(gained(0)[0], rising) > MOST_TILE_BITS)
+
+    def mixing(self, axes: Shape) -> np.ndarray:
+        """The latency of later bringing together a result's elements along some axes."""
+        owned = self.owned_by(axes)
+        return owned[:, Unit.L1B :].any(axis=1) * crossing_steps(8, 8, owned[:, Unit.L2B :].any(axis=1))
+
+    def shifting(self, axis: int) -> np.ndarray:
+        """The steps to move every element along an axis, by a broadcast or by rotations."""
+        owned = self.owned_by([axis])
+        in_l1b, leaves_l2b = owned[:, : Unit.L1B].sum(axis=1), owned[:, Unit.L2B :].any(axis=1)
+        per_slot = in_l1b + np.where(owned[:, Unit.L1B], 8 + 12 * leaves_l2b, 80 * leaves_l2b)
+        moving = np.minimum(math.prod(self.space) / 16, 1000 + 2 * self.slots(self.space) * per_slot)
+        return owned.any(axis=1) * (100 + moving + 2 * LEAVING_L2B * leaves_l2b)
 
     def exchanging(self, axes: Sequence[int], longs: np.ndarray, tiles: np.ndarray) -> np.ndarray:
         reduced = self.owned_by(axes)
@@ -135,11 +207,8 @@ class Candidates:
         inner, outer = self.owners[:, : Unit.L1B, None], self.owners[:, None, Unit.L1B :]
         is_mixed = ((inner == outer) & (outer >= 0)).any(axis=(1, 2))
         owners = self.owners[np.argmin(steps * (1 + is_mixed / 1000))]
-        units = [tuple(unit for unit in Unit if owners[unit] == axis) for axis in range(len(self.space))]
-        for layout in reversed(self._settled):
-            units = [
-                theirs if set(theirs) == set(own) else own for own, theirs in zip(units, layout.units, strict=True)
-            ]
+        ordered = [Unit(unit) for unit in np.argsort(self._places_of(owners[None])[0]).tolist()]
+        units = [tuple(unit for unit in ordered if owners[unit] == axis) for axis in range(len(self.space))]
         return Layout(self.space, tuple(units))
 
 

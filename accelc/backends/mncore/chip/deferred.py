@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from accelc.backends.mncore.chip.layout import Layout
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.overlay import Layer, overlay
 from accelc.backends.mncore.chip.sources import OnChip
-from accelc.backends.mncore.chip.steps import Steps
+from accelc.backends.mncore.chip.steps import Step, Steps
 from accelc.backends.mncore.chip.storage import Tiling
 from accelc.backends.mncore.chip.sweep import Sweep
 from accelc.backends.mncore.chip.views import Source, View
@@ -82,8 +84,11 @@ class Layered(Deferred):
         self._whole: OnChip | None = None
 
     def _make(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
-        if not steps:
-            return overlay(chip, self.shape, self.layers, layout=tiling.layout)
+        shape, layers, rest = self.shape, self.layers, steps
+        while rest and (cut := _windowed(layers, rest[0])):
+            shape, layers, rest = rest[0].shape, cut, rest[1:]
+        if not (steps and self._whole) and (layout := tiling.layout.before(rest, shape)):
+            return overlay(chip, shape, layers, layout=layout).furthest(rest)[0]
         self._whole = self._whole or OnChip(overlay(chip, self.shape, self.layers, keep_local=self.keep_local))
         return self._whole.provide(chip, steps, tiling)
 
@@ -93,8 +98,22 @@ class Layered(Deferred):
     def settled(self, steps: Steps) -> Array | None:
         return self._whole.settled(steps) if self._whole else None
 
-    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+    def nearest(self, steps: Steps) -> tuple[Layout, Steps] | None:
         return self._whole.nearest(steps) if self._whole else None
+
+
+def _windowed(layers: Sequence[Layer], step: Step) -> list[Layer] | None:
+    """The layers of a slice, if it and they are contiguous."""
+    if step.kind != "slice" or any(layer.where or {*layer.strides, *step.strides} != {1} for layer in layers):
+        return None
+    cut = []
+    for layer in layers:
+        low = np.maximum(layer.starts, step.starts)
+        sizes = np.minimum(np.add(layer.starts, layer.view.shape), np.add(step.starts, step.shape)) - low
+        if sizes.min() > 0:
+            view = layer.view.slice(tuple(sizes.tolist()), tuple((low - layer.starts).tolist()))
+            cut.append(Layer(view, tuple((low - step.starts).tolist()), layer.strides))
+    return cut
 
 
 def flattened(layers: Sequence[Layer]) -> list[Layer]:

@@ -5,6 +5,7 @@ a window at a time, and each PE picks out of the window the elements that its ta
 element leaves its L1B, or its L2B, each of those broadcasts only its own share.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -14,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from accelc.backends.mncore.chip.bodies import Body, BodyBuilder
-from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up
+from accelc.backends.mncore.chip.choice import LEAVING_L1B, LEAVING_L2B
+from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up, ways
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import LM_LONGS, Array, Block, Stored
 from accelc.backends.mncore.chip.operands import CYCLES, vectors
@@ -26,6 +28,8 @@ from accelc.ir.types import INT32
 ROW_WORDS = 2 * MV_LONGS  # a row is what one broadcasting MV moves at least: a chunk from each group's DRAM
 ROWS = Form(ABOVE_MABS)  # the form whose slots are rows
 TILE_SLOTS = 128  # a tile's addresses, one long each, fill a GRF
+
+_SHARING = {Unit.L1B: ABOVE_MABS, Unit.L2B: L2BS, Unit.GROUP: frozenset[Unit]()}  # the work, within each scope
 
 Rows = Callable[[list[int]], Iterator[Arrival]]
 """Brings ascending rows of a source to L1BM."""
@@ -50,6 +54,14 @@ def scope_of(source: Layout, steps: Steps, target: Layout) -> Unit:
     return Unit.L1B
 
 
+def gathering_steps(source: Layout, scope: Unit, target: Layout) -> float:
+    """An estimate for `gather_view`."""
+    seen = math.prod(source.shape) / ways(_SHARING[scope] - source.repeated)
+    latency = {Unit.L1B: 0, Unit.L2B: LEAVING_L1B, Unit.GROUP: 40 + LEAVING_L2B}[scope]
+    table = Form.sharing(target.repeated).mv_steps(target.slots) / 2
+    return 20 + latency + seen / 16 + target.slots * 2 * min(1 + seen / 2048, 8) + table
+
+
 def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
     """A view of an array, in any layout."""
     layout, parts, scope = array.layout, parts_of(array.dtype), scope_of(array.layout, steps, tiling.layout)
@@ -58,7 +70,7 @@ def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array
         slots, form, plane_longs, rows = stored.slots, stored.form, stored.plane_longs, _from_dram(chip, stored)
     else:
         slots, plane_longs = np.arange(layout.slots * parts).reshape(*layout.local, parts), 0
-        form = Form.sharing(layout.repeated | (ABOVE_MABS if scope is Unit.L1B else L2BS))
+        form = Form.sharing(layout.repeated | _SHARING[scope])
         rows = rows_from_pes(chip, array, form)
     tiling = Tiling.of_size(tiling.layout, TILE_SLOTS, tiling.order)
     # Rows are counted from the first one, so that each layer of a stack has the same plan.
@@ -174,7 +186,7 @@ def tables_for(positions: np.ndarray, tiling: Tiling) -> Tables:
 def word_positions(layout: Layout, slots: np.ndarray, form: Form, plane_longs: int) -> np.ndarray:
     """Where each element lies among the words of the rows."""
     at, is_wide = layout.coordinates(), slots.shape[-1] == 2
-    local = np.ix_(*(np.arange(size) // ways for size, ways in zip(layout.shape, layout.ways, strict=True)))
+    local = np.ix_(*(np.arange(size) // n for size, n in zip(layout.shape, layout.ways, strict=True)))
     high_word = 1 - at.get(Unit.LANE, 1)
     group, offset = form.locate(slots[(*local, high_word if is_wide else 0)], at, plane_longs)
     long = offset // DRAM_CHUNK * MV_LONGS + group * DRAM_CHUNK + offset % DRAM_CHUNK

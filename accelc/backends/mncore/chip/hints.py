@@ -1,6 +1,7 @@
 """Looks ahead for the axes along which each value's elements will later move. That is free on a local axis."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from accelc.backends.mncore.chip.steps import reshape_segments
 from accelc.ir import Block, Op, Value, ops
@@ -14,6 +15,19 @@ def moved_axes(body: Block) -> dict[Value, Shape]:
     _visit(body, moved, _known_scalars(body))
     found = {value: tuple(axis for axis in sorted(axes) if value.shape[axis] > 1) for value, axes in moved.items()}
     return {value: axes for value, axes in found.items() if axes}
+
+
+def mixed_axes(body: Block, moved: Mapping[Value, Shape]) -> dict[Value, Shape]:
+    """Those that are moved, or that a product sums over, before the next product."""
+    mixed: Axes = defaultdict(set, {value: set(axes) for value, axes in moved.items()})
+    for op in reversed(list(body.walk())):
+        if op.kind == "matmul":
+            for side, operand in enumerate(op.operands):
+                mixed[operand].add(len(operand.shape) - 1 - side)
+        elif op.kind in ops.ELEMENTWISE or op.kind in ("transpose", "reshape", "slice"):
+            for operand in op.operands:
+                mixed[operand] |= _inherited(op, operand, mixed[op.result])
+    return {value: tuple(sorted(axes)) for value, axes in mixed.items()}
 
 
 def _known_scalars(body: Block) -> set[Value]:

@@ -53,7 +53,7 @@ class Argument(Source):
     def settled(self, steps: Steps) -> Array | None:
         return self.home.settled(self._from_home(steps)) if self.home else None
 
-    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+    def nearest(self, steps: Steps) -> tuple[Layout, Steps] | None:
         return self.home.nearest(self._from_home(steps)) if self.home else None
 
     def provide(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:

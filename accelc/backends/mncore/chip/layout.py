@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from accelc.backends.mncore.chip.steps import Step, reshape_segments
+from accelc.backends.mncore.chip.steps import Step, Steps, reshape_segments, undo_steps
 from accelc.ir.types import Shape
 
 
@@ -108,6 +108,17 @@ class Layout:
                     return None
                 return reshaped, lambda slots: slots.reshape(*reshaped.local, -1)
         return self._windowed(step)
+
+    def before(self, steps: Steps, shape: Shape) -> "Layout | None":
+        """The layout of an array of this shape that has this one after some reshapes and transposes, if any has."""
+        layout = self
+        if any(step.kind not in ("reshape", "transpose") for step in steps):
+            return None
+        for step in undo_steps(steps, shape):
+            if (moved := layout.after(step)) is None:
+                return None
+            layout = moved[0]
+        return layout
 
     def enclosing(self, sizes: Shape, starts: Shape, strides: Shape) -> Step:
         """The least slice that moves nothing and holds this window."""

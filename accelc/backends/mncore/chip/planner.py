@@ -81,10 +81,17 @@ def packings(block: Block, returned: Mapping[int, str]) -> dict[Value, str]:
 
 
 class Planner:
-    def __init__(self, chip: Chip, results: Mapping[Value, str], keep_local: dict[Value, Shape], is_fast: bool) -> None:
+    def __init__(
+        self,
+        chip: Chip,
+        results: Mapping[Value, str],
+        keep_local: dict[Value, Shape],
+        mixed: dict[Value, Shape],
+        is_fast: bool,
+    ) -> None:
         self.chip, self.mover = chip, Mover(chip, self.run)
         self.for_host = results
-        self.keep_local, self.is_fast = keep_local, is_fast
+        self.keep_local, self.mixed, self.is_fast = keep_local, mixed, is_fast
         self._stages: dict[Block, list[Stage]] = {}
         self._stencils: dict[Op, Stencil | None] = {}
         self._scopes: list[dict[Value, View]] = []
@@ -229,7 +236,7 @@ class Planner:
         in_dram, keep_local = op.result in self.for_host, self.keep_local.get(op.result, ())
         match op.kind:
             case "matmul":
-                return matmul(chip, operands[0], operands[1], in_dram, self.is_fast)
+                return matmul(chip, operands[0], operands[1], in_dram, self.is_fast, self.mixed.get(op.result, ()))
             case "cumsum":
                 return cumsum(mover, operands[0], attrs["axis"], in_dram)
             case "concat":

@@ -6,7 +6,6 @@ the elements in their places.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -15,11 +14,12 @@ import numpy as np
 
 from accelc.backends.mncore.chip.gather import ROW_WORDS, Tables, gather_tile, rows_from_pes, tables_for, word_positions
 from accelc.backends.mncore.chip.layout import ABOVE_MABS, Layout, Unit, parts_of, round_up
+from accelc.backends.mncore.chip.lines import FROM_L2B, L2B_COUNT, load_lines, store_lines
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block, Stored
 from accelc.backends.mncore.chip.steps import Steps, apply_steps
-from accelc.backends.mncore.chip.storage import DRAM_LONGS, LINES, MV_LONGS, Form, Tiling, box_shape
-from accelc.backends.mncore.chip.transfers import L2_TO_MV, L2_TO_PE, LOOKAHEAD, MV_LATENCY, PE_TO_L2, Arrival, Chunk
+from accelc.backends.mncore.chip.storage import LINES, Form, Tiling, box_shape
+from accelc.backends.mncore.chip.transfers import Arrival
 
 SMALLEST_ROUTED = 2**17  # elements; below that, broadcasting them all is as quick
 TILE_SLOTS = 128
@@ -108,73 +108,20 @@ def _plan(source: Layout, form: Form, steps: Steps, tiling: Tiling) -> list[_Til
     return tiles
 
 
-def _address(lines: Stored, l1b: int, line: int) -> int:
-    """Where a line lies in the DRAM of its sender's group."""
-    batch, within = divmod(line, BATCH)
-    number = (batch * PER_L2B + l1b % PER_L2B) * BATCH + within
-    return lines.buffer.address + l1b // PER_L2B % 2 * lines.plane_longs + number * MV_LONGS
-
-
 def _send(chip: Chip, block: Block, lines: Stored, first: int) -> None:
-    timeline, transfers, addresses = chip.timeline, chip.transfers, block.addresses.ravel().tolist()
-    for start in range(0, len(addresses), BATCH):
-        slots = list(range(len(addresses[start : start + BATCH])))
-        staged = transfers.to_l1bm(
-            block.bank, addresses[start : start + BATCH], Chunk([(0, BATCH)], slots), LINES, transfers.l1_out
-        )
-        size = PER_L2B * BATCH * MV_LONGS
-        span, earliest = transfers.take_for_store(size, timeline.now - 1 + PE_TO_L2)
-        ups = [
-            f"l2bm@{l1b} $lb{staged.start + slot * MV_LONGS} $lc{span.start + (l1b * BATCH + slot) * MV_LONGS}"
-            for l1b in range(PER_L2B)
-            for slot in slots
-        ]
-        staged.free = timeline.transfer(ups, earliest, upward=True) + 1
-        moves = [
-            (f"mvp/n{size}", f"$lc{span.start}@.{l2b} $d{_address(lines, l2b * PER_L2B, first + start)}")
-            for l2b in range(2)
-        ]
-        low = (first + start) * PER_L2B
-        transfers.issue_store(moves, span, staged.free - 1 + L2_TO_MV, lines.buffer, (low, low + PER_L2B * BATCH))
+    slots = block.reshaped(-1)
+    for start in range(0, slots.shape[0], BATCH):
+        batch = slots[start : start + BATCH]
+        places = [(l1b, min(slot, batch.shape[0] - 1)) for l1b in range(PER_L2B) for slot in range(BATCH)]
+        store_lines(chip, batch, places, lines, (first + start) * PER_L2B)
 
 
 def _receive(chip: Chip, lines: Stored, tile: _Tile, rows: list[int]) -> Iterator[Arrival]:
-    timeline, transfers, buffer = chip.timeline, chip.transfers, lines.buffer
-    numbers = np.arange(PER_L2B * BATCH)
-    places = numbers.reshape(BATCH, PER_L2B).T if tile.is_even else numbers.reshape(PER_L2B, BATCH)  # in L2BM
     for start in range(0, len(rows), BATCH):
-        slots = list(range(len(rows[start : start + BATCH])))
-        origins = np.full((L1BS // PER_L2B, places.size), -1)
-        origins[:, places[:, slots]] = tile.sent[:, rows[start : start + BATCH]].reshape(-1, PER_L2B, len(slots))
-        span, earliest = transfers.take(transfers.l2_in, PER_L2B * BATCH * MV_LONGS)
-        earliest = max(earliest, transfers.after_writers(buffer, 0, DRAM_LONGS))
-        moves = defaultdict(list)  # by the sender's group, since one tag serves only those
-        for l2b, wanted in enumerate(origins.tolist()):
-            for at, count, sender, line in _runs(wanted):
-                source = f"$d{_address(lines, sender, line)}@{sender // 16}"
-                target = f"$lc{span.start + at * MV_LONGS}@{l2b // 2}.{l2b % 2}"
-                moves[sender // 16].append((f"mvp/n{count * MV_LONGS}", f"{source} {target}"))
-        flights = [timeline.move(group, earliest, upward=False) for group in moves.values()]
-        arrived, free = transfers.take(transfers.l1_in, BATCH * MV_LONGS)
-        needed = max(free, timeline.now - LOOKAHEAD, *(flight.issued + MV_LATENCY for flight in flights))
-        landed = max((timeline.land(flight, needed) for flight in flights), default=needed)
-        downs = [
-            f"l2bmb@{l1b} $lc{span.start + places[l1b, slot] * MV_LONGS} $lb{arrived.start + slot * MV_LONGS}"
-            for l1b in range(PER_L2B)
-            for slot in slots
-        ]
-        last = timeline.transfer(downs, max(landed, earliest), upward=False)
-        span.free, buffer.read = last + 1, max(buffer.read, landed + 1)
-        yield Arrival(arrived, slots, last + L2_TO_PE)
-
-
-def _runs(origins: list[int]) -> list[list[int]]:
-    """The first place, the length, the sender and its first line, of each run of lines that are neighbours in DRAM."""
-    runs: list[list[int]] = []
-    for at, origin in enumerate(origins):
-        sender, line = divmod(origin, 1 << 32)
-        if at and origin == origins[at - 1] + 1 and origin > 0 and line % BATCH:
-            runs[-1][1] += 1
-        elif origin >= 0:
-            runs.append([at, 1, sender, line])
-    return runs
+        sent = tile.sent[:, rows[start : start + BATCH]].reshape(L2B_COUNT, PER_L2B, -1)
+        (l2b, l1b), (batch, within) = np.divmod(sent >> 32, PER_L2B), np.divmod(sent & 0xFFFFFFFF, BATCH)
+        origins = np.where(sent < 0, -1, l2b * FROM_L2B + (batch * PER_L2B + l1b) * BATCH + within)
+        places = np.moveaxis(np.indices(sent.shape[1:]), 0, -1)
+        if tile.is_even:
+            origins, places = origins.swapaxes(1, 2), places.swapaxes(0, 1)
+        yield load_lines(chip, lines, origins.reshape(L2B_COUNT, -1), places.reshape(-1, 2).tolist())

@@ -1,16 +1,21 @@
 """The sources that are neither arguments nor constants: arrays already on the chip, and counting."""
 
-from accelc.backends.mncore.chip.gather import gather_view, scope_of
-from accelc.backends.mncore.chip.layout import L2BS, Layout, Unit
+import math
+
+from accelc.backends.mncore.chip.choice import LEAVING_L2B
+from accelc.backends.mncore.chip.gather import gather_view, gathering_steps, scope_of
+from accelc.backends.mncore.chip.layout import L2BS, Layout, Unit, parts_of
 from accelc.backends.mncore.chip.machine import SMALL_TABLE, Chip
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.rotations import shift, shifted_layout
-from accelc.backends.mncore.chip.routing import can_route, route_view
+from accelc.backends.mncore.chip.routing import SMALLEST_ROUTED, can_route, route_view
 from accelc.backends.mncore.chip.steps import Steps
 from accelc.backends.mncore.chip.storage import Tiling
+from accelc.backends.mncore.chip.transposing import plan_transposition, transpose
 from accelc.backends.mncore.chip.views import Source, View
 from accelc.ir.types import INT32, Shape
 
+SHIFTING_STEPS = 20  # for a slot
 INDEX_TILE = 128
 
 
@@ -26,15 +31,10 @@ class OnChip(Source):
         array, remaining = self.array.furthest(steps)
         return None if remaining else array
 
-    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
+    def nearest(self, steps: Steps) -> tuple[Layout, Steps] | None:
         if self._last and self._last[0][0] == steps and self._last[0][1].repeated >= L2BS:
-            return self._last[0][1], True  # a copy that every L2B has whole is the better start
-        layout = self.array.layout
-        for step in steps:
-            if (further := moved[0] if (moved := layout.after(step)) else shifted_layout(layout, step)) is None:
-                return layout, False
-            layout = further
-        return layout, True
+            return self._last[0][1], ()  # a copy that every L2B has whole is the better start
+        return _nearest(self.array.layout, steps)
 
     def reads(self, source: Source) -> bool:
         if self.array.is_borrowed and self.array.block and isinstance(source, OnChip) and source.array.block:
@@ -58,12 +58,19 @@ class OnChip(Source):
             return OnChip(self._last[1]).provide(chip, (), tiling)
         if self._last is None or self._last[0] != key:
             self._last = None
-            is_shift = self.nearest(steps) == (tiling.layout, True)
+            is_shift = self.nearest(steps) == (tiling.layout, ())
             self._last = (key, _shifted(chip, array, remaining) if is_shift else self._gathered(chip, steps, tiling))
         return self._last[1]
 
     def _gathered(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         array, remaining = self.array.furthest(steps)
+        shifted, rest = _nearest(array.layout, remaining)
+        shifts = remaining[: len(remaining) - len(rest)]
+        if plan := plan_transposition(shifted, rest, tiling.layout, parts_of(array.dtype)):
+            shifting = len(shifts) * (LEAVING_L2B + SHIFTING_STEPS * shifted.slots)
+            is_large = math.prod(shifted.shape) >= SMALLEST_ROUTED
+            if is_large or plan.steps + shifting < gathering_steps(array.layout, plan.scope, tiling.layout):
+                return transpose(chip, _shifted(chip, array, shifts), plan, tiling)
         if remaining and remaining[0].kind == "slice":
             steps = (*steps[: -len(remaining)], *array.layout.split_slice(remaining[0]), *remaining[1:])
             array, remaining = self.array.furthest(steps)
@@ -75,6 +82,14 @@ class OnChip(Source):
             chip.spill(self.array)  # where other views will find it too
             array, remaining = self.array.furthest(steps)
         return gather_view(chip, array, remaining, tiling)
+
+
+def _nearest(layout: Layout, steps: Steps) -> tuple[Layout, Steps]:
+    for done, step in enumerate(steps):
+        if (further := moved[0] if (moved := layout.after(step)) else shifted_layout(layout, step)) is None:
+            return layout, steps[done:]
+        layout = further
+    return layout, ()
 
 
 def _shifted(chip: Chip, array: Array, steps: Steps) -> Array:
@@ -120,10 +135,6 @@ class Iota(Source):
 
     def _rearranged(self, chip: Chip, steps: Steps, tiling: Tiling) -> Array:
         """Counts in the view's own order if that moves nothing, and else along one axis."""
-        layout, shapes = tiling.layout, [self.shape, *(step.shape for step in steps)]
-        for step, before in zip(steps[::-1], shapes[-2::-1], strict=True):
-            if step.kind != "reshape" or (moved := layout.after(step.undone(before))) is None:
-                layout = Layout(self.shape, (tuple(Unit)[: 4 if self.shape[0] <= 1024 else None],))
-                break
-            layout = moved[0]
+        in_order = Layout(self.shape, (tuple(Unit)[: 4 if self.shape[0] <= 1024 else None],))
+        layout = tiling.layout.before(steps, self.shape) or in_order
         return OnChip(self.provide(chip, (), Tiling.whole(layout))).provide(chip, steps, tiling)

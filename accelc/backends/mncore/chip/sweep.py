@@ -156,9 +156,8 @@ def choose_layout(
             steps += FORBIDDEN * candidates.owned_by(reduced)[:, list(ABOVE_MABS)].any(axis=1)
     for axis in indexed:  # a row at a run-time position is read and written with all that shares its slots
         steps += 2 * candidates.streaming(space, 1) / candidates.local[axis]
-    moving = 100 + min(math.prod(space) / 16, 1000 + math.prod(space) / 128)  # by a broadcast, or by shifts
     for axis in keep_local:
-        steps += moving * candidates.owned_by([axis]).any(axis=1)
+        steps += candidates.shifting(axis)
     return candidates.best(steps + FORBIDDEN * candidates.owned_by(must_be_local).any(axis=1))
 
 

@@ -145,21 +145,28 @@ class Timeline:
 
     def move(self, moves: Sequence[tuple[str, str]], earliest: int, upward: bool) -> Flight:
         """Issues MVs, each given as the text before and after its tag."""
-        tags = self._tags[upward]
-        tag = tags[0]
-        tags.rotate(-1)
-        if tag in self._carriers:
-            earliest = max(earliest, self.land(self._carriers[tag], earliest - 1) + 1)
-        flight = self._carriers[tag] = Flight(max(earliest, self._floor), tag)
-        for index, (opcode, operands) in enumerate(moves, 1):
-            step = flight.issued = self._issue.first_free(flight.issued)
-            self._issue.take(step - STEPS_PER_MV + 1, step + STEPS_PER_MV)
-            self._moves[step] = (
-                f"{opcode}i{tag:02x} {operands}" if index == len(moves) else f"{opcode} {operands}",
-                flight,
-            )
-        self._last_used = max(self._last_used, flight.issued)
-        return flight
+        return self.moves([moves], earliest, upward)[0]
+
+    def moves(self, batches: Sequence[Sequence[tuple[str, str]]], earliest: int, upward: bool) -> list[Flight]:
+        """Issues an MV of each batch in turn, since one that waits for its memories holds up those behind it."""
+        flights, tags = [], self._tags[upward]
+        for _ in batches:
+            tag = tags[0]
+            tags.rotate(-1)
+            if tag in self._carriers:
+                earliest = max(earliest, self.land(self._carriers[tag], earliest - 1) + 1)
+            self._carriers[tag] = Flight(0, tag)
+            flights.append(self._carriers[tag])
+        step = max(earliest, self._floor)
+        for index in range(max(map(len, batches), default=0)):
+            for flight, moves in zip(flights, batches, strict=True):
+                if index < len(moves):
+                    step = flight.issued = self._issue.first_free(step)
+                    self._issue.take(step - STEPS_PER_MV + 1, step + STEPS_PER_MV)
+                    (opcode, operands), tag_text = moves[index], f"i{flight.tag:02x}" * (index == len(moves) - 1)
+                    self._moves[step] = (f"{opcode}{tag_text} {operands}", flight)
+                    self._last_used = max(self._last_used, step)
+        return flights
 
     def land(self, flight: Flight, step: int) -> int:
         """Waits for a flight at about `step`, unless that is done already. Returns the step that waits."""

@@ -25,8 +25,8 @@ class Source:
         """This view where it already lies, if it lies anywhere."""
         return None
 
-    def nearest(self, steps: Steps) -> tuple[Layout, bool] | None:
-        """If it lies anywhere: the layout after the steps that at most shift it, and whether those are all of them."""
+    def nearest(self, steps: Steps) -> tuple[Layout, Steps] | None:
+        """If it lies anywhere: the layout after the steps that at most shift it, and the other steps."""
         return None
 
     def is_free(self) -> bool:

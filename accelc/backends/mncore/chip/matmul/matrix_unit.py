@@ -68,7 +68,7 @@ class MatrixUnitProduct(Product):
         units = (*layout.units[:-2], layout.units[-2] + BLOCK, ())
         tile = (*ones, self.height, self.width // COLUMNS, 1)
         result = Tiling(Layout((*layout.shape[:-1], 1), units), tile, self.axes)
-        sums = Sums(self.chip, result, self.dtype, frozenset(layout.units[-1]) - set(BLOCK), in_dram)
+        sums = Sums(self, result, frozenset(layout.units[-1]) - set(BLOCK), in_dram)
         for box, result_box in zip(tiling.boxes(), result.boxes(), strict=True):
             self._multiply(left, right, box)
             sums.add(result_box, self._collected(tile))

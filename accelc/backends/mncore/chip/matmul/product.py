@@ -7,20 +7,22 @@ from functools import reduce
 import numpy as np
 
 from accelc.backends.mncore.chip.choice import Candidates, Operand
-from accelc.backends.mncore.chip.layout import Layout, Unit, ceil_div, parts_of, ways
+from accelc.backends.mncore.chip.layout import L2BS, Layout, Unit, ceil_div, parts_of, ways
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import Array, Block, Stored
 from accelc.backends.mncore.chip.reductions import exchange, narrow
 from accelc.backends.mncore.chip.storage import Box, Tiling, box_shape, within
 from accelc.backends.mncore.chip.sweep import copied
 from accelc.backends.mncore.chip.views import View
+from accelc.ir.types import Shape
 
 FINISHED_LONGS = 96  # of sums at a time
+FEW_SLOTS = 16
 
 
 class Product:
-    def __init__(self, chip: Chip, layout: Layout, left: View, right: View) -> None:
-        self.chip, self.layout, self.left, self.right = chip, layout, left, right
+    def __init__(self, chip: Chip, layout: Layout, left: View, right: View, mixed: Shape) -> None:
+        self.chip, self.layout, self.left, self.right, self.mixed = chip, layout, left, right, mixed
         self.dtype, self.parts, self.rank = left.dtype, parts_of(left.dtype), len(layout.shape)
         self.axes = tuple(range(self.rank))
 
@@ -52,8 +54,11 @@ class Sums:
     That leaves it repeated along those units, which are then given to its own axes where these are long enough.
     """
 
-    def __init__(self, chip: Chip, tiling: Tiling, dtype: np.dtype, units: frozenset[Unit], in_dram: bool) -> None:
-        self.chip, self.dtype, self.units, self.repeated = chip, dtype, units, tiling.layout.repeated - units
+    def __init__(self, product: Product, tiling: Tiling, units: frozenset[Unit], in_dram: bool) -> None:
+        chip, dtype = self.chip, self.dtype = product.chip, product.dtype
+        self.units, self.repeated = units, tiling.layout.repeated - units
+        # A few slots more cost less than a trip to another L2B.
+        self.avoided = product.mixed if tiling.layout.slots <= FEW_SLOTS else ()
         *batch, height, width, _ = tiling.tile
         most = max(1, FINISHED_LONGS // (parts_of(dtype) * width * int(np.prod(batch))))
         self.height = max(rows for rows in range(1, height + 1) if rows <= most and height % rows == 0)
@@ -70,6 +75,8 @@ class Sums:
             count = ways([unit])
             for axis in (len(tile) - 1, len(tile) - 2):
                 is_long = local[axis] >= 2 * count or local[axis] == count
+                if unit in L2BS and axis in self.avoided:
+                    continue
                 if is_long and (tile[axis] % count == 0 or tile[axis] == local[axis]):
                     tile[axis], local[axis] = ceil_div(tile[axis], count), ceil_div(local[axis], count)
                     yield axis, unit

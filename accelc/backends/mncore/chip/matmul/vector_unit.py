@@ -35,7 +35,7 @@ STAGED_LONGS = 2048  # of L1BM, for four columns of the right factor
 class _VectorProduct(Product):
     def _sum(self, tiling: Tiling, in_dram: bool, multiply: Callable[[Box, Block, bool], None]) -> View:
         chip = self.chip
-        sums = Sums(chip, summed(tiling), self.dtype, frozenset(self.layout.units[-1]), in_dram)
+        sums = Sums(self, summed(tiling), frozenset(self.layout.units[-1]), in_dram)
         for _, tiles in groupby(tiling.boxes(), lambda box: box[:-1]):
             boxes = list(tiles)
             total = Accumulator(chip, "add", self.dtype, fan_in=2)
@@ -171,11 +171,11 @@ class StreamedProduct(_VectorProduct):
             return self._sum(tiling, in_dram, self._multiply)
 
     def _read_rows(self, count: int) -> None:
-        self._read += (self._factor(self.rows, box, "m", is_masked=True) for box in islice(self._unread, count))
+        self._read += (self._factor(self.rows, box, "m", is_masked=True) for box in islice(self._unread, max(0, count)))
 
     def _multiply(self, box: Box, sums: Block, is_first: bool) -> None:
         right, group, (height, _, chain) = self.columns, CYCLES // self.parts, box_shape(box[-3:])
-        self._read_rows(max(0, height - len(self._read)))
+        self._read_rows(height - len(self._read))
         rows = [self._read.popleft() for _ in range(height)]
         lefts = [vectors(np.tile(row.addresses.reshape(chain, -1), group).ravel().tolist()) for row in rows]
         slots = right.slots[part_of(box, right.slots.shape)].reshape(-1, chain, self.parts)
