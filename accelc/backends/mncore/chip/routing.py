@@ -124,4 +124,6 @@ def _receive(chip: Chip, lines: Stored, tile: _Tile, rows: list[int]) -> Iterato
         places = np.moveaxis(np.indices(sent.shape[1:]), 0, -1)
         if tile.is_even:
             origins, places = origins.swapaxes(1, 2), places.swapaxes(0, 1)
-        yield load_lines(chip, lines, origins.reshape(L2B_COUNT, -1), places.reshape(-1, 2).tolist())
+        yield load_lines(
+            chip, lines, origins.reshape(L2B_COUNT, -1), [(l1b, slot) for l1b, slot in places.reshape(-1, 2).tolist()]
+        )
