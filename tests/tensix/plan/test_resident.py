@@ -62,7 +62,7 @@ def lopsided_twice(u):
         (periodic_nine_points, [integers(99, 141, 77)], "wormhole"),
         (wave, [integers(9, 128, 70), integers(8, 128, 70), integers(7, 70)], "wormhole"),
         (staggered, [integers(9, 20001), integers(9, 20000), np.int32(3)], "blackhole"),
-        (insulated_block, [integers(9, 64, 19, 27)], "wormhole"),
+        (insulated_block, [integers(9, 320, 9, 27)], "wormhole"),
         (lopsided_twice, [integers(4, 128, 60, dtype=np.float32)], "wormhole"),
     ],
 )
@@ -77,3 +77,13 @@ def test_a_resident_result_feeds_the_next_call():
     kernel, x = accelc.kernel(fixed_border, target="wormhole"), integers(99, 128, 100)
     twice = kernel(kernel(accelc.to_device(x, "wormhole")))
     np.testing.assert_array_equal(np.asarray(twice), fixed_border(fixed_border(x)))
+
+
+def test_many_shifts_of_one_array_take_one_pass():
+    def filtered(x, taps):
+        return sum(x[k : len(x) - 5 + k] * taps[k] for k in range(6))
+
+    arguments = integers(9, 70001, dtype=np.float32), integers(5, 6, dtype=np.float32)
+    program = compiled(filtered, *arguments, target="blackhole")
+    assert "stencil(" in program.files["plan.txt"]
+    np.testing.assert_array_equal(program(*arguments), filtered(*arguments))

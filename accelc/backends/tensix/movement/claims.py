@@ -1,13 +1,13 @@
-"""Replaces networks and stencil loops by ops of kind "custom", which the planner treats like any other claim."""
+"""Replaces networks and stencils by ops of kind "custom", which the planner treats like any other claim."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 
 from accelc.backends.tensix.movement.butterflies import claim_network
 from accelc.backends.tensix.movement.networks import Network, find_networks
-from accelc.backends.tensix.movement.stages import Unsuitable, emit_claim
-from accelc.backends.tensix.movement.stencil.lanes import claim_stencil, may_stay_in_l1
+from accelc.backends.tensix.movement.stages import Unsuitable
+from accelc.backends.tensix.movement.stencil.claims import claim_stencil
+from accelc.backends.tensix.movement.stencil.regions import Region, find_regions
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.stencils import block_stencils
 from accelc.ir import Function, Op, Value, rewrite
@@ -16,31 +16,38 @@ from accelc.passes.dead_code import remove_dead_code
 
 
 def claim_movement(function: Function, program: Program) -> Function:
-    networks: dict[Op, Network] = {}  # by their last ops
+    found: dict[Op, tuple[Network | Region, Sequence[Op]]] = {}  # by the last of the ops that each replaces
     taken: set[Op] = set()
     for block in (function.body, *(region for op in function.body.walk() for region in op.regions)):
-        for network in find_networks(block):
-            if taken.isdisjoint(network.members):
-                taken.update(network.members)
-                networks[network.members[-1]] = network
-    loops = {op for op in function.body.walk() if may_stay_in_l1(op, program)}
-    claimed = []
+        parts: list[tuple[Network | Region, Sequence[Op]]] = []
+        parts += [(x, x.replaced) for x in find_regions(block, len(program.cores) * program.l1_bytes // 8)]
+        parts += [(x, x.members) for x in find_networks(block)]
+        for part, members in parts:
+            if taken.isdisjoint(members):
+                taken.update(members)
+                found[members[-1]] = part, members
+    claims = []
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Sequence[Value] | None:
-        with suppress(Unsuitable):
-            if op in loops:
-                claimed.append(claim_stencil(op, rewriter, program, partial(_is_the_hosts, function, program, [op])))
-                return claimed[-1]
-            if network := networks.get(op):
-                hosts = partial(_is_the_hosts, function, program, network.members)
-                claim = claim_network(network, program, hosts)
-                claimed.append(emit_claim(rewriter, claim))
-                rewriter.new.update(zip(claim.outputs, claimed[-1], strict=True))
-                return [rewriter.new[op.result]] if op.result in network.outputs else None
-        return None
+        if op not in found:
+            return None
+        part, members = found[op]
+        hosts = partial(_is_the_hosts, function, program, members)
+        try:
+            if isinstance(part, Network):
+                claim = claim_network(part, program, hosts)
+            else:
+                claim = claim_stencil(part, rewriter, program, hosts)
+        except Unsuitable:
+            return None
+        claims.append(claim)
+        needs = [rewriter.new.get(need.value, need.value) for need in claim.needs]
+        results = rewriter.b.emit("custom", needs, {"types": tuple(x.type for x in claim.outputs), "meaning": claim})
+        rewriter.new.update(zip(claim.outputs, results, strict=True))
+        return [rewriter.new[x] for x in op.results] if op.results[0] in claim.outputs else None
 
-    rewritten = rewrite(function, rule) if networks or loops else function
-    return block_stencils(remove_dead_code(rewritten) if claimed else function, len(program.cores))
+    rewritten = rewrite(function, rule) if found else function
+    return block_stencils(remove_dead_code(rewritten) if claims else function, len(program.cores))
 
 
 def _is_the_hosts(function: Function, program: Program, members: Iterable[Op], value: Value) -> bool:

@@ -15,6 +15,7 @@ from accelc.backends.tensix.movement.stages import (
     graph_of,
     is_static_movement,
     moved,
+    read_outside,
     split_into_stages,
     unbroadcast,
     word_format,
@@ -117,8 +118,7 @@ def _trace(network: Network, block: Block) -> Network:
     batch, inside = network.batch, set(network.members)
     if sum(op.kind in ops.ELEMENTWISE for op in inside) < MIN_STAGES:
         raise Unsuitable
-    read = [*(value for op in block.ops if op not in inside for value in op.inputs), *block.results]
-    wanted = [value for value in dict.fromkeys(read) if value.op in inside]
+    wanted = read_outside(block, inside)
     groups = split_into_stages(network.members, wanted, is_static_movement)
     if len(groups) < MIN_STAGES:
         raise Unsuitable

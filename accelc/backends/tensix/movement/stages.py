@@ -4,14 +4,12 @@ Every element that is given or computed has a number. Running the movement ops o
 operand of a stage comes from, however the source spells it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
-from accelc.backends.tensix.plan.claims import Claim
 from accelc.backends.tensix.plan.expression import Node, constant
 from accelc.ir import Block, Op, Value, ops
-from accelc.ir.builder import Rewriter
 from accelc.ir.interpreter import evaluate
 from accelc.ir.types import FLOATS, INT32, Shape
 from accelc.passes.fuse import Group, fuse
@@ -73,6 +71,6 @@ def contents(constant: Value) -> np.ndarray:
     return np.broadcast_to(unbroadcast(constant).attrs["value"], constant.shape)
 
 
-def emit_claim(rewriter: Rewriter, claim: Claim) -> Sequence[Value]:
-    needs = [rewriter.new.get(need.value, need.value) for need in claim.needs]
-    return rewriter.b.emit("custom", needs, {"types": tuple(x.type for x in claim.outputs), "meaning": claim})
+def read_outside(block: Block, inside: Container[Op | None]) -> list[Value]:
+    read = [*(value for op in block.ops if op not in inside for value in op.inputs), *block.results]
+    return [value for value in dict.fromkeys(read) if value.op in inside]

@@ -149,7 +149,7 @@ class _Blocked:
             return value
         if value not in self.made:
             shape = (*value.shape[:-3], ceil_div(self.grid[-1], TILE), TILE, TILE)
-            self.made[value] = in_tiles(self.before, self.before.broadcast(value, shape))
+            self.made[value] = _in_tiles(self.before, self.before.broadcast(value, shape))
         return self.made[value]
 
     def _value(self, value: Value) -> Value:
@@ -172,15 +172,15 @@ class _Blocked:
             if gap := -value.shape[axis] % TILE:
                 value = b.concat([value, b.full(ops.with_size(value.shape, axis, gap), 0, value.dtype)], axis)
         *slabs, rows, columns = value.shape
-        by_rows = in_tiles(b, _permuted(b, b.reshape(value, (*slabs, TILE, rows // TILE, columns)), 1, 2, 0))
+        by_rows = _in_tiles(b, _permuted(b, b.reshape(value, (*slabs, TILE, rows // TILE, columns)), 1, 2, 0))
         split = b.reshape(by_rows, (*slabs, rows // TILE, TILE, columns // TILE, TILE))
-        return in_tiles(b, _permuted(b, split, 1, 0, 2))
+        return _in_tiles(b, _permuted(b, split, 1, 0, 2))
 
     def _plain(self, value: Value) -> Value:
         b, (*slabs, down, across, _, _) = self.b, value.shape
-        by_rows = in_tiles(b, b.reshape(_permuted(b, value, 1, 0, 2), (*slabs, down, across * TILE, TILE)))
+        by_rows = _in_tiles(b, b.reshape(_permuted(b, value, 1, 0, 2), (*slabs, down, across * TILE, TILE)))
         padded = b.reshape(_permuted(b, by_rows, 2, 0, 1), (*slabs, down * TILE, across * TILE))
-        return in_tiles(b, b.slice(padded, self.grid, (0,) * len(self.grid)))
+        return _in_tiles(b, b.slice(padded, self.grid, (0,) * len(self.grid)))
 
     def _shifted(self, shift: Shift) -> Value:
         b, distance, size = self.b, shift.distance, self.grid[shift.axis]
@@ -189,15 +189,15 @@ class _Blocked:
         source = b.broadcast(source, (*self.grid[:-2], *(ceil_div(n, TILE) for n in self.grid[-2:]), TILE, TILE))
         edge = _leaving(b, source, axis, distance)
         if shift.axis < -2:
-            entering = edge if fill is None else in_tiles(self.before, self.before.broadcast(fill, edge.shape))
+            entering = edge if fill is None else _in_tiles(self.before, self.before.broadcast(fill, edge.shape))
             return _joined(b, source, entering, axis, distance)
 
         # The edge passes to the next run. Only rows move quickly, so p takes the place of q meanwhile.
         turns, rows, step = shift.axis == -2, len(source.shape) - 2, 1 if distance > 0 else -1
-        edge = in_tiles(b, _permuted(b, edge, 1, 0)) if turns else edge
+        edge = _in_tiles(b, _permuted(b, edge, 1, 0)) if turns else edge
         last = _leaving(b, edge, rows, step)
         edge = _joined(b, edge, last if fill is None else b.broadcast(fill, last.shape), rows, step)
-        moved = _joined(b, source, in_tiles(b, _permuted(b, edge, 1, 0) if turns else edge), axis, distance)
+        moved = _joined(b, source, _in_tiles(b, _permuted(b, edge, 1, 0) if turns else edge), axis, distance)
         # Padding comes in where the fill should, if the last run is not full.
         if fill is None or distance < 0 or size % TILE == 0:
             return moved
@@ -210,7 +210,7 @@ class _Blocked:
         return self.masks[axis, limit]
 
 
-def in_tiles(b: Builder, value: Value) -> Value:
+def _in_tiles(b: Builder, value: Value) -> Value:
     return b.op("custom", value, types=(value.type,), meaning=IN_TILES)
 
 

@@ -1,4 +1,4 @@
-"""A loop as a stencil: fields on one grid, and stages that compute each cell from the cells around it.
+"""A region as a stencil: fields on one grid, and stages that compute each cell from the cells around it.
 
 An operand is mostly one field at one offset. Where it is not (beyond an edge, under a mask, in an assigned row), the
 field's cell is *patched* with the element that the operand has there. So borders of any kind cost no arithmetic.
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from accelc.backends.tensix.movement.stages import (
     unbroadcast,
     words,
 )
+from accelc.backends.tensix.movement.stencil.regions import Region
 from accelc.backends.tensix.plan.expression import Node
 from accelc.ir import Op, Value, ops
 from accelc.ir.types import Shape
@@ -35,7 +37,7 @@ class Field:
     shape: Shape
     dtype: np.dtype
     first: int  # the number of its first element
-    value: Value | None = None  # what it holds before the loop, if anything
+    value: Value | None = None  # what it holds at the start, if anything
     origin: Shape = ()  # the cell of its first element
     stage: int = -1  # that computes it
     successor: "Field | None" = None  # takes its place in the next pass
@@ -47,6 +49,9 @@ class Field:
 
     def holds(self, numbers: np.ndarray) -> np.ndarray:
         return (numbers >= self.first) & (numbers < self.first + prod(self.shape))
+
+
+Wish = tuple[Field, tuple[Any, ...], Any]  # cells of its `patched`, and the numbers that belong there
 
 
 @dataclass(eq=False)
@@ -66,37 +71,37 @@ class Stage:
 
 
 class Stencil:
-    """Raises Unsuitable for any other loop."""
+    """Raises Unsuitable for a region that is none."""
 
-    def __init__(self, loop: Op) -> None:
-        (body,), self.loop = loop.regions, loop
+    def __init__(self, region: Region) -> None:
         self.fields: list[Field] = []
         self.stages: list[Stage] = []
         self.constants: list[int] = []
         self._patches: dict[Field, tuple[np.ndarray, ...]] = {}
-        self.varying = set(body.parameters)
-        members = []
-        for op in (op for op in body.ops if not self.varying.isdisjoint(op.inputs)):
+        self.varying, self.rank, members = set(region.inputs), len(region.results[0].shape), []
+        for op in (op for op in region.ops if not self.varying.isdisjoint(op.inputs)):
             self.varying.update(op.results)
             members.append(op)
-        self.rank, index = len(loop.results[0].shape), body.parameters[0]
-        if not all(op.kind in ops.ELEMENTWISE or self._moves(op) for op in members) or not self.rank:
+        if not all(op.kind in ops.ELEMENTWISE or self._moves(op) for op in members):
             raise Unsuitable
-        if index in body.results or any(index in op.operands for op in members) or not any(map(self._moves, members)):
+        if not self.rank or not any(map(self._moves, members)):
             raise Unsuitable
 
-        self.carried = [self._field(value.shape, value.dtype, value) for value in loop.operands]
-        self._known = {value: x.numbers for value, x in zip(body.parameters[1:], self.carried, strict=True)}
-        for group in split_into_stages(members, body.results, self._moves):
+        self.inputs = [self._field(value.shape, value.dtype, value) for value in region.initial]
+        self.carried = self.inputs if region.loop else []
+        self._known = {value: x.numbers for value, x in zip(region.inputs, self.inputs, strict=True)}
+        for group in split_into_stages(members, region.results, self._moves):
             stage, leaves = Stage(group.ops[0].result.shape), {}
             for value in (value for value in group.inputs if value.splat is None):
                 leaves[value] = self._leaf(stage, value)
             for value, node in zip(group.outputs, graph_of(group, leaves), strict=True):
                 self._known[value] = self._result(stage, node).numbers
             self.stages.append(stage)
-        nexts = [self._succeed(*pair) for pair in zip(self.carried, body.results, strict=True)]
+        nexts = [self._succeed(*pair) for pair in zip(self.carried, region.results, strict=False)]
+        finals = [] if region.loop else list(map(self._final, region.results))
+        self.stored = self.carried or [tap.field for tap in finals]
         self._line_up()
-        self._patch(nexts)
+        self._patch(nexts, finals)
         del self._known
 
     def reach(self, of: Field | None = None) -> tuple[Shape, Shape]:
@@ -167,7 +172,7 @@ class Stencil:
             raise Unsuitable
         if value in self.varying:
             tap = self._mostly(np.broadcast_to(self._numbers(value), stage.shape))
-            if tap is None or (tap.field.stage < 0 and tap.field not in self.carried):
+            if tap is None or (tap.field.stage < 0 and tap.field not in self.inputs):
                 raise Unsuitable
             stage.taps[leaf] = tap
         elif unbroadcast(value).size == 1:
@@ -198,6 +203,12 @@ class Stencil:
         carried.successor = self._result(self.stages[-1], self._leaf(self.stages[-1], value))
         return carried.successor.numbers
 
+    def _final(self, value: Value) -> Tap:
+        tap = self._mostly(self._numbers(value))
+        if tap is None or tap.field.stage < 0 or any(tap.offset) or tap.field.shape != value.shape:
+            raise Unsuitable
+        return tap
+
     def _line_up(self) -> None:
         """Gives each stage its place on the grid, and turns offsets between indices into offsets between cells."""
         for stage in self.stages:
@@ -215,17 +226,18 @@ class Stencil:
 
     # Patches
 
-    def _patch(self, nexts: Sequence[np.ndarray]) -> None:
+    def _patch(self, nexts: Sequence[np.ndarray], finals: Sequence[Tap]) -> None:
         """A carried field's patches are those before the first pass. Later ones are its successor's."""
         extent = tuple(map(sum, zip(self.below, self.grid, self.above, strict=True)))
         for x in self.fields:
             x.patched = np.full(extent, ANYTHING, np.int32)
-        wishes: list[tuple[Field, tuple, np.ndarray]] = [
+        wishes: list[Wish] = [
             (tap.field, self.window(np.add(stage.origin, tap.offset).tolist(), stage.shape), tap.numbers)
             for stage in self.stages
             for tap in stage.taps.values()
             if tap.numbers is not None
         ]
+        wishes += [(tap.field, self.window(tap.field.origin, tap.field.shape), tap.numbers) for tap in finals]
         self._grant(wishes)
         for x, numbers in zip(self.carried, nexts, strict=True):
             assert x.successor and x.patched is not None
@@ -238,7 +250,7 @@ class Stencil:
         for x in self.fields:
             self._check_sources(x)
 
-    def _grant(self, wishes: Sequence[tuple[Field, tuple, np.ndarray]]) -> None:
+    def _grant(self, wishes: Sequence[Wish]) -> None:
         for x, cells, numbers in wishes:
             assert x.patched is not None
             x.patched[cells] = numbers

@@ -1,7 +1,7 @@
 """What moves after a stage: each core fetches the copies around its box, and patches its own cells.
 
 The words that move are worked out one by one, and then joined into runs at even distances. The NoC reads a run of whole
-quads straight to its place. A RISC-V copies any other word, which from another core first lands in a staging area.
+quads straight to its place. The reader copies any other word, which from another core first lands in a staging area.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -158,9 +158,9 @@ class Halos:
         quads, firsts = np.unique(staged // QUAD * QUAD, return_index=True)
 
         shares = [(Share(), Share()) for _ in range(prod(self.partition.cores))]
-        for run in [*_reads(quads, far[firsts] // QUAD * QUAD), *_runs(to[is_far], staged, np.ones_like(staged))]:
-            shares[run.to >> CORE_SHIFT][1].add(run)
-        direct += _runs(to[~is_far], source[~is_far], np.ones_like(to[~is_far]))
+        source[is_far] = staged
+        for run in [*_reads(quads, far[firsts] // QUAD * QUAD), *_runs(to, source, np.ones_like(to))]:
+            shares[run.to >> CORE_SHIFT][0].add(run)
         for run in sorted(direct, key=lambda run: run.is_near):
             pair = shares[run.to >> CORE_SHIFT]
             idlest = min(pair, key=lambda share: share.cycles)

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 
 from accelc.backends.tensix.movement.stages import Unsuitable
-from accelc.backends.tensix.plan.layout import FACE, PAGE, ceil_div
+from accelc.backends.tensix.plan.layout import PAGE, Layout, ceil_div
 from accelc.ir import ops
 from accelc.ir.types import Shape
 
@@ -43,13 +43,18 @@ class Partition:
 
     @cached_property
     def points(self) -> Shape:
-        size = self.grid[self.axis]
-        whole = FACE if self.axis == len(self.grid) - 1 and size % LANES else 1  # runs then start on a face
-        return ops.with_size(self.grid, self.axis, ceil_div(size, LANES * whole) * whole)
+        return ops.with_size(self.grid, self.axis, ceil_div(self.grid[self.axis], LANES))
 
     @property
     def padded(self) -> Shape:
         return ops.with_size(self.points, self.axis, LANES * self.points[self.axis])
+
+    @property
+    def layout(self) -> Layout:
+        """Of a padded array that lies in points."""
+        split = (*self.points[: self.axis], QUAD, LANES // QUAD, *self.points[self.axis :])
+        order = (*range(self.axis), *range(self.axis + 2, len(split)), self.axis + 1, self.axis)
+        return Layout((1, 1, prod(split)), order, linear=True, split=split).over(())
 
     @property
     def tiles(self) -> Shape:
@@ -99,6 +104,11 @@ class Partition:
             cores += (core * prod(self.cores[:axis]))[coordinates]
             words += (tile * self.strides[axis] * PAGE + within * LANES + margin + lane_of(run))[coordinates]
         return cores, words
+
+    @cached_property
+    def own_points(self) -> tuple[np.ndarray, ...]:
+        nowhere = (0,) * len(self.grid)
+        return self.places(nowhere, nowhere)[:3]
 
     def places(self, below: Shape, above: Shape) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Every place for a point that stages of this reach read: its core, word, point, and whether it owns that."""

@@ -1,4 +1,4 @@
-"""The phase that runs a whole stencil loop: it loads the fields, computes and exchanges in turn, and stores them."""
+"""The phase that runs a whole stencil: it loads the fields, computes and exchanges in turn, and stores them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -9,31 +9,37 @@ import numpy as np
 
 from accelc.backends.tensix.movement.code import code_fits, text
 from accelc.backends.tensix.movement.stages import Unsuitable, word_format
-from accelc.backends.tensix.movement.stencil import halos
+from accelc.backends.tensix.movement.stencil import halos, tables
 from accelc.backends.tensix.movement.stencil.fields import Field, Stencil
-from accelc.backends.tensix.movement.stencil.halos import CORE_SHIFT, Run
 from accelc.backends.tensix.movement.stencil.partition import LANES, POINTS, Partition, best_partition
+from accelc.backends.tensix.movement.stencil.regions import Region
 from accelc.backends.tensix.movement.stencil.visits import Visits
 from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.claims import Operand
-from accelc.backends.tensix.plan.layout import PAGE, Tensor, ceil_div
+from accelc.backends.tensix.plan.layout import PAGE, Layout, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Code, Phase, Thread
 from accelc.backends.tensix.plan.program import Program
-from accelc.backends.tensix.plan.render import Lines
-from accelc.ir import Op
+from accelc.backends.tensix.plan.render import Lines, render
+from accelc.ir import Builder
 
-OTHER_PAGES = 16  # of L1, that the fields leave at least
+OTHER_PAGES = 28  # of L1, that the fields leave at least
 MAX_TURNS, TURN_CYCLES = 6, 2500  # of a stage, and the least arithmetic in one
-# If the loop were sweeps: for a stage, and for each tile that it reads, in line or shifted sideways.
-SWEEP_CYCLES, SWEPT_CYCLES = 6000, (1000, 5000)
+# As sweeps: for a stage, and for each tile that it reads in line, shifted sideways, or so in one dimension.
+SWEEP_CYCLES, SWEPT_CYCLES = 6000, (1000, 4000, 8000)
+REORDERING_CYCLES = 3000  # for each tile that comes from a flat array or goes to one
+SLOT_BYTES = 4 * (tables.ROW_TILES + 1) * POINTS  # of a row in the staging area
+ROW_PAGES = ceil_div(SLOT_BYTES * LANES // 2, 4 * PAGE)
+LIST_WORDS = 6  # at most, for each tile that is loaded or stored
+MAX_SCALARS = 64  # each has 64 bytes of one page
+SMALL_PAGES = 12  # for tokens, scalars and constants
 MOVERS: tuple[Thread, ...] = ("reader", "writer")
 
 
 class Resident:
-    """Raises Unsuitable if the loop does not fit, or is quicker as sweeps."""
+    """Raises Unsuitable if the stencil does not fit, or is quicker as sweeps."""
 
-    def __init__(self, loop: Op, program: Program) -> None:
-        self.program, self.stencil = program, (stencil := Stencil(loop))
+    def __init__(self, region: Region, program: Program) -> None:
+        self.region, self.program, self.stencil = region, program, (stencil := Stencil(region))
         self.scalars = list(dict.fromkeys(value for stage in stencil.stages for value in stage.scalars.values()))
         self.visits = [
             Visits(
@@ -44,13 +50,11 @@ class Resident:
             for stage in stencil.stages
         ]
         self.costs = {slots: [x.cycles(slots) for x in self.visits] for slots in (dst.HALF_SLOTS, dst.FULL_SLOTS)}
-        if not all(self.costs[dst.FULL_SLOTS]):
+        if not all(self.costs[dst.FULL_SLOTS]) or len(self.scalars) > MAX_SCALARS:
             raise Unsuitable
         pages = program.l1_bytes // (4 * PAGE)
-        whole, most = (
-            Partition(stencil.grid, stencil.below, stencil.above, 0),
-            (pages - OTHER_PAGES) // len(stencil.fields),
-        )
+        whole = Partition(stencil.grid, stencil.below, stencil.above, 0)
+        most = (pages - OTHER_PAGES) // len(stencil.fields)
         self.partition = partition = best_partition(whole, len(program.cores), most, self.guess)
         self.slots = min(self.costs, key=lambda slots: self.cycles(partition, slots))
         self.cores = program.cores[: prod(partition.cores)]
@@ -63,20 +67,26 @@ class Resident:
         if not code_fits(*self.code):
             raise Unsuitable
         moves = halos.Halos(stencil, partition, self.regions, cache(self.noc_for))
-        self.exchanges = moves.exchanges(stencil.carried, self.ends[-1:])
+        self.exchanges = moves.exchanges(stencil.inputs, self.ends[-1:])
         self.exchanges += [each for stage in stencil.stages for each in moves.exchanges([*stage.results], self.ends)]
-        self.table = self.tables()
-        self.staging_pages = ceil_div(max(x.staging_words for x in self.exchanges), PAGE)
-        others = self.table.shape[1] // PAGE + self.staging_pages + len(self.scalars) + 3 * len(MOVERS)
+        self.lists = tables.exchange_lists(self.exchanges, [program.chip.translated(core) for core in self.cores])
+        self.staging_pages = max(ROW_PAGES, ceil_div(max(x.staging_words for x in self.exchanges), PAGE))
+
+        rows = prod(partition.box) * (len(self.loaded) + len(stencil.stored))
+        words = max(sum(map(len, own)) for own in zip(*self.lists, strict=True)) + LIST_WORDS * rows
+        others = ceil_div(words, PAGE) + self.staging_pages + ROW_PAGES + SMALL_PAGES
         moving = sum(each.cycles for each in self.exchanges[1:])
         taken = _overlapped(self.cycles(partition, self.slots), moving, len(self.ends))
+        taken += (self.exchanges[0].cycles + rows * REORDERING_CYCLES) / region.passes
         if len(stencil.fields) * prod(partition.held) + others > pages or taken > self.cycles_as_sweeps():
             raise Unsuitable
 
     def cycles_as_sweeps(self) -> float:
-        stages, tiles = self.stencil.stages, ceil_div(prod(self.stencil.grid), PAGE * len(self.program.cores))
-        taps = [tap for stage in stages for tap in stage.taps.values()]
-        return len(stages) * SWEEP_CYCLES + tiles * sum(SWEPT_CYCLES[tap.offset[-1] != 0] for tap in taps)
+        stencil = self.stencil
+        tiles = ceil_div(prod(stencil.grid), PAGE * len(self.program.cores))
+        taps = [tap for stage in stencil.stages for tap in stage.taps.values()]
+        costs = [SWEPT_CYCLES[(tap.offset[-1] != 0) * (1 + (stencil.rank == 1))] for tap in taps]
+        return len(stencil.stages) * SWEEP_CYCLES + tiles * sum(costs)
 
     def noc_for(self, core: int, source: int) -> int:
         chip = self.program.chip
@@ -103,85 +113,71 @@ class Resident:
         column = sum(costs[count - 1] for costs in self.costs[slots] for count in self.counts(partition, costs))
         return column * prod(partition.box) / (1, *partition.box)[-2]
 
-    # The table
-
-    def tables(self) -> np.ndarray:
-        """For each core: a point of each constant, the bounds of its lists, and the lists."""
-        count, constants = len(self.cores), np.repeat(np.array(self.stencil.constants, int), LANES).tolist()
-        places = [x << 8 | y for x, y in map(self.program.chip.translated, self.cores)]
-        runs = [
-            [x for each in self.exchanges for share in each.shares[core] for x in share.far] for core in range(count)
-        ]
-        pairs = {(core, run.source >> CORE_SHIFT) for core in range(count) for run in runs[core]}
-        pairs |= {(other, core) for core, other in pairs}
-
-        def encoded(run: Run) -> tuple[int, ...]:
-            to, source = (4 * (address % (1 << CORE_SHIFT)) for address in (run.to, run.source))
-            return to, source, places[run.source >> CORE_SHIFT] << 16 | 4 * run.size, run.pieces, 4 * run.stride
-
-        tables = []
-        for core, pieces in enumerate(self.pieces()):
-            lists = [[places[other] for other in range(count) if (core, other) in pairs], pieces]
-            for share in (share for each in self.exchanges for share in each.shares[core]):
-                lists += [
-                    [word for run in part for word in encoded(run)] for part in (share.near, share.far, share.copies)
-                ]
-            bounds = np.cumsum([len(constants) + len(lists) + 1, *map(len, lists)]).tolist()
-            tables.append([*constants, *bounds, *(word for words in lists for word in words)])
-        table = np.zeros((count, ceil_div(max(map(len, tables)), PAGE) * PAGE), np.int32)
-        for row, words in zip(table, tables, strict=True):
-            row[: len(words)] = words
-        return table
-
-    def pieces(self) -> list[list[int]]:
-        """For each core, the stretches of its own points: their places in the buffer and the array, and their sizes."""
-        partition, nowhere = self.partition, (0,) * self.stencil.rank
-        cores, words, points, _ = partition.places(nowhere, nowhere)
-        numbers = np.ravel_multi_index(tuple(points), partition.points)
-        breaks = (np.diff(numbers, prepend=-2) != 1) | (np.diff(words, prepend=0) != LANES) | (numbers % POINTS == 0)
-        firsts = np.flatnonzero(breaks | (np.diff(cores, prepend=-1) != 0))
-        listed = 4 * np.stack([words[firsts], numbers[firsts] * LANES, np.diff(firsts, append=len(words)) * LANES], 1)
-        return [listed[cores[firsts] == core].ravel().tolist() for core in range(len(self.cores))]
-
     # The phase
 
-    def build(self, operands: Sequence[Operand], results: Sequence[Tensor]) -> None:
-        """The operands are the loaded fields, the scalars and the table."""
-        stencil, partition, given = self.stencil, self.partition, iter(operands)
-        locations = [stencil.loop.location, *(op.location for op in stencil.loop.regions[0].ops)]
+    def build(
+        self, fields: Sequence[Operand], scalars: Sequence[tuple[Operand, int]], results: Sequence[Tensor]
+    ) -> None:
+        """A scalar is the element with some number of a flat array."""
+        stencil, partition, lists = self.stencil, self.partition, list(self.lists)
+        locations = [op.location for op in (*self.region.replaced, *self.region.ops)]
         phase = Phase("stencil", self.cores, locations, full_sync=self.slots == dst.FULL_SLOTS)
-        tiles, table_pages = prod(partition.held), self.table.shape[1] // PAGE
+
+        def array(x: Field, name: str, layout: Layout, page: str) -> dict[str, object]:
+            is_flat, run = layout.axes is None, partition.points[partition.axis]
+            lists.append(tables.rows(partition, x) if is_flat else tables.stretches(partition))
+            steps = run * (partition.axis == stencil.rank - 1), run * prod(x.shape[partition.axis + 1 :])
+            sizes = is_flat and ", ".join(map(str, (x.shape[-1], *steps, partition.strides[-1])))
+            return {"region": self.regions[x], "name": name, "list": len(lists) - 1, "page": page, "sizes": sizes}
+
+        loaded = [
+            array(x, phase.reads(f"field{number}", operand.tensor), operand.layout, operand.page(0, 0, "page"))
+            for number, (x, operand) in enumerate(zip(self.loaded, fields, strict=True))
+        ]
+        stored = [
+            array(x, phase.writes(f"result{number}", tensor), tensor.layout, "page")
+            for number, (x, tensor) in enumerate(zip(stencil.stored, results, strict=True))
+        ]
+        table = self.program.tensor(Builder().constant(tables.table(stencil.constants, lists)))
+        table.chosen = Layout.flat(table.shape)
+        phase.reads("table", table)
+        tiles, table_pages = prod(partition.held), table.shape[1] // PAGE
         phase.argument("rank", {core: rank for rank, core in enumerate(self.cores)})
-        phase.argument("passes", stencil.loop.attrs["count"])
+        phase.argument("passes", self.region.passes)
         phase.semaphore("computed")
         phase.semaphore("fetched")
         for x, region in self.regions.items():
             phase.buffer(f"cb_{region}", word_format(x.dtype), tiles, tiles, "compute", "compute", True, "resident")
         phase.buffer("cb_table", "int32", table_pages, table_pages, "reader", "writer", pool="resident")
-        phase.buffer("cb_staging", "uint32", self.staging_pages, 0, "writer", None)
+        phase.buffer("cb_staging", "uint32", self.staging_pages, 0, "reader", None)
+        phase.buffer("cb_rows", "uint32", ROW_PAGES, 0, "writer", None)
         for mover in MOVERS:
             phase.buffer(f"cb_to_{mover}", "uint32", 2, 1, "compute", mover)
             phase.buffer(f"cb_from_{mover}", "uint32", 1, 1, mover, "compute")
-        if self.scalars:
-            phase.buffer("cb_scalars", "int32", len(self.scalars), len(self.scalars), pool="resident")
-
-        def array(name: str, operand: Operand) -> tuple[str, str]:
-            return phase.reads(name, operand.tensor), operand.page(0, 0, "page")
-
+        if scalars:
+            phase.buffer("cb_scalars", "int32", 1, 1)
+        arrays = list(dict.fromkeys(operand.tensor for operand, _ in scalars))
+        lasting = [self.regions[x] for x in dict.fromkeys([*self.loaded, *stencil.stored])]
         values = {
             "tiles": tiles,
+            "width": partition.width,
             "ends": self.ends,
             "regions": list(self.regions.values()),
             "swapped": 2 + 2 * len(stencil.carried),
-            "loaded": {self.regions[x]: array(f"field{number}", next(given)) for number, x in enumerate(self.loaded)},
-            "scalars": [array(f"scalars{number}", next(given)) for number in range(len(self.scalars))],
-            "stored": {self.regions[x]: phase.writes(f"result{n}", results[n]) for n, x in enumerate(stencil.carried)},
+            "lasting": lasting,
+            "loaded": loaded,
+            "stored": stored,
+            "scalars": [
+                (phase.reads(f"scalars{arrays.index(x.tensor)}", x.tensor), x.page(0, 0, number // PAGE), number % PAGE)
+                for x, number in scalars
+            ],
             "stages": [[self.regions[x] for x in stage.results] for stage in stencil.stages],
             "table_pages": table_pages,
             "bounds": len(stencil.constants) * LANES,
         }
-        phase.reads("table", next(given).tensor)
         helpers = [text("halo.h", byte_bits=halos.WORD_BITS + 2)]
+        if any(each["sizes"] for each in (*loaded, *stored)):
+            helpers += [render("runs.h.j2"), text("rows.h", slot_bytes=SLOT_BYTES)]
         for mover in MOVERS:
             setattr(phase, mover, Code(text("stencil_mover.cpp", thread=mover, **values), helpers=helpers))
         bodies, routines = self.code
