@@ -27,7 +27,7 @@ def table(constants: Sequence[int], lists: Sequence[Lists]) -> np.ndarray:
 
 
 def exchange_lists(exchanges: Sequence[Exchange], places: Sequence[tuple[int, int]]) -> list[Lists]:
-    """The neighbours with the core itself, and then each exchange's runs. `places` are the cores' coordinates on the NoC."""
+    """The neighbours with the core itself, and then each exchange's runs. `places` are coordinates on the NoC."""
     cores, words = range(len(places)), [x << 8 | y for x, y in places]
     far = (run for each in exchanges for pair in each.shares for share in pair for run in share.far)
     pairs = {(run.to >> CORE_SHIFT, run.source >> CORE_SHIFT) for run in far} | {(core, core) for core in cores}
