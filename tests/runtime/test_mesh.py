@@ -177,4 +177,4 @@ def test_a_product_overlaps_its_collective(monkeypatch, left, right):
     )
     mesh, a, b = accelc.Mesh("wormhole", 2), normal(512, 128), normal(128, 128)
     accelc.check(product, a, b, target=mesh)
-    assert product.compile(a, b, target=mesh).files["plan.txt"].count(" = all_") == lowering.PIECES
+    assert product.compile(a, b, target=mesh).files["plan.txt"].count(" = all_") == lowering.BANDS

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import accumulate
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import chip_named
 from accelc.backends.tensix.collectives.ring import buffer_bytes, cores_left_over
 from accelc.backends.tensix.plan.claims import Context
+from accelc.backends.tensix.plan.layout import TILE
 from accelc.backends.tensix.plan.uses import Users, as_read, users_in
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
@@ -17,9 +19,10 @@ GATHERED_BYTES = 64 << 10  # up to here, gathering the terms and adding them loc
 FEW_CHIPS = 8  # whose terms are combined element by element, by the phase that reads the result
 BFLOAT16_HOPS = 2  # partial sums may be rounded this often within 2^-7
 
-PIECES = 4  # of a product whose collective overlaps it
-OVERLAPPED_SECONDS = 100e-6  # the least time on the links that pays for the pieces
-FLOPS = {2: 50e12, 4: 4e12}  # by operand width, roughly
+BANDS = 4  # of a product whose collective overlaps it
+MAX_GROWTH = 2  # from one band to the next
+OVERLAPPED_SECONDS = 100e-6  # the least time on the links that pays for the bands
+FLOPS = {2: 50e12, 4: 35e12}  # of fast products by operand width, roughly
 
 
 def lower(function: Function, options: Options) -> Function:
@@ -29,7 +32,7 @@ def lower(function: Function, options: Options) -> Function:
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         if op in overlapped:
-            return _in_pieces(rewriter, op, overlapped[op])
+            return _in_bands(rewriter, op, overlapped[op], options)
         is_ready = op.kind not in ops.COLLECTIVES or _on_ring(op, options)
         return None if is_ready else _by_other_means(rewriter.b, op, operands[0], as_read(op.result, users).shape)
 
@@ -100,40 +103,58 @@ def _product_behind(op: Op, users: Users) -> list[Op]:
     return []
 
 
-def _is_worth_overlapping(op: Op, product: Op, options: Options) -> bool:
+def _seconds(op: Op, product: Op, options: Options) -> tuple[float, float]:
+    """Roughly, of the product and of the collective."""
     assert options.mesh
-    shape, terms = product.result.shape, product.operands[0].shape[-1]
-    if (
-        op.kind not in ("all_gather", "all_reduce")
-        or not _on_ring(op, options)
-        or len(shape) != 2
-        or shape[0] % (32 * PIECES)
-    ):
-        return False
+    computing = 2 * product.result.size * product.operands[0].shape[-1]
     rate = chip_named(options.target).ethernet_bytes_per_second * options.mesh.links
     on_links = op.result.size * op.result.dtype.itemsize / rate / (1 + options.mesh.wraps[op.attrs["mesh_axis"]])
-    computing = 2 * product.result.size * terms / FLOPS.get(product.result.dtype.itemsize, FLOPS[4])
+    on_links *= 2 if op.kind == "all_reduce" else 1
+    return computing / FLOPS.get(product.operands[0].dtype.itemsize, FLOPS[4]), on_links
+
+
+def _is_worth_overlapping(op: Op, product: Op, options: Options) -> bool:
+    """A strict product is several phases, of which a collective could overlap only one."""
+    shape = product.result.shape
+    if op.kind not in ("all_gather", "all_reduce") or not _on_ring(op, options) or options.precision != "fast":
+        return False
+    if len(shape) != 2 or shape[0] % TILE or shape[0] < BANDS * TILE:
+        return False
+    computing, on_links = _seconds(op, product, options)
     # The product gives up a row of cores, and so takes about a seventh longer.
     return min(on_links, computing) > max(OVERLAPPED_SECONDS, computing / 4)
 
 
-def _in_pieces(rewriter: Rewriter, op: Op, chain: Sequence[Op]) -> Value:
-    """Each band of rows is sent while the next is computed. `claims` has them all land in one array."""
+def _band_edges(rows: int, growth: float) -> list[int]:
+    """Each band has whole tiles, and about `growth` times the rows of the last."""
+    ends = list(accumulate(growth**band for band in range(BANDS)))
+    spare = rows // TILE - BANDS
+    return [0, *(TILE * (band + 1 + round(spare * end / ends[-1])) for band, end in enumerate(ends))]
+
+
+def _in_bands(rewriter: Rewriter, op: Op, chain: Sequence[Op], options: Options) -> Value:
+    """Each band of rows is sent while the next is computed. `claims` has them all land in one array.
+
+    Nothing overlaps the first band's product, or the last band's collective. So if the links are the slower, the
+    bands start small and grow, and otherwise they shrink.
+    """
     b, (left, right) = rewriter.b, (rewriter.new.get(x, x) for x in chain[0].operands)
-    rows, pieces = left.shape[0] // PIECES, []
+    computing, on_links = _seconds(op, chain[0], options)
+    edges = _band_edges(left.shape[0], min(max(on_links / computing, 1 / MAX_GROWTH), MAX_GROWTH))
 
     def band(number: int) -> Value:
-        x = b.op("matmul", b.narrow(left, 0, number * rows, rows), right)
+        x = b.op("matmul", b.narrow(left, 0, edges[number], edges[number + 1] - edges[number]), right)
         for step in chain[1:]:
             x = b.op(step.kind, x, **step.attrs)
         return x
 
-    ready = band(0)
-    for number in range(1, PIECES + 1):  # the next product comes first, so that the collective joins its launch
-        following = band(number) if number < PIECES else ready
-        pieces.append(b.op(op.kind, ready, **op.attrs))
+    ready, sent = band(0), []
+    for number in range(1, BANDS + 1):  # the next product comes first, so that the collective joins its launch
+        following = band(number) if number < BANDS else ready
+        sent.append(b.op(op.kind, ready, **op.attrs))
         ready = following
     if op.attrs.get("axis") != 0:
-        return b.concat(pieces, 0)
-    by_chip = [b.reshape(piece, (op.attrs["parts"], rows, right.shape[1])) for piece in pieces]
+        return b.concat(sent, 0)
+    parts = op.attrs["parts"]
+    by_chip = [b.reshape(x, (parts, x.shape[0] // parts, x.shape[1])) for x in sent]
     return b.reshape(b.concat(by_chip, 1), op.result.shape)

@@ -53,7 +53,10 @@ def buffer_bytes(op: Op) -> int:
     return DEPTH * BATCH_BYTES * (4 if op.kind in _ADDING else 1)
 
 
-def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages: int, out_start: int) -> Phase:
+def ring_phase(
+    context: Context, op: Op, source: Operand, out: Tensor, out_pages: int, out_start: int = 0, out_stride: int = 0
+) -> Phase:
+    """A band of a larger result starts at page `out_start`. If it is gathered, chips' blocks lie `out_stride` apart."""
     mesh, kind = context.options.mesh, op.kind
     assert mesh
     axis, chips, pages = op.attrs["mesh_axis"], op.attrs["parts"], max(out_pages, source.layout.page_count)
@@ -103,6 +106,7 @@ def ring_phase(context: Context, op: Op, source: Operand, out: Tensor, out_pages
         "grid": (rows, columns),
         "own_page": source.page("slab", "row", "column"),
         "out_start": out_start,
+        "out_gap": out_stride - block if out_stride and kind == "all_gather" else 0,
         "integer_format": _INTEGER_FORMATS.get(out.format),
     }
     phase.reader = Code(render("reader.cpp.j2", TEMPLATES, **values))
