@@ -35,13 +35,14 @@ def staggered(electric, magnetic, step):
     return electric, magnetic
 
 
-def insulated_block(x):
+def insulated_block(x, source):
     u = x.copy()
     for _ in range(PASSES):
         across = u[1:-1, 1:-1, :-2] - u[1:-1, 1:-1, 2:]
         u[1:-1, 1:-1, 1:-1] = across + u[:-2, 1:-1, 1:-1] + u[2:, 1:-1, 1:-1] - u[1:-1, :-2, 1:-1] + u[1:-1, 2:, 1:-1]
         u[:, 0] = u[:, 1]
         u[-1] = 7
+        u[:, :, 0] = source[:, :, 2]
     return u
 
 
@@ -62,7 +63,7 @@ def lopsided_twice(u):
         (periodic_nine_points, [integers(99, 141, 77)], "wormhole"),
         (wave, [integers(9, 128, 70), integers(8, 128, 70), integers(7, 70)], "wormhole"),
         (staggered, [integers(9, 20001), integers(9, 20000), np.int32(3)], "blackhole"),
-        (insulated_block, [integers(9, 320, 9, 27)], "wormhole"),
+        (insulated_block, [integers(9, 320, 9, 27), integers(9, 320, 9, 3)], "wormhole"),
         (lopsided_twice, [integers(4, 128, 60, dtype=np.float32)], "wormhole"),
     ],
 )
