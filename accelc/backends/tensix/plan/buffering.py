@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Protocol
 
 from accelc.backends.interface import Options
 from accelc.backends.tensix.chips import Chip, Core
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan import dst, vector
-from accelc.backends.tensix.plan.accumulation import Edge
+from accelc.backends.tensix.plan.accumulation import SHORT_SUM, Edge
 from accelc.backends.tensix.plan.compute import Compute, NeedsMemory
 from accelc.backends.tensix.plan.costs import Sharing
 from accelc.backends.tensix.plan.expression import Node, Source, apply, transform, walk
@@ -26,7 +27,7 @@ from accelc.backends.tensix.plan.workspace import Workspace
 from accelc.ir.types import FLOATS, is_bfloat16
 from accelc.passes.intervals import Range
 
-BLOCK_BYTES, BURST_BYTES = 8192, 16384  # of one operand in flight at a time: scattered, and from one bank
+BLOCK_BYTES = 8192  # of one operand in flight at a time; from a single bank, it is one packet
 LEAST_BLOCKS = 6  # in a core's work, so that reading the first and writing the last take little of its time
 DEPTH = 2
 HOT_TILES = 16  # for each core, from which speed matters more than code space
@@ -64,11 +65,14 @@ def build_phase(sweep: Sweep, fitted: Fitted, sharing: Sharing, cores: Sequence[
     loops = Loops(fitted.tiling, bool(sweep.reduced), sharing.parts, len(cores), 1, banks)
     tiles = loops.steps_per_job * loops.items_per_core
     widest = max(store.tensor.tile_bytes for store in sweep.stores)
-    most = min((BURST_BYTES if banks else BLOCK_BYTES) // widest, tiles // LEAST_BLOCKS, 2 * loops.steps_per_job - 1)
+    most = min(
+        (chip.packet_bytes if banks else BLOCK_BYTES) // widest, tiles // LEAST_BLOCKS, 2 * loops.steps_per_job - 1
+    )
     block, depth = 1 if steps == 1 else settings.block or 1 << max(0, most.bit_length() - 1), settings.depth or DEPTH
     shapes = [_Shape(block, depth, False, loops.items_per_core > 1), _Shape(block, depth, False, False)]
     if graph.reductions + any(not store.per_item for store in sweep.stores) > 1 and steps > 1:
-        shapes[:0] = [_Shape(block, depth, True, True), _Shape(block, settings.depth or 1, True, True)]
+        depths = [2 * depth] * (steps * widest <= BLOCK_BYTES and tiles >= HOT_TILES) + [depth, 1]
+        shapes[:0] = [_Shape(block, settings.depth or each, True, True) for each in depths]
     if steps > 1 and not settings.block:
         shapes += [_Shape(min(block, smaller), depth, False, False) for smaller in (2, 1)]
     problem = ""
@@ -91,6 +95,10 @@ class _Graph:
                 results[number] = replace(apply("select", inside, results[number], 0), location=store.node.location)
         nodes = walk(results)
         self.reductions = sum(node.kind == "reduce" for node in nodes)
+        depth: dict[Node, int] = {}
+        for node in nodes:
+            depth[node] = max((depth[operand] for operand in node.operands), default=0) + (node.kind == "reduce")
+        self.loops = max(depth.values()) + any(not store.per_item for store in sweep.stores)  # at the least
         edges, padded = [], any(store.tensor.zero_padded for store in sweep.stores)
         for axis, name in enumerate((ROW, COLUMN)):
             ragged, tile = tiling.layout.fold[axis + 1] % tiling.layout.tile[axis], tiling.tile[axis + 1]
@@ -180,7 +188,9 @@ def _ways(sweep: Sweep, graph: _Graph, loops: Loops) -> list[tuple[type[Compute]
     if graph.reductions and loops.tiling.gives_scalars and loops.parts == 1:
         # All eight slots would stop packing from overlapping the maths, in any phase that shares the launch.
         sizes = (dst.HALF_SLOTS, dst.FULL_SLOTS)[: 1 + _style(sweep, loops).is_hot]
-        ways[:0] = [(Resident, slots) for slots in sizes if loops.tiling.steps <= slots - 2]
+        # Nothing need wait in DST if a single loop gives all the results.
+        waiting = loops.tiling.steps if graph.loops > 1 else 0 if loops.tiling.steps <= SHORT_SUM else inf
+        ways[:0] = [(Resident, slots) for slots in sizes if waiting <= slots - 2]
     return ways
 
 

@@ -18,6 +18,7 @@ from accelc.ir.types import FLOAT32, FLOATS, is_bfloat16
 MAX_STEPS = 1024  # summed in two levels, so many tiles keep the contract's error bound
 PHASE_CYCLES = 2500  # a barrier, and the latency of a first read and a last write
 IN_TILE_CYCLES = 250  # reducing along one side of a tile; passing the result through L1 takes as long
+FOLDING_CYCLES = 150  # reducing across the lanes of one vector
 PASS_CYCLES = 110  # for a tile in one loop, beyond its arithmetic
 COMBINING_CYCLES = 230  # for a page of partial results
 CORE_CYCLES = 12  # to start one more core, or to hear from it at a barrier
@@ -26,6 +27,7 @@ TURNED_CYCLES = 5000  # for a tile that goes through a transposed copy
 LEAST_READ = 1024  # bytes that a bank could have sent in the time that a few small reads cost it
 # Shares of the best measured DRAM rate: when each core keeps to the bank beside it; when not, in all and each way.
 BANKED_SHARE, MIXED_SHARE, SCATTERED_SHARE = 0.92, 0.68, 0.58
+BUSY_BANK = 4  # cores that are enough to keep one so
 CLOSE_ENOUGH = 0.98  # a tiling that cannot beat the best by more than this is not examined
 
 
@@ -36,6 +38,7 @@ class Sharing:
     banked: bool  # every bank has as many cores, which read no other
     writes: bool = False  # to DRAM, enough to matter in placing the cores
     local: bool = False  # most of the traffic is to arrays in L1
+    spare: int = 0  # cores that are better left idle
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class _Work:
     in_l1: float  # bytes that are read or written there instead
     held: float  # bytes of L1 for each step of an item that is read once
     afterwards: float  # cycles that others spend converting the results
+    shares: bool = False  # every core reads the same operand, from the same few banks
 
 
 class _Model:
@@ -99,10 +103,13 @@ class _Model:
         once = self.item_cycles / (vector.VECTORS if tiling.gives_scalars else 1)
         work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, once, 0, 0, 0, 0, 0)
         work.per_job += sum(fetch.cycles for fetch in fetches if fetch not in each)
-        work.per_job += len(self.reductions) * (1 + (len(tiling.within) == 1)) * IN_TILE_CYCLES
+        work.per_job += len(self.reductions) * (
+            FOLDING_CYCLES if tiling.gives_scalars else (1 + len(tiling.within)) * IN_TILE_CYCLES
+        )
         for fetch in each:
             work.held += PAGE * 4
             shared = sweep.reduced and not fetch.per_item
+            work.shares |= bool(shared)
             size = fetch.tile_bytes and max(fetch.tile_bytes, LEAST_READ if fetch.pages is None else 0)
             size *= tiling.steps * min(tiling.items, self.cores) if shared else tiles
             if all(read.tensor.suits_l1(self.chip) for read in accesses.reads(fetch.access)):
@@ -137,7 +144,23 @@ class _Model:
                         Sharing(self.cycles(tiling, work, parts, True), parts, True, work.written > work.read / 2)
                     )
         best = min(options)
+        if best.banked and work.shares and self.is_memory_bound(tiling, work, best.parts):
+            best = replace(best, spare=self.banks)
         return replace(best, cycles=best.cycles + work.afterwards)
+
+    def is_memory_bound(self, tiling: Tiling, work: _Work, parts: int) -> bool:
+        """Whether it would be even with one core fewer for each bank."""
+        cores = (self.cores // self.banks - 1) * self.banks
+        memory = (work.read + work.written) / BANKED_SHARE / self.bytes_per_cycle
+        return cores >= BUSY_BANK * self.banks and self.computing(tiling, work, parts, cores)[1] < memory
+
+    def computing(self, tiling: Tiling, work: _Work, parts: int, cores: int) -> tuple[int, float]:
+        """The jobs of the busiest core, and its cycles."""
+        if not self.sweep.reduced:
+            rounds = ceil_div(tiling.steps, cores)
+            return rounds, rounds * work.per_tile + work.per_job
+        rounds = ceil_div(tiling.items * parts, cores)
+        return rounds, rounds * (ceil_div(tiling.steps, parts) * work.per_tile + work.per_job)
 
     def part_counts(self, tiling: Tiling) -> set[int]:
         if not self.reductions:
@@ -164,12 +187,7 @@ class _Model:
                 max(work.read, work.written) / SCATTERED_SHARE / self.bytes_per_cycle,
             )
         memory = max(memory, work.in_l1 / L1_BYTES_PER_CYCLE / cores)
-        if self.sweep.reduced:
-            rounds = ceil_div(tiling.items * parts, cores)
-            computing = rounds * (ceil_div(tiling.steps, parts) * work.per_tile + work.per_job)
-        else:
-            rounds = ceil_div(tiling.steps, cores)
-            computing = rounds * work.per_tile + work.per_job
+        rounds, computing = self.computing(tiling, work, parts, cores)
         total = max(computing, memory) + 0.1 * min(computing, memory)
         total += CORE_CYCLES * min(cores, tiling.items * parts if self.sweep.reduced else tiling.steps)
         if parts > 1:

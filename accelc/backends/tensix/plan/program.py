@@ -103,7 +103,7 @@ class Program:
         tensor.zero_padded, tensor.is_result = wish.zero_padded, value in self.results
         if tensor.block_float:
             tensor.chosen = wish.layout
-        return Store(node, tensor, per_item, wish.layout)
+        return Store(node, tensor, per_item, wish.layout, value in self.final)
 
     def graph(self, shape: Shape, group: Iterable[Op] = ()) -> Graph:
         members = set(group)

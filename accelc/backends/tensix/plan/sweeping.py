@@ -121,6 +121,8 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
         store.tensor.chosen = store.wish
     jobs = tiling.items * parts if sweep.reduced else tiling.steps
     cores = program.pick_cores(jobs, sharing.banked, sharing.writes, sharing.local)
+    if sharing.spare and len(cores) == len(program.cores) // sharing.spare * sharing.spare:
+        cores = cores[: -sharing.spare]
     try:
         phase = build_phase(replace(sweep, stores=stores), fitted, sharing, cores, program)
     except NeedsMemory as shortage:

@@ -161,13 +161,14 @@ def _with_homes(body: Body, options: Mapping[str, Any], loops: bool) -> Arrangem
     wanted = [x for x, _ in plain.savings().most_common() if loops]
     if not wanted or plain.registers > REGISTERS + 2:
         return plain if plain.registers <= REGISTERS else None
-    wanted.sort(key=lambda x: x not in plain.crowding)
-    programmed, others = wanted[:PROGRAMMABLE], wanted[PROGRAMMABLE:]
-    most = min(len(others), max(0, REGISTERS + 1 - plain.registers))
-    for count in range(most, max(most - 2, -1), -1):
-        found = Arrangement(**options, programmed=programmed, hoisted=fixed + others[:count]).lay_out(body)
-        if found.registers <= REGISTERS:
-            return found
+    # The programmable registers go to what saves most, or else to what leaves the least room.
+    for order in dict.fromkeys([tuple(wanted), tuple(sorted(wanted, key=lambda x: x not in plain.crowding))]):
+        programmed, others = order[:PROGRAMMABLE], order[PROGRAMMABLE:]
+        most = min(len(others), max(0, REGISTERS + 1 - plain.registers))
+        for count in range(most, max(most - 2, -1), -1):
+            found = Arrangement(**options, programmed=programmed, hoisted=[*fixed, *others[:count]]).lay_out(body)
+            if found.registers <= REGISTERS:
+                return found
     return None
 
 

@@ -61,14 +61,15 @@ def exp(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
 
 def _inverse_root(b: Builder, x: Vector, coarse: bool) -> Vector:
     """For a positive, finite x."""
-    y = b.minus(round((1.5 * BIAS - ROOT_OFFSET) * WHOLE), b.shift(x, -1))
     negated = b.negate(x)
+    y = b.minus(round((1.5 * BIAS - ROOT_OFFSET) * WHOLE), b.shift(x, -1))
+    # With r = 1 - x y^2, the answer is y (1 + r / 2 + 3 r^2 / 8 + ...).
     residual = b.multiply_add(b.multiply(negated, y), y, 1.0)
     y = b.multiply_add(b.multiply(y, residual), b.multiply_add(residual, 0.375, 0.5), y)
     if coarse:
         return y
-    product, half = b.multiply(negated, y), b.multiply(y, 0.5)
-    return b.multiply_add(half, b.multiply_add(product, y, 1.0), y)
+    residual = b.multiply_add(b.multiply(negated, y), y, 1.0)
+    return b.multiply_add(b.multiply(y, residual), 0.5, y)
 
 
 def _at_the_ends(b: Builder, x: Vector, span: Range, root: Vector, inverse: bool) -> Vector:

@@ -44,7 +44,7 @@ INIT = "MATH((SFPU_UNARY_INIT(unused)));"
 """Must run once before the first routine, unless a vendor's SFPU init has."""
 
 LAUNCH_CYCLES, LOOP_CYCLES, SETUP_CYCLES = 16, 2, 4
-UNROLLED = 96  # instructions that a hot routine's loop may grow to
+UNROLLED = 160  # instructions that a hot routine's loop may grow to
 NAMED_KINDS = 3
 
 _PRELUDE = '#ifdef TRISC_MATH\n#include "llk_math_eltwise_unary_sfpu_macros.h"\n#endif'
