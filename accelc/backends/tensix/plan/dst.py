@@ -10,10 +10,11 @@ from itertools import takewhile
 
 from accelc.backends.tensix.plan import vector
 from accelc.backends.tensix.plan.calls import Call
-from accelc.backends.tensix.plan.expression import Node, Source, in_slot, walk
+from accelc.backends.tensix.plan.expression import Node, Source, constant, in_slot, walk
 from accelc.backends.tensix.plan.phase import source_comment
 from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place, Routine, Style
 from accelc.errors import Location
+from accelc.ir.types import FLOAT32
 
 HALF_SLOTS, FULL_SLOTS = 4, 8  # of 32-bit tiles, while packing overlaps the maths and while it does not
 COPY_CYCLES = 110
@@ -42,6 +43,7 @@ class Section:
     spills: list[Node] = field(default_factory=list)  # among the results, in the order of their places
     cycles: int = 0
     slots_used: int = 0
+    routines: int = 0
     _sfpu: str = ""
     _unpacker: str = ""
     _format: str = ""
@@ -58,6 +60,7 @@ class Section:
         self.helpers += [helper for helper in routine.helpers if helper not in self.helpers]
         self.includes.update(routine.includes)
         self.cycles += routine.cycles
+        self.routines += 1
         self._sfpu = vector.INIT
 
     def load(self, source: Source, slot: Slot) -> None:
@@ -65,7 +68,14 @@ class Section:
             self.lines.append(f"reconfig_data_format_srca({source.buffer});")
             self._format, self._unpacker = source.format, ""
         operands = f"({source.buffer}, {source.index}, {slot});"
-        if source.spread:
+        if source.partner:
+            operation, other = source.partner
+            buffers = f"{source.buffer}, {other.buffer}"
+            side = {"row": "_bcast_rows", "column": "_bcast_cols"}.get(other.spread or "", "")
+            self.lines += [f"reconfig_data_format_srcb({other.buffer});", f"{operation}{side}_init({buffers});"]
+            self.lines.append(f"{operation}_tiles{side}({buffers}, {source.index}, {other.index}, {slot});")
+            self._unpacker, header = "", "bcast.h" if side else "eltwise_binary.h"
+        elif source.spread:
             kind = f"<BroadcastType::{_BROADCASTS[source.spread]}>"
             self.lines += [f"reconfig_data_format_srcb({source.buffer});"] * (source.format not in _WIDE_FORMATS)
             self.lines += [f"unary_bcast_init{kind}({source.buffer});", f"unary_bcast{kind}{operands}"]
@@ -170,6 +180,7 @@ class _Allocator:
         self.held = {node: where for node, where in given.items() if isinstance(where, int | str)}
         self.operands = {node: [] if given[node] is not None else list(map(origin, node.operands)) for node in nodes}
         self.pool = list(dict.fromkeys([*self.held.values(), *self.into.values(), *slots]))
+        self.written = set(self.held.values())  # in this section
         self.uses = Counter(operand for operands in self.operands.values() for operand in operands)
         self.done = [Section(results={node: slot for node, slot in self.held.items() if node in self.targets})]
 
@@ -243,6 +254,7 @@ class _Allocator:
                 section.spills.append(node)
                 self.known[node] = self.spill(node)
         self.held.clear()
+        self.written.clear()
         self.done.append(Section())
 
     # Slots
@@ -257,6 +269,7 @@ class _Allocator:
 
     def hold(self, slots: Mapping[Node, Slot]) -> None:
         self.held = {node: slot for node, slot in self.held.items() if slot not in slots.values()} | dict(slots)
+        self.written.update(slots.values())
         used = [self.slots.index(slot) + 1 for slot in slots.values() if slot in self.slots]
         self.done[-1].slots_used = max([self.done[-1].slots_used, *used])
 
@@ -269,6 +282,8 @@ class _Allocator:
         slots, section = self.missing(nodes), self.done[-1]
         tiles = [(source, slots[x]) for x in slots if self.is_tile(x) and isinstance(source := self.known[x], Source)]
         for source, slot in sorted(tiles, key=lambda x: (x[0].format, x[0].spread or "", x[0].transposed)):
+            if source.partner and slot in self.written:  # the FPU adds a product to what is there
+                section.run(vector.routine({}, {Place(slot): constant(0, FLOAT32)}, self.style))
             section.load(source, slot)
         if filled := {Place(slot): node for node, slot in slots.items() if not self.is_tile(node)}:
             section.run(vector.routine(self.inputs(filled.values(), {}), filled, self.style))

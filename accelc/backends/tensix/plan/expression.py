@@ -14,6 +14,8 @@ Besides the IR's elementwise kinds, a node is one of:
     call       a `Call` of the vendor's compute API
     widen      a bfloat16 that came through a uint16 buffer, with its NaNs and its -0, moved to the top of the word
     narrow     the top half of each word, rounded if `detail`, and ready for a uint16 buffer
+    halve      its operand, rounded for a 16-bit DST
+    pair       two loads that the FPU combines, as the `Pair` in `detail` says
     fold       its operand's vectors, combined as the `Fold` in `detail` says
     rotate     its operand, moved `detail` places round each row of eight lanes
 """
@@ -51,6 +53,7 @@ class Source:
     spread: Spread | None = None
     transposed: bool = False
     value: str = ""  # a C++ variable with the bits of its elements, if they are all alike
+    partner: "tuple[str, Source] | None" = None  # an operation, and a tile that the FPU combines this one with
 
 
 def constant(value: Any, dtype: np.dtype) -> Node:

@@ -8,12 +8,14 @@ from accelc.backends.tensix.plan.vector import INIT
 _SCALAR = re.compile(r" *const uint32_t (scalar\d+) = ")
 _CALL = re.compile(r" *(\w+)(?:<.*>)?\((\w*)")
 
-# Calls that configure one unit, in the order in which they must run, and calls that undo their work.
+# The calls that configure each unit, in the order in which they must run. A mode also depends on the sources' formats.
 _UNITS = (
-    (("reconfig_data_format_srca",), ()),
-    (("reconfig_data_format_srca", "copy_init"), ("unary_bcast_init", "transpose_init")),
-    (("pack_reconfig_data_format",), ()),
+    re.compile("reconfig_data_format_srca"),
+    re.compile("reconfig_data_format_srcb"),
+    re.compile(r"reconfig_data_format_src[ab]|(copy|transpose|unary_bcast|(add|sub|mul)(_bcast_\w+)?)_init"),
+    re.compile("pack_reconfig_data_format"),
 )
+_STATEFUL = ("transpose_init", "unary_bcast_init")  # other calls undo these
 
 
 def drop_unused_scalars(lines: Sequence[str]) -> list[str]:
@@ -35,12 +37,14 @@ def hoist_setup(lines: Sequence[str], formats: Mapping[str, str]) -> list[str]:
 
 def _split(lines: Sequence[str], formats: Mapping[str, str]) -> tuple[list[str], list[str]]:
     calls = [(found[1], found[2]) if (found := _CALL.match(line)) else ("", "") for line in lines]
-    made = {name for name, _ in calls}
     head: dict[str, str] = {}
-    for names, undoing in _UNITS:
-        buffers = [buffer for name, buffer in calls if name in names]
-        if len({formats[buffer] for buffer in buffers}) == 1 and made.isdisjoint(undoing):
-            head |= {name: f"{name}({buffers[0]});" for name in names if name in made}
+    for unit in _UNITS:
+        chosen = [
+            (name, buffer, line) for (name, buffer), line in zip(calls, lines, strict=True) if unit.fullmatch(name)
+        ]
+        settings = {(name, formats[buffer]): line.strip() for name, buffer, line in chosen if name not in head}
+        if len(settings) == 1 and not any(name in _STATEFUL for name, _ in settings):
+            head |= {name: line for (name, _), line in settings.items()}
     rest = [line for line, (name, _) in zip(lines, calls, strict=True) if name not in head]
     body: list[str] = []
     number = 0

@@ -10,7 +10,7 @@ import numpy as np
 from accelc.backends.tensix.chips import Core
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Fill, Read, Within, axis_name, every_position
-from accelc.backends.tensix.plan.buffering import Context, build_phase
+from accelc.backends.tensix.plan.buffering import build_phase
 from accelc.backends.tensix.plan.compute import NeedsMemory
 from accelc.backends.tensix.plan.costs import Choice, Sharing, choose
 from accelc.backends.tensix.plan.expression import Node, transform, walk
@@ -18,6 +18,7 @@ from accelc.backends.tensix.plan.index import Index, flatten, guarded, variable
 from accelc.backends.tensix.plan.layout import PAGE, Layout, Shape, Tensor
 from accelc.backends.tensix.plan.phase import Phase
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
+from accelc.backends.tensix.plan.tile_graph import Context
 from accelc.backends.tensix.plan.tiling import ROW, Tiling
 from accelc.errors import Location
 from accelc.ir.types import bfloat16

@@ -59,6 +59,7 @@ class Workspace:
         self.known |= self.sources
         self.includes = {f"api/compute/{name}.h" for name in ("pack", "reconfig_data_format")}
         self.helpers: list[str] = []
+        self.routines = 0
         self.stashes = {name: Stash(f"cb_{name}") for name in ("fixed", "item", "kept", "spill")}
         # Any 32 bits survive as uint32. A long loop over float32 alone is spared switching formats.
         only_floats = all(node.dtype in FLOATS for node in self.nodes) and self.loops.steps_per_job > 1
@@ -88,12 +89,13 @@ class Workspace:
         lines = hoist_setup(drop_unused_scalars(self.out.lines), formats)
         return Code("\n".join([*head, *lines]), sorted(self.includes), list(dict.fromkeys(self.helpers)))
 
-    def mark(self) -> tuple[int, int]:
-        return len(self.out.lines), len(self.helpers)
+    def mark(self) -> tuple[int, int, int]:
+        return len(self.out.lines), len(self.helpers), self.routines
 
-    def return_to(self, mark: tuple[int, int]) -> None:
+    def return_to(self, mark: tuple[int, int, int]) -> None:
         """Takes back the code since the mark."""
-        del self.out.lines[mark[0] :], self.helpers[mark[1] :]
+        lines, helpers, self.routines = mark
+        del self.out.lines[lines:], self.helpers[helpers:]
 
     @property
     def has_spilled(self) -> bool:
@@ -126,7 +128,8 @@ class Workspace:
 
     def streaming(self, roots: Sequence[Node]) -> list[Input]:
         """The inputs that a loop over the steps has to be sent, to compute the roots."""
-        read = set(walk(roots, self.known))
+        nodes = walk(roots, self.known)
+        read = {*nodes, *(load for node in nodes if node.kind == "pair" for load in node.operands)}
         return [source for source in self.inputs if source.lasts == Level.STEP and source.node in read]
 
     def wait_for(self, lasts: Level) -> None:
@@ -154,6 +157,7 @@ class Workspace:
         self.out.add(*section.lines)
         self.includes |= section.includes
         self.helpers += section.helpers
+        self.routines += section.routines
 
     def pack(self, slot: dst.Slot, buffer: str) -> None:
         self.out.add(f"pack_reconfig_data_format({buffer});", f"pack_tile({slot}, {buffer});")

@@ -50,6 +50,7 @@ EXPONENT = Form("as<vUInt>(exexp({0}, ExponentMode::Biased))", "f", "u")
 WITH_EXPONENT = Form("setexp({0}, as<vInt>({1}))", "fu", "f", (1,))
 WITH_FRACTION = Form("setman({0}, {1})", "fu", "f", (1,))
 TO_FLOAT = Form("convert<vFloat>(as<vSMag>({0}), RoundMode::Nearest)", "u", "f")
+TO_BFLOAT16 = Form("vFloat(convert<vFloat16b>({0}, RoundMode::Nearest))", "f", "f")
 TO_SHORT = Form("as<vUInt>(convert<vUInt16>({0}, RoundMode::Nearest))", "f", "u")
 
 PLUS, AND, OR, XOR = (Form(f"{{0}} {sign} {{1}}", "uu", "u", (0,), commutes=True) for sign in "+&|^")

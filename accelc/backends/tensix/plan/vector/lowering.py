@@ -31,6 +31,7 @@ from accelc.backends.tensix.plan.vector.instructions import (
     SMALLER,
     STATE,
     STORE,
+    TO_BFLOAT16,
     TO_FLOAT,
     WITH_EXPONENT,
     WITH_FRACTION,
@@ -49,7 +50,7 @@ _LOGIC = {"and": AND, "or": OR, "xor": XOR}
 _FUNCTIONS = {"exp": elementary.exp, "sqrt": elementary.sqrt, "rsqrt": elementary.rsqrt}
 _FUSED = frozenset(
     {
-        *"add sub mul fma div neg abs min max not shl shr select cast widen narrow rotate fold".split(),
+        *"add sub mul fma div neg abs min max not shl shr select cast widen narrow halve rotate fold".split(),
         *_LOGIC,
         *_FUNCTIONS,
     }
@@ -203,6 +204,8 @@ class _Lowering:
             return self.vector(operands[0])
         if kind == "widen":
             return b.shift(self.vector(operands[0]), 16)
+        if kind == "halve":
+            return b(TO_BFLOAT16, self.vector(operands[0]))
         if kind == "narrow":
             return self.narrowed(operands[0], rounds=node.detail)
         if kind == "rotate":

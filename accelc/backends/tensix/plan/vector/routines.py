@@ -30,6 +30,7 @@ from accelc.backends.tensix.plan.vector.instructions import (
     SELECT,
     STORE,
     SUBTRACT,
+    TO_BFLOAT16,
     VECTORS,
     Place,
     Vector,
@@ -211,7 +212,7 @@ class _Printer:
             self.comment = comment
         if vector.form is STORE:
             # Storing a vFloat flushes subnormals, which only arithmetic has done already.
-            type = "f" if vector.operands[0].form.late else "u"
+            type = "f" if vector.operands[0].form.late or vector.operands[0].form is TO_BFLOAT16 else "u"
             stores = (f"{self.address(vector.detail, x.row)} = {self.read(value, type)};" for x, (value,) in steps)
             self.out.add(*stores)
         elif vector.form is SELECT:

@@ -122,6 +122,8 @@ def _suits_vendor(node: Node) -> bool:
 def _bounds(old: Node, node: Node) -> Range | None:
     kind, dtype, spans = node.kind, node.dtype, list(map(span, node.operands))
     source, x = node.operands[0].dtype, spans[0]
+    if kind == "pair":
+        return in_dtype(padded(node.detail.range, SLACK), dtype)
     if kind == "select":
         return spans[1].join(spans[2])
     if kind == "widen" or (kind == "reduce" and node.detail[0] != "sum"):
