@@ -15,17 +15,18 @@ from accelc import Spec
 from accelc.backends.tensix.chips import CHIPS
 from accelc.backends.tensix.emulator.costs import COSTS
 from accelc.profiling.units import table
+from benchmarks import vendor_rows
 from benchmarks.silicon.elementwise import whole_tensor
 
 TARGETS = ("wormhole", "blackhole")
 SIDE = 4096
 VENDOR_US = {"wormhole": 537 + 544, "blackhole": 248 + 253}  # ttnn 0.79.0's multiply and add, on silicon
-# For each of a tile's 32 vectors. Softmax: max, subtract, exp, add, multiply. Layer norm: add, subtract, and a
-# multiply-add each for the variance and the result.
+# For each of a tile's 32 vectors. Softmax: max (2), subtract, exp, add, multiply. Layer norm: add, subtract, a
+# multiply-add for the variance, and a product and a multiply-add for the result.
 SLOTS = {
-    "softmax": {"wormhole": 3 + 5 + 50 + 6 + 5, "blackhole": 3 + 5 + 42 + 6 + 5},
-    "layer_norm": dict.fromkeys(TARGETS, 6 + 5 + 7 + 7),
-    "rms_norm": dict.fromkeys(TARGETS, 7 + 7),
+    "softmax": {"float32": 5 + 17, "bfloat16": 5 + 13},
+    "layer_norm": dict.fromkeys(("float32", "bfloat16"), 5),
+    "rms_norm": dict.fromkeys(("float32", "bfloat16"), 3),
 }
 
 
@@ -63,8 +64,13 @@ def rows(target, function, dtype):
     chip, matrix = CHIPS[target], Spec((SIDE, SIDE), dtype)
     ours = microseconds(function, target, matrix, *[Spec(SIDE, dtype)] * (function.__code__.co_argcount - 1))
     memory = 2 * SIDE * SIDE * matrix.dtype.itemsize / chip.dram_measured_bytes_per_second * 1e6
-    compute = SIDE * SIDE / 32 * SLOTS[function.__name__][target] / len(chip.cores) / chip.clock_hz * 1e6
-    times = (f"{us:.0f} us" for us in (ours, memory, compute))
+    compute = SIDE * SIDE / 32 * SLOTS[function.__name__][dtype] / len(chip.cores) / chip.clock_hz * 1e6
+    styled = (
+        "-"
+        if function is rms_norm
+        else f"{vendor_rows.microseconds(target, dtype, SIDE, function is layer_norm):.0f} us"
+    )
+    times = f"{ours:.0f} us", "none published", styled, f"{memory:.0f} us", f"{compute:.0f} us"
     return [f"{function.__name__}, {dtype}", target, *times, f"{ours / max(memory, compute):.2f}"]
 
 
@@ -73,6 +79,7 @@ if __name__ == "__main__":
     head = ["a * b + c, 16M bfloat16", "ours", "vendor, on silicon", "vendor-style, modelled", "target", "our GB/s"]
     print(table([head, *map(streaming, TARGETS)]))
     print("  No published Wormhole figure for mixed reads and writes exceeds about 206 GB/s.\n")
-    head = [f"{SIDE} x {SIDE}", "chip", "ours", "DRAM bound", "compute bound", "ratio (target 1.25)"]
+    head = [f"{SIDE} x {SIDE}", "chip", "ours", "vendor, on silicon", "vendor-style, modelled"]
+    head += ["DRAM bound", "compute bound", "ratio (target 1.25)"]
     functions, dtypes = (softmax, layer_norm, rms_norm), ("float32", "bfloat16")
     print(table([head, *(rows(target, f, dtype) for dtype in dtypes for f in functions for target in TARGETS)]))

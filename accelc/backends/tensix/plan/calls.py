@@ -1,11 +1,9 @@
 """The SFPU's arithmetic, and the part of it that is left to the vendor's calls, which each take a whole tile of DST."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from accelc.backends.tensix.plan.expression import Node
 from accelc.ir.types import FLOATS, UINT32
 from accelc.passes.legalize import Chip, pairs
 
@@ -78,9 +76,3 @@ def call_for(kind: str, source: np.dtype, dtype: np.dtype) -> Call:
     if kind == "cast":
         return _typecast(0, 24 if dtype == UINT32 else 8, 16) if source in FLOATS else _typecast(24, 0, 4)
     return FUNCTIONS[kind]
-
-
-def select(roots: Iterable[Node]) -> dict[Node, Node]:
-    from accelc.backends.tensix.plan import vector
-
-    return vector.prepare(roots)

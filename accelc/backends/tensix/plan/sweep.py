@@ -22,6 +22,7 @@ class Store:
     per_item: bool = False  # it has the shape of a reduction's result
     wish: Layout | None = None
     is_final: bool = False  # only the host reads it, so an infinity will do for a NaN
+    first_page: int | None = None  # of the part of `tensor` that it fills, if there are several
 
     @property
     def wanted(self) -> Layout | None:

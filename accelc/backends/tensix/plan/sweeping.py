@@ -106,7 +106,9 @@ def _add(program: Program, sweep: Sweep, fitted: Fitted, sharing: Sharing) -> No
     for store in sweep.stores:
         layout, tensor = tiling.result_layout(store.per_item, store.wanted, parts), store.tensor
         cannot_mask = store.per_item and tensor.zero_padded
-        if tensor.chosen not in (None, layout) or (cannot_mask and tensor.chosen):
+        if store.first_page is not None:
+            layout = tensor.layout
+        elif tensor.chosen not in (None, layout) or (cannot_mask and tensor.chosen):
             tensor = program.temporary(tensor.name, tensor.shape, tensor.dtype)
             converted.append((tensor, store.tensor))
         elif tensor.chosen is None:

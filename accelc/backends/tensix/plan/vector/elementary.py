@@ -59,10 +59,15 @@ def exp(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
     return b.multiply(result, b.shift(count, 23))
 
 
+def _seed(exponent: float) -> int:
+    """The word to subtract a float's bits from for a first guess, cut to the half that one instruction loads."""
+    return round(exponent * 2**7) << 16
+
+
 def _inverse_root(b: Builder, x: Vector, coarse: bool) -> Vector:
     """For a positive, finite x."""
     negated = b.negate(x)
-    y = b.minus(round((1.5 * BIAS - ROOT_OFFSET) * WHOLE), b.shift(x, -1))
+    y = b.minus(_seed(1.5 * BIAS - ROOT_OFFSET), b.shift(x, -1))
     # With r = 1 - x y^2, the answer is y (1 + r / 2 + 3 r^2 / 8 + ...).
     residual = b.multiply_add(b.multiply(negated, y), y, 1.0)
     y = b.multiply_add(b.multiply(y, residual), b.multiply_add(residual, 0.375, 0.5), y)
@@ -122,7 +127,7 @@ def _reciprocal(b: Builder, y: Vector, span: Range, coarse: bool) -> Vector:
     word = b.word(y)
     if word is not None and span.least_magnitude >= TINY:
         return b.vector(1 / float_of(word))
-    inverse, negated = b.minus(round((2 * BIAS - RECIPROCAL_OFFSET) * WHOLE), y), b.negate(y)
+    inverse, negated = b.minus(_seed(2 * BIAS - RECIPROCAL_OFFSET), y), b.negate(y)
     error = b.multiply_add(negated, inverse, 1.0)
     inverse = b.multiply_add(inverse, b.multiply_add(error, error, error), inverse)
     if not coarse:
