@@ -13,7 +13,7 @@ import numpy as np
 from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Choice, Count, Read, Within
-from accelc.backends.tensix.plan.fetch import Fetch, Pages, Runs, WholePage, runs_of
+from accelc.backends.tensix.plan.fetch import Fetch, Level, Pages, Runs, WholePage, runs_of
 from accelc.backends.tensix.plan.index import Index, Lookup, variable
 from accelc.backends.tensix.plan.layout import FACE, PAGE, Layout, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import WAIT_FOR_INPUTS, Code, Phase, Thread
@@ -258,7 +258,8 @@ class Reader:
 
 def picks_from_table(fetch: Fetch, read: Read) -> bool:
     """Whether the read goes element by element, and many times over, through a small array."""
-    pages, tiles = fetch.layouts[read.tensor].page_count, fetch.tiling.items * fetch.tiling.steps
+    pages, items = fetch.layouts[read.tensor].page_count, fetch.tiling.items
+    tiles = {Level.FIXED: 1, Level.ITEM: items, Level.STEP: items * fetch.tiling.steps}[fetch.level]
     if pages > MAX_TABLE_PAGES or read.tensor.format != fetch.format or prod(fetch.extent) * tiles < PAGE * pages:
         return False
     return all(

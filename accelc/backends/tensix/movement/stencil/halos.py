@@ -159,7 +159,7 @@ class Halos:
 
         shares = [(Share(), Share()) for _ in range(prod(self.partition.cores))]
         source[is_far] = staged
-        for run in [*_reads(quads, far[firsts] // QUAD * QUAD), *_runs(to, source, np.ones_like(to))]:
+        for run in [*_reads(quads, far[firsts] // QUAD * QUAD), *_word_runs(to, source)]:
             shares[run.to >> CORE_SHIFT][0].add(run)
         for run in sorted(direct, key=lambda run: run.is_near):
             pair = shares[run.to >> CORE_SHIFT]
@@ -175,10 +175,17 @@ def _reads(to: np.ndarray, source: np.ndarray) -> list[Run]:
     return _runs(to[firsts], source[firsts], np.diff(firsts, append=len(to)) * QUAD)
 
 
-def _runs(to: np.ndarray, source: np.ndarray, sizes: np.ndarray) -> list[Run]:
+def _word_runs(to: np.ndarray, source: np.ndarray) -> list[Run]:
+    """Along points, and what that leaves alone along lanes."""
+    runs = _runs(to, source, np.ones_like(to))
+    to, source = np.array([run[:2] for run in runs if run.pieces == 1], int).reshape(-1, 2).T
+    return [*(run for run in runs if run.pieces > 1), *_runs(to, source, np.ones_like(to), lanes=1)]
+
+
+def _runs(to: np.ndarray, source: np.ndarray, sizes: np.ndarray, lanes: int = LANES) -> list[Run]:
     if len(to) > MAX_PIECES:
         raise Unsuitable
-    kinds = np.stack([to % LANES, source - to, sizes, source >> WORD_BITS, to >> WORD_BITS])
+    kinds = np.stack([to % lanes, source - to, sizes, source >> WORD_BITS, to >> WORD_BITS])
     order = np.lexsort([to, *kinds])
     is_alike = np.append(False, (np.diff(kinds[:, order]) == 0).all(0))[: len(to)]
     found: list[list[int]] = []

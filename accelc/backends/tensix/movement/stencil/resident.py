@@ -26,7 +26,7 @@ OTHER_PAGES = 28  # of L1, that the fields leave at least
 MAX_TURNS, TURN_CYCLES = 6, 2500  # of a stage, and the least arithmetic in one
 # As sweeps: for a stage, and for each tile that it reads in line, shifted sideways, or so in one dimension.
 SWEEP_CYCLES, SWEPT_CYCLES = 6000, (1000, 4000, 8000)
-REORDERING_CYCLES = 3000  # for each tile that comes from a flat array or goes to one
+TILE_CYCLES, ROW_CYCLES = 2800, 5000  # for what comes from a flat array or goes to one
 SLOT_BYTES = 4 * (tables.ROW_TILES + 1) * POINTS  # of a row in the staging area
 ROW_PAGES = ceil_div(SLOT_BYTES * LANES // 2, 4 * PAGE)
 LIST_WORDS = 6  # at most, for each tile that is loaded or stored
@@ -41,6 +41,7 @@ class Resident:
     def __init__(self, region: Region, program: Program) -> None:
         self.region, self.program, self.stencil = region, program, (stencil := Stencil(region))
         self.scalars = list(dict.fromkeys(value for stage in stencil.stages for value in stage.scalars.values()))
+        self.loaded = [x for x in stencil.fields if x.value]
         self.visits = [
             Visits(
                 stage,
@@ -63,7 +64,6 @@ class Resident:
         # A carried field and its successor change places after each pass, so their regions are neighbours.
         pairs = [field for x in stencil.carried for field in (x, x.successor) if field]
         self.regions = {x: region for region, x in enumerate(dict.fromkeys([*pairs, *stencil.fields]), 2)}
-        self.loaded = [x for x in stencil.fields if x.value]
         if not code_fits(*self.code):
             raise Unsuitable
         moves = halos.Halos(stencil, partition, self.regions, cache(self.noc_for))
@@ -77,7 +77,7 @@ class Resident:
         others = ceil_div(words, PAGE) + self.staging_pages + ROW_PAGES + SMALL_PAGES
         moving = sum(each.cycles for each in self.exchanges[1:])
         taken = _overlapped(self.cycles(partition, self.slots), moving, len(self.ends))
-        taken += (self.exchanges[0].cycles + rows * REORDERING_CYCLES) / region.passes
+        taken += (self.exchanges[0].cycles + self.reordering(partition)) / region.passes
         if len(stencil.fields) * prod(partition.held) + others > pages or taken > self.cycles_as_sweeps():
             raise Unsuitable
 
@@ -100,7 +100,13 @@ class Resident:
     def guess(self, partition: Partition) -> float:
         computing = min(self.cycles(partition, slots) for slots in self.costs)
         moving = partition.exchange_cycles * len(self.stencil.carried)
-        return _overlapped(computing, moving, len(partition.turn_ends(self.turns(partition))))
+        turns = len(partition.turn_ends(self.turns(partition)))
+        return _overlapped(computing, moving, turns) + self.reordering(partition) / self.region.passes
+
+    def reordering(self, partition: Partition) -> int:
+        """The cycles to load and store flat arrays."""
+        rows = prod(partition.box[:-1]) * ceil_div(partition.box[-1], tables.ROW_TILES)
+        return (len(self.loaded) + len(self.stencil.stored)) * (prod(partition.box) * TILE_CYCLES + rows * ROW_CYCLES)
 
     def counts(self, partition: Partition, costs: Sequence[float]) -> list[int]:
         """The tiles of each visit to a column."""
