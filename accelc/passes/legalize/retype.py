@@ -44,7 +44,11 @@ def retype(function: Function, chip: Chip, slack: float) -> Function:
 
 def carried_words(parameter: Parameter) -> int | None:
     """How many words each element of a device array already takes."""
-    return (parameter.layout or {}).get("carrier", {}).get("words")
+    return _carrier_of(parameter).get("words")
+
+
+def _carrier_of(parameter: Parameter) -> dict[str, Any]:
+    return (parameter.layout or {}).get("carrier", {})
 
 
 def _within_its_words(parameter: Parameter) -> Parameter:
@@ -96,10 +100,12 @@ class _Retyper:
         return remove_dead_code(replace(function, parameters=parameters, body=b.block, result_specs=specs))
 
     def _narrow_bytes(self) -> set[Value]:
-        """The host's arrays that are converted for free, since elementwise ops or reductions alone meet them."""
+        """The host's arrays that are converted for free, since elementwise ops or reductions alone meet them; and
+        the device arrays that an earlier kernel left so."""
         function, body = self.function, self.function.body
-        if not self.chip.narrows_bytes or any(parameter.layout for parameter in function.parameters):
-            return set()
+        if not self.chip.narrows_bytes or any(each.resident or each.layout for each in function.parameters):
+            sides = zip(function.parameters, body.parameters, strict=True)
+            return {value for each, value in sides if _carrier_of(each).get("dtype") == "bfloat16"}
         users = body.users()
 
         def is_streamed(value: Value) -> bool:

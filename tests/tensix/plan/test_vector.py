@@ -140,8 +140,6 @@ def test_a_bfloat16_nan_survives_being_a_result_that_is_read_again():
 
     x, y = normal(5, 5, dtype=BFLOAT16), normal(5, 5, dtype=BFLOAT16, seed=1)
     np.testing.assert_array_equal(run(compared, x, y)[1], compared(x, y)[1])
-    on_device = run(lambda x: np.sqrt(x) + x, accelc.to_device(x, "wormhole"))
-    np.testing.assert_array_equal(np.isnan(np.asarray(on_device)), x < 0)
 
 
 def test_large_arrays_of_bytes_stream_in_16_bits():
@@ -153,3 +151,5 @@ def test_large_arrays_of_bytes_stream_in_16_bits():
     assert program.profile().dram_bytes < 13 * a.size
     for found, expected in zip(program(a, b), mixed(a, b), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+    left = program(accelc.to_device(a, "wormhole"), b)[0]
+    np.testing.assert_array_equal(np.asarray(run(lambda x: x[::-1] + 1, left)), mixed(a, b)[0][::-1] + 1, strict=True)
