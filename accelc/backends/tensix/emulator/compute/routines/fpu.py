@@ -21,10 +21,12 @@ from accelc.backends.tensix.emulator.compute.routines.floats import (
 )
 from accelc.backends.tensix.emulator.compute.routines.lanes import (
     F32,
+    I32,
     WIDTH,
     Lanes,
     Routine,
     fma,
+    intrinsic,
     maximum,
     minimum,
     where,
@@ -34,6 +36,8 @@ from accelc.backends.tensix.emulator.compute.state import Arithmetic
 NO_EXPONENT = -1000  # of a product with zero
 A_HIGH_BITS, A_USED_BITS, B_HIGH_BITS = 0xFFF80000, 0xFFFFC000, 0xFFFE0000
 A_LOW_SHIFT, B_LOW_SHIFT = 5, 7  # how far below the high part each low part starts
+FLOAT_EXPONENTS = 64, 200  # from these, no step of a tile's product comes near the ends of the range
+LOWEST_POWER = 37  # stands in for that of no products: below any sum of those, and high enough to have a unit
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,7 @@ def accumulate(fpu: Fpu, dst: Lanes, *terms: Term) -> Lanes:
 
     magnitude = abs(total)
     if fpu.wide:
-        # The conversion rounds to even. Half a unit more makes it round away, wherever it has to round at all.
-        normalised = ((magnitude << 1) + (magnitude > 0xFFFFFF).to(magnitude.element)).to(F32).bits
+        normalised = _doubled(magnitude).bits
         scale = top - (127 + 24)
         if not fpu.blackhole:  # Wormhole miscounts the leading ones of -1
             scale = where(total == -1, scale + 27, scale)
@@ -74,6 +77,28 @@ def accumulate(fpu: Fpu, dst: Lanes, *terms: Term) -> Lanes:
     result_exponent = (normalised >> 23) + scale
     result = where(result_exponent >= 255, INFINITY, normalised + (scale << 23)) | (total & SIGN)
     return where((result_exponent <= 0) | (total == 0), 0, result)
+
+
+def accumulate_in_floats(fpu: Fpu, dst: Lanes, terms: list[Lanes], power: Lanes, drop: Lanes) -> Lanes:
+    """What `accumulate` gives for a 32-bit DST, if no value comes near the ends of the range.
+
+    `power` is 2 to the terms' largest exponent. They are floats, too large by `drop`; both are as bits of an exponent.
+    """
+    top = maximum(dst & INFINITY, power)
+    per_unit = ((254 + 23) << 23) - top
+    nearly_half = ((dst & SIGN) | 0x3EFFFFFF).floats  # so that truncating rounds ties away from zero
+    total = fma(dst.floats, per_unit.floats, nearly_half).to(I32)
+    for term in terms:
+        total += intrinsic("floor", fma(term, (per_unit - drop).floats, 0.5)).to(I32)
+    half_unit = top - (24 << 23)
+    if not fpu.blackhole:
+        half_unit += where(total == -1, 27 << 23, 0)
+    return (_doubled(abs(total)) * half_unit.floats).bits | (total & SIGN)
+
+
+def _doubled(magnitude: Lanes) -> Lanes:
+    """The conversion rounds to even. Half a unit more makes it round away, wherever it has to round at all."""
+    return ((magnitude << 1) + (magnitude > 0xFFFFFF).to(I32)).to(F32)
 
 
 def partial_product(a: Lanes, b: Lanes, phase: Lanes) -> Term:
@@ -164,7 +189,18 @@ def _multiply(routine: Routine, fpu: Fpu, a: Lanes, b: Lanes, dst: Lanes) -> Lan
             product = (a & A_USED_BITS).floats * b.floats + dst.floats
         else:
             product = sum((a_parts[phase & 1] * b_parts[phase >> 1] for phase in range(fpu.phases)), dst.floats)
-        return routine.shortcut((product + 0.0).bits, is_right & ((dst == 0) | fits | has_zero), in_integers)
+
+        def in_floats() -> Lanes:
+            total, power = dst, where(has_zero, LOWEST_POWER, top) << 23
+            for phase in range(fpu.phases):
+                term, lowered = a_parts[phase & 1] * b_parts[phase >> 1], power - (phase_drop(top.like(phase)) << 23)
+                total = accumulate_in_floats(fpu, total, [term], lowered, top.like(0))
+            is_central = (top.between(*FLOAT_EXPONENTS) | has_zero) & (
+                dst_exponent.between(*FLOAT_EXPONENTS) | (dst == 0)
+            )
+            return routine.shortcut(total, is_right & is_central, in_integers)
+
+        return routine.shortcut((product + 0.0).bits, is_right & ((dst == 0) | fits | has_zero), in_floats)
 
     total = dst
     for phase in range(fpu.phases):

@@ -28,10 +28,13 @@ from accelc.backends.tensix.emulator.compute.routines.fpu import (
     A_USED_BITS,
     B_HIGH_BITS,
     B_LOW_SHIFT,
+    FLOAT_EXPONENTS,
+    LOWEST_POWER,
     NO_EXPONENT,
     Fpu,
     Term,
     accumulate,
+    accumulate_in_floats,
     partial_product,
     phase_drop,
     rounding_offset,
@@ -39,6 +42,7 @@ from accelc.backends.tensix.emulator.compute.routines.fpu import (
     unless_underflowed,
 )
 from accelc.backends.tensix.emulator.compute.routines.lanes import (
+    BOOL,
     F32,
     I16,
     I32,
@@ -198,7 +202,33 @@ def _row_in_floats(routine: Routine, fpu: Fpu, left: _Planes, right: _Planes, st
             place = group * 32 + half * WIDTH
             tops.store(place, top)
             for phase, total in enumerate(totals):
-                sums.at(phase * 4 * 32).store(place, total.bits - offset.bits)
+                sums.at(phase * 4 * 32).store(place, (total - offset).bits if fpu.wide else total.bits - offset.bits)
+    if not fpu.wide:
+        return _add_in_integers(routine, fpu, tops, sums, dst)
+    powers = routine.scratch(2 * 32)  # of the larger term of a step, before its phase lowers it
+    is_moderate = routine.constant(1, BOOL)
+    for side in (0, 1):
+        bits = dst.load(side * FACE)
+        is_moderate &= (bits == 0) | exponent(bits).between(*FLOAT_EXPONENTS)
+        for place in (side * WIDTH, 64 + side * WIDTH):
+            top = maximum(tops.load(place), tops.load(place + 32))
+            is_moderate &= (top == 0) | top.between(*FLOAT_EXPONENTS)
+            powers.store(place // 64 * 32 + side * WIDTH, maximum(top, LOWEST_POWER) << 23)
+    with routine.when(is_moderate.all()):
+        for step in routine.loop(2 * fpu.phases):
+            drop = phase_drop(step >> 1) << 23
+            for side in (0, 1):
+                terms = [sums.at(step * 64).load(group * 32 + side * WIDTH).floats for group in (0, 1)]
+                power = powers.at((step & 1) * 32).load(side * WIDTH) - drop
+                dst.store(side * FACE, accumulate_in_floats(fpu, dst.load(side * FACE), terms, power, drop))
+    with routine.when(~is_moderate.all()):
+        for place in routine.loop(fpu.phases * 4 * 32, WIDTH):
+            offset = rounding_offset(tops.load(place & 127))
+            sums.store(place, (sums.load(place).floats + offset).bits - offset.bits)
+        _add_in_integers(routine, fpu, tops, sums, dst)
+
+
+def _add_in_integers(routine: Routine, fpu: Fpu, tops: Memory, sums: Memory, dst: Memory) -> None:
     for step in routine.loop(2 * fpu.phases):
         drop = phase_drop(step >> 1)
         for side in (0, 1):
