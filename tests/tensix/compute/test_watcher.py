@@ -251,3 +251,12 @@ def test_poison_mixed_into_a_later_row_spoils_only_its_maximum():
     core.images[PART_POISON][0, 32:36] = 0xFF  # two elements of row 1
     run(core, [*START, ("reduce_init", MAX, ALONG_ROWS), ("reduce_tile", MAX, ALONG_ROWS, PART_POISON, HALF, 0, 0, 0)])
     assert core.pack(0)[:3, 0].tolist() == [1, np.inf, 1]
+
+
+def test_the_pack_thread_goes_on_during_an_sfpi_launch():
+    core = prepared()
+    run(core, [*COPIED, ("tile_regs_commit",), ("tile_regs_acquire",), ("SFPU_UNARY_INIT",), ("sfpi_start", 0)])
+    run(core, [("tile_regs_wait",), PACK, ("tile_regs_release",)])
+    assert np.all(core.read(OUT) == 1)
+    with pytest.raises(EmulationError, match="copy_tile comes inside an SFPI launch"):
+        core.copy_tile(HALF, 0, 0)

@@ -29,14 +29,13 @@ from accelc.errors import EmulationError, InputError, Location
 MAX_CHIPS = 4096
 MAX_LAUNCHES = 1 << 26
 DST_CALLS = ("tile_regs_acquire", "tile_regs_commit", "tile_regs_wait", "tile_regs_release")
-PACK_CALLS = (*DST_CALLS[2:], "reconfigure_packer", "reduce_uninit")  # and those named pack_
 
 
 @cache
 def _sides() -> list[int]:
     sides = [plan.Side.UNPACK.value] * (max(compute.CALLS.values()) + 1)
     for name, op in compute.CALLS.items():
-        if name.startswith("pack_") or name in PACK_CALLS:
+        if name in compute.PACK_CALLS:
             sides[op] = plan.Side.PACK
         elif name in ("reduce_init", "compute_kernel_hw_startup"):
             sides[op] = plan.Side.BOTH

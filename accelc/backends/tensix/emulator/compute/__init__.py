@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from accelc import native
-from accelc.backends.tensix.emulator.compute.calls import CALLS, SFPU_CALLS
+from accelc.backends.tensix.emulator.compute.calls import CALLS, PACK_CALLS, SFPU_CALLS
 from accelc.backends.tensix.emulator.compute.faults import Fault, message_and_hint
 from accelc.backends.tensix.emulator.compute.sfpi.instructions import Unsupported
 from accelc.backends.tensix.emulator.compute.state import CORE, RECORD_OFFSET, STATE_BYTES, VARIANT_BITS, Number, Status
 
-__all__ = ["CALLS", "STATE_BYTES", "add_segments", "describe", "entry"]
+__all__ = ["CALLS", "PACK_CALLS", "STATE_BYTES", "add_segments", "describe", "entry"]
 
 _FOLDER = Path(__file__).parent
 _SHARED_SOURCES = [_FOLDER / "calls.py", _FOLDER / "state.py", _FOLDER.parents[1] / "formats.py"]

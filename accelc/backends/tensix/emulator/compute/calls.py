@@ -162,3 +162,9 @@ CALLS: dict[str, int] = {
     **{call.name: FIRST_SFPU_CALL + index for index, call in enumerate(SFPU_CALLS)},
 }
 """The op of each symbol that a compute kernel may leave undefined."""
+
+PACK_CALLS = (
+    *(name for name in CALLS if name.startswith("pack_")),
+    *"tile_regs_wait tile_regs_release reconfigure_packer reduce_uninit".split(),
+)
+"""Those that only the pack thread makes."""

@@ -9,6 +9,7 @@ from accelc.backends.tensix.emulator.compute.calls import (
     CALLS,
     FIRST_SFPU_CALL,
     FIRST_SFPU_INIT,
+    PACK_CALLS,
     SFPU_CALLS,
     Op,
     SfpuCall,
@@ -53,6 +54,7 @@ FACE_BYTES = SLOT_BYTES // 4
 ALL_FACES = 4  # VectorMode::RC
 MAC_TILE, COPY_INIT = CALLS["mac_tile"], CALLS["copy_dest_values_init"]
 CORE_WORDS = CORE.itemsize // 8
+PACK_OPS = sum(1 << CALLS[name] for name in PACK_CALLS)
 REDUCE_CYCLES = np.array(SFPU_REDUCE_CYCLES)
 
 
@@ -266,7 +268,8 @@ def compute_call(op: int, arguments: int, state: int, buffers: int, out: int) ->
         start(core, arguments)
         return 0
     core.buffers, core.out = buffers, out
-    if op != Op.sfpi_record:
+    is_for_pack = op < FIRST_SFPU_INIT and PACK_OPS >> op & 1  # such a call may come in the middle of a launch
+    if op != Op.sfpi_record and not is_for_pack:
         require(core, not core.launched or op == Op.sfpi_done, Fault.INSIDE_LAUNCH, 0)
         if core.recorded:
             run_recorded(core)
