@@ -111,31 +111,38 @@ def _size_of(call: Call, computes: bool) -> code_sizes.Size:
     return size
 
 
+class Piece(NamedTuple):
+    """The bytes of one body or helper."""
+
+    own: float  # all but the API's code
+    inlined: int  # the API's, if each call is inlined
+    calls: frozenset[Call]
+
+
+@lru_cache(maxsize=4096)
+def _piece(text: str, computes: bool, is_wide: bool | None) -> Piece:
+    """`is_wide` is None for a helper, which takes its buffers as arguments."""
+    prices, contents = COMPUTE if computes else MOVEMENT, _measure(text, computes)
+    own = contents.statements * prices.statement + contents.operators * prices.operator
+    own += contents.addresses * prices.address + contents.vectors * prices.vector + contents.calls.total() * prices.call
+    inlined = 0
+    for call, count in contents.calls.items():
+        size = _size_of(call, computes)
+        inlined += count * (size.variable if is_wide is None else max(size.plain, size.direct * is_wide))
+    return Piece(own, inlined, frozenset(contents.calls))
+
+
 def code_bytes(bodies: Sequence[tuple[str, bool]], helpers: Iterable[str], sharing: bool, computes: bool) -> int:
     """With each body goes whether it has buffers of 32-bit tiles, whose calls are larger. Helpers come once a use."""
-    prices = COMPUTE if computes else MOVEMENT
-    size = prices.start + len(bodies) * prices.phase
-    shared: set[Call] = set()
-    routines: set[code_sizes.Size] = set()
-    uses = Counter(helpers)
-    copied = [
-        helper for helper in uses for _ in range(INLINED_COPIES * uses[helper] if "FORCE_INLINE" in helper else 1)
-    ]
-    for text, is_wide in [*bodies, *((helper, None) for helper in copied)]:
-        calls, statements, operators, addresses, vectors = _measure(text, computes)
-        size += statements * prices.statement + operators * prices.operator
-        size += addresses * prices.address + vectors * prices.vector
-        for call, count in calls.items():
-            routines.add(routine := _size_of(call, computes))
-            size += count * prices.call
-            if is_wide is None:  # a helper takes its buffers as arguments
-                size += count * routine.variable
-            elif sharing:
-                shared.add(call)
-            else:
-                size += count * (max(routine.plain, routine.direct) if is_wide else routine.plain)
-    size += sum(_size_of(call, computes).variable for call in shared) + sum(routine.once for routine in routines)
-    return round(size)
+    prices, pieces = COMPUTE if computes else MOVEMENT, [_piece(text, computes, is_wide) for text, is_wide in bodies]
+    calls = set[Call]().union(*(piece.calls for piece in pieces))
+    size = prices.start + sum(prices.phase + piece.own for piece in pieces)
+    size += sum(_size_of(call, computes).variable for call in calls) if sharing else sum(x.inlined for x in pieces)
+    for helper, uses in Counter(helpers).items():
+        piece = _piece(helper, computes, None)
+        size += (piece.own + piece.inlined) * (INLINED_COPIES * uses if "FORCE_INLINE" in helper else 1)
+        calls |= piece.calls
+    return round(size + sum(routine.once for routine in {_size_of(call, computes) for call in calls}))
 
 
 def shared_calls(bodies: Sequence[str], helpers: Sequence[str]) -> dict[str, bool]:

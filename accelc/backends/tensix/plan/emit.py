@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 from accelc.backends.tensix import launch as host
@@ -283,7 +283,7 @@ class _Kernel:
                 head.add(f"const auto {name} = TensorAccessor({self.accessor(tensor)}, {self.address(tensor)});")
         indices = [index for index in self.stage.host_indices if index in used | _words(str(head))]
         declared = [f"const uint32_t {index} = {self.common_argument(host.Index(index))};" for index in indices]
-        return "\n".join([*declared, *head.lines, calling_shared(body, self.shared)])
+        return "\n".join([*declared, *head.lines, calling_shared(body, self.shared) if self.shared else body])
 
     def common_argument(self, value: host.Argument) -> str:
         # Numbers are never shared: the text would then depend on which of them happen to be equal.
@@ -338,8 +338,9 @@ def _fetching(broadcast: Broadcast, herald: Core) -> Phase:
     return Phase("broadcast", [herald], inputs={"source": broadcast.tensor}, writer=Code(str(out)))
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", re.sub(r"//.*", "", text)))
+@lru_cache(maxsize=256)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", re.sub(r"//.*", "", text)))
 
 
 def _comments(phase: Phase) -> list[str]:

@@ -160,8 +160,10 @@ class Launch:
         parts = [self._team(group) for group in _joined([*map(frozenset, alike.values()), *coupled])]
         teams: list[Team] = []
         for part in sorted(parts, key=lambda part: -len(part.phases)):
-            options = [(number, self._team(team.members | part.members)) for number, team in enumerate(teams)]
-            options.sort(key=lambda option: len(option[1].phases) - len(teams[option[0]].phases))
+            # The team that has most of its phases already, or else the newest.
+            new = [len(set(part.phases).difference(team.phases)) for team in teams]
+            numbers = dict.fromkeys([new.index(min(new)), len(teams) - 1] if teams else [])
+            options = ((number, self._team(teams[number].members | part.members)) for number in numbers)
             if found := next((option for option in options if not option[1].problem(self.chip)), None):
                 teams[found[0]] = found[1]
             elif len(teams) == MAX_TEAMS or part.problem(self.chip):
