@@ -112,7 +112,7 @@ def plan(function: Function, program: Program, claimers: Mapping[frozenset[str],
         program.suit(tensor, value)
 
     results, program.results = [], set(map(_unshaped, body.results))
-    if not any(parameter.layout for parameter in function.parameters):
+    if not any(parameter.resident or parameter.layout for parameter in function.parameters):
         program.final = program.results - {_unshaped(x) for op in body.ops if op.kind != "reshape" for x in op.inputs}
     for number, value in enumerate(body.results):
         if number in function.updates:
