@@ -138,7 +138,7 @@ FAULTS = {
             f"noc_async_write_barrier(); {SIGNAL_SECOND}); noc_async_atomic_barrier(); }}",
         ],
         [],
-        "the multicast went to page 0",
+        "the data went to page 0",
     ),
     "wrong num_dests": ([f"noc_async_write_multicast(get_write_ptr(1), {ROW}, 64, 3); // here"], [], "num_dests = 3"),
     "corners not swapped": ([], [f"noc_async_write_multicast(get_write_ptr(1), {ROW}, 64, 2); // here"], "against its"),

@@ -1,6 +1,15 @@
 """A kernel's own loads and stores. The watcher checks one in full, and then opens a window for those like it."""
 
-from accelc.backends.tensix.emulator.isa import L1_LATENCY, PRIVATE_BASE, PRIVATE_LATENCY, STACK_POINTER, WINDOWS, Op
+from accelc.backends.tensix.emulator.isa import (
+    ARGUMENT_BASE,
+    ARGUMENT_BYTES,
+    L1_LATENCY,
+    PRIVATE_BASE,
+    PRIVATE_LATENCY,
+    STACK_POINTER,
+    WINDOWS,
+    Op,
+)
 from accelc.backends.tensix.emulator.machine.events import NEVER
 from accelc.backends.tensix.emulator.machine.history import begin, head, is_settled, remember
 from accelc.backends.tensix.emulator.machine.ledger import Access, Cell, Use
@@ -49,6 +58,7 @@ from accelc.backends.tensix.emulator.subset.language import (
 
 POISON_AHEAD = 4096
 WINDOW_GROWTH = 8
+ARGUMENT_GAP = 128
 ALL_KNOWN = 0x01010101
 
 
@@ -126,6 +136,19 @@ def cut(window: Window, start: int, end: int, address: int) -> None:
         window.size = min(window.size, start)
 
 
+def arguments_at(thread: Thread, common: bool) -> int:
+    """The common ones follow the kernel's own in L1, after a gap that shows up a read past those."""
+    return ARGUMENT_BASE + thread.kind * ARGUMENT_BYTES + (4 * thread.plan.argument_count + ARGUMENT_GAP) * common
+
+
+def admit_arguments(thread: Thread, window: Window, address: int) -> None:
+    common = address >= arguments_at(thread, True)
+    first, count = arguments_at(thread, common), thread.kernel.common_count if common else thread.plan.argument_count
+    if not first <= address < first + 4 * count:
+        raise Fault(thread, f"reads runtime argument {address - first >> 2}, but program.json gives it {count}")
+    window.start, window.size = first, first + 4 * count
+
+
 @outlined
 def open_window(thread: Thread, window: Window, pc: int, address: int, size: int, writing: bool) -> None:
     """Checks an access in full, and finds the addresses around it that would pass as well."""
@@ -154,6 +177,8 @@ def open_window(thread: Thread, window: Window, pc: int, address: int, size: int
     end = cell_end(region.start, address)
     window.start, window.size = max(region.start, end - CELL_BYTES - reach), min(region.end, end + reach)
     guarded = region.read_only
+    if region.start == ARGUMENT_BASE:
+        admit_arguments(thread, window, address)
     if region.buffer >= 0:
         buffer = core.buffers[region.buffer]
         page_start = address - (address - buffer.start) % buffer.page_bytes

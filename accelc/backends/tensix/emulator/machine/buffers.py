@@ -9,7 +9,7 @@ from accelc.backends.tensix.emulator.machine.order import copy_stamp, learn, tic
 from accelc.backends.tensix.emulator.machine.pipeline import finish_time, stall
 from accelc.backends.tensix.emulator.machine.plan import Kind
 from accelc.backends.tensix.emulator.machine.state import Buffer, Thread, Unit, Wait
-from accelc.backends.tensix.emulator.machine.watcher import check_pop, check_push
+from accelc.backends.tensix.emulator.machine.watcher import check_pop, check_push, is_written
 from accelc.backends.tensix.emulator.subset.language import Fault, address_of, inline
 
 
@@ -117,6 +117,25 @@ def check_block(thread: Thread, buffer: Buffer, page: int, pages: int, other: Th
         )
 
 
+def check_filled(thread: Thread, buffer: Buffer, start: int, end: int) -> None:
+    """Another core has written, but not to the pages that are pushed."""
+    if buffer.filled or is_written(thread.core, buffer.start, start, end):
+        return
+    page = (buffer.received - buffer.start) // buffer.page_bytes
+    if not 0 <= page < buffer.pages:
+        raise Fault(
+            thread,
+            f"pushes circular buffer {buffer.index}, which lies at {buffer.start:#x} on this core, but the multicast "
+            f"went to {buffer.received:#x}",
+            "A multicast writes one address on every core. Declare the buffer once, for all of them.",
+        )
+    raise Fault(
+        thread,
+        f"pushes page {buffer.write_page} of circular buffer {buffer.index}, but the data went to page {page}",
+        "A core that sends to its own write pointer needs the receivers' pointers to move together with it.",
+    )
+
+
 def push(thread: Thread, index: int, pages: int) -> None:
     buffer, core = buffer_for(thread, index, pages, "pushes"), thread.core
     check_block(thread, buffer, buffer.write_page, pages, buffer.producer if buffer.pushed else None, "pushes")
@@ -136,13 +155,8 @@ def push(thread: Thread, index: int, pages: int) -> None:
         check_push(thread, begin(core.chip, actor, None, 0), buffer, start, end)
     if start <= buffer.received < end:
         buffer.received = 0
-    elif buffer.received and pages and not buffer.filled and thread.kind != Kind.COMPUTE:
-        raise Fault(
-            thread,
-            f"pushes page {buffer.write_page} of circular buffer {index}, but the multicast went to page "
-            f"{(buffer.received - buffer.start) // buffer.page_bytes}",
-            "A multicast writes one address on every core, so their write pointers must move together.",
-        )
+    elif buffer.received and pages and thread.kind != Kind.COMPUTE:
+        check_filled(thread, buffer, start, end)
     poison_until(core, buffer, end)
     time = finish_time(thread, Unit.PACK)
     for number in range(buffer.write_page, buffer.write_page + pages):

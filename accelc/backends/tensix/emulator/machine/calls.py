@@ -1,9 +1,9 @@
 """Carries out a kernel's calls into the emulator."""
 
 from accelc.backends.tensix.emulator.abi import MAX_ARGUMENTS
-from accelc.backends.tensix.emulator.isa import A0, ARGUMENT_BASE, ARGUMENT_BYTES, STACK_POINTER, Call, Instruction
+from accelc.backends.tensix.emulator.isa import A0, STACK_POINTER, Call, Instruction
 from accelc.backends.tensix.emulator.machine import buffers, fabric, library, semaphores, transfers
-from accelc.backends.tensix.emulator.machine.access import is_private, private_shift, refuse_unknown
+from accelc.backends.tensix.emulator.machine.access import arguments_at, is_private, private_shift, refuse_unknown
 from accelc.backends.tensix.emulator.machine.memory import store_word
 from accelc.backends.tensix.emulator.machine.pipeline import compute
 from accelc.backends.tensix.emulator.machine.plan import Source
@@ -34,7 +34,7 @@ def runtime_argument(thread: Thread, index: int, common: int) -> int:
 
 def argument_address(thread: Thread, index: int, common: int) -> int:
     """Arguments are put in L1 only for a kernel that asks where they are."""
-    start = ARGUMENT_BASE + thread.kind * ARGUMENT_BYTES + (4 * thread.plan.argument_count if common else 0)
+    start = arguments_at(thread, common != 0)
     runtime_argument(thread, index, common)
     for each in range(thread.kernel.common_count if common else thread.plan.argument_count):
         store_word(thread.core, start + 4 * each, runtime_argument(thread, each, common))

@@ -98,6 +98,15 @@ def region_of(core: Core, start: int, size: int, thread: Thread | None, verb: st
     )
 
 
+def buffer_at(core: Core, address: int) -> int:
+    """The circular buffer whose rules hold there, or -1."""
+    assert core.plan
+    for index in range(core.plan.region_count):
+        if core.plan.regions[index].start <= address < core.plan.regions[index].end:
+            return core.plan.regions[index].buffer
+    return -1
+
+
 def mark_known(core: Core, start: int, size: int) -> None:
     if core.chip.machine.blind:
         memset(core.memory + KNOWN_OFFSET + start, 1, size)

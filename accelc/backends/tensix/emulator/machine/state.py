@@ -146,7 +146,7 @@ class Buffer(Struct):
     noted: Annotated[Array[Extent], 2]  # what the cells already know of the engine's reads and writes
     fresh: int  # the address from which it is still to be poisoned
     backed: bool
-    received: int  # the address of a multicast that has not been pushed yet
+    received: int  # the address of another core's write that has not been pushed yet
     filled: bool  # whether anything was put at the write pointer since the last push
     peak: int
     unused: Annotated[Array[int], BUFFER_WORDS - 36]

@@ -7,7 +7,7 @@ from accelc.backends.tensix.emulator.machine.dram import read_dram, write_dram
 from accelc.backends.tensix.emulator.machine.events import block, has_turn
 from accelc.backends.tensix.emulator.machine.history import begin
 from accelc.backends.tensix.emulator.machine.ledger import Access, Batch, Until, Use
-from accelc.backends.tensix.emulator.machine.memory import copy_l1, load_word, prepared, region_of
+from accelc.backends.tensix.emulator.machine.memory import buffer_at, copy_l1, load_word, prepared, region_of
 from accelc.backends.tensix.emulator.machine.network import enqueue, latency, new_packet
 from accelc.backends.tensix.emulator.machine.order import announce, new_batch, release_batch, tick_of
 from accelc.backends.tensix.emulator.machine.plan import Kind, Region
@@ -20,6 +20,7 @@ from accelc.backends.tensix.emulator.machine.semaphores import (
 from accelc.backends.tensix.emulator.machine.state import (
     KNOWN_OFFSET,
     TAGS,
+    Buffer,
     Chip,
     Core,
     Interface,
@@ -279,8 +280,17 @@ def deposit(thread: Thread, target: Core, source: int, address: int, size: int) 
     region = land(use, target, address, size)
     copy_l1(target, address, thread.core, source, size)
     check_clash(use, target, "writes")
-    if use.flags & Flag.MULTICAST and region.buffer >= 0 and not target.buffers[region.buffer].received:
-        target.buffers[region.buffer].received = address
+    if region.buffer >= 0:
+        expect_push(target.buffers[region.buffer], address)
+    if use.flags & Flag.MULTICAST:  # the sender most likely means the buffer that it has at this address itself
+        meant = buffer_at(thread.core, address)
+        if meant >= 0 and meant != region.buffer and target.buffers[meant].pages:
+            expect_push(target.buffers[meant], address)
+
+
+@inline
+def expect_push(buffer: Buffer, address: int) -> None:
+    buffer.received = buffer.received if buffer.received else address
 
 
 def multicast(

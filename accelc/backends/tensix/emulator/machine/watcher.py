@@ -6,6 +6,7 @@ from accelc.backends.tensix.emulator.machine.history import (
     begin,
     checksum,
     current,
+    head,
     is_settled,
     overwrite,
     remember,
@@ -209,6 +210,18 @@ def check_packed(use: Access, core: Core, buffer: Buffer, start: int, size: int)
                         f"for all that it knows ({buffer:buffer})",
                         "A kernel on that core must wait for the page, and then signal the reader.",
                     )
+
+
+def is_written(core: Core, base: int, start: int, end: int) -> bool:
+    """Of a buffer's pages: since they were last popped."""
+    while start < end:
+        item = head(cell_at(core, base, start), True).next
+        while item:
+            if item.start < end and item.end > start:
+                return True
+            item = item.next
+        start = cell_end(base, start)
+    return False
 
 
 def check_push(thread: Thread, use: Access, buffer: Buffer, start: int, end: int) -> None:
