@@ -5,9 +5,10 @@ from accelc.backends.tensix.emulator.costs import Costs
 from accelc.backends.tensix.emulator.loader import LoadedProgram
 from accelc.backends.tensix.emulator.machine.plan import Kind
 from accelc.backends.tensix.emulator.simulation import Simulation
+from accelc.backends.tensix.emulator.timing import sustained_clock_hz
 from accelc.backends.tensix.formats import FORMATS
 from accelc.backends.tensix.launch import Address, CircularBuffer, ComputeConfig, Kernel, Semaphore, Stage
-from benchmarks.silicon.harness import Model, Row, Skip, cycles, load, pages
+from benchmarks.silicon.harness import Model, Row, Skip, load, pages
 
 SUB_BLOCKS = [(4, 2), (2, 4), (8, 1), (1, 8), (7, 1), (1, 7), (3, 2), (2, 3), (6, 1), (1, 6), (5, 1), (1, 5), (2, 2)]
 SUB_BLOCKS += [(4, 1), (1, 4), (3, 1), (1, 3), (2, 1), (1, 2), (1, 1)]
@@ -47,7 +48,13 @@ def vendor_style(row: Row) -> LoadedProgram:
 
 def wall_time(row: Row) -> Model:
     program = vendor_style(row)
-    return lambda costs: cycles(program, costs) / program.chip.clock_hz * 1e9
+
+    def model(costs: Costs) -> float:
+        with Simulation(program, {0: None}, costs=costs) as simulation:
+            simulation.run()
+            return simulation.cycles / sustained_clock_hz(simulation) * 1e9
+
+    return model
 
 
 def math_utilisation(row: Row) -> Model:

@@ -37,7 +37,7 @@ def _sweep(
     )
     buffers = [CircularBuffer(index, "uint32", 1, chip.cores, 32768) for index in (0, 1)]
     return load(
-        arch, [Stage("sweep", [kernel], buffers)], {"array": pages(max(count * len(targets), chip.dram_banks), size)}
+        arch, [Stage("sweep", [kernel], buffers)], {"array": pages(count + len(targets) + chip.dram_banks, size)}
     )
 
 
@@ -60,16 +60,15 @@ def core_to_core(row: Row) -> Model:
 
 
 def one_bank(row: Row) -> Model:
-    return _duration(row, row["direction"], {(0, 0): [0]}, noc=int(row["direction"] == "write"), in_dram=True)
+    return _duration(row, row["direction"], {(0, 0): [0]}, noc=int(row["direction"] == "read"), in_dram=True)
 
 
 def interleaved(row: Row) -> Model:
+    """As in the vendor's tests, each core starts a bank further on, and a lone one writes on NoC0 and reads on NoC1."""
     writing = "write" in row["id"]
     cores = CHIPS[row["arch"]].cores if "all_cores" in row["id"] else [(0, 0)]
     mode = "write pages" if writing else "read pages"
-    return _duration(
-        row, mode, {core: [index * row["count"]] for index, core in enumerate(cores)}, noc=row.get("noc", int(writing))
-    )
+    return _duration(row, mode, {core: [index] for index, core in enumerate(cores)}, row.get("noc", int(not writing)))
 
 
 def multicast(row: Row) -> Model:

@@ -212,8 +212,8 @@ CORRUPTIONS = {
     ),
     "a store that overtakes another core's read": Hazard(
         "may still be fetching",
-        """if (!me) { noc_async_read(ON(1, A), B, 64); END; TELL(1, 0); }
-        if (me == 1) { LATER; if (ok) AWAIT(0, 1); word(A)[9] = 1; } END; // here""",
+        """if (!me) { noc_async_read(ON(1, A), B, 64); if (ok) END; TELL(1, 0); }
+        if (me == 1) { AWAIT(0, 1); word(A)[9] = 1; } END; // here""",
     ),
     "a write that overtakes another core's loads": Hazard(
         "another use of them",
@@ -231,7 +231,8 @@ CORRUPTIONS = {
     ),
     "a tile beyond those waited for": Hazard(
         "only 1 pages have been waited for",
-        compute="tile_regs_acquire(); copy_tile(2, !ok, 0); tile_regs_commit(); cb_reserve_back(3, 1); SAVE(3); // here",
+        compute="tile_regs_acquire(); copy_tile(2, !ok, 0); tile_regs_commit(); // here\n"
+        "cb_reserve_back(3, 1); SAVE(3);",
     ),
     "two consumers": Hazard("as the reader", "GIVE(0); GIVE(0); if (!ok) TAKE(0);", "LATER; TAKE(0); // here"),
     "a shard that is unpacked while it is filled": Hazard(
@@ -252,7 +253,7 @@ CORRUPTIONS = {
     ),
     "a pack over the buffer that shares its memory": Hazard(
         "a write to them",
-        writer="""cb_wait_front(4, 1); noc_async_write_page(me, y, get_read_ptr(4)); END; cb_pop_front(4, 1); // here""",
+        writer="cb_wait_front(4, 1); noc_async_write_page(me, y, get_read_ptr(4)); END; cb_pop_front(4, 1); // here",
         compute="COPY(2, 4); if (ok) cb_reserve_back(4, 2); COPY(2, 5);",
     ),
     "a read of another core's page before its push": Hazard(
@@ -311,7 +312,7 @@ CORRUPTIONS = {
     ),
     "uninitialised L1 along K": Hazard(
         "uninitialised",
-        "cb_reserve_back(2, 1); __builtin_memset((void*)get_write_ptr(2), 0, ok ? 4096 : 1024); cb_push_back(2, 1);",
+        "cb_reserve_back(2, 1); __builtin_memset((void*)get_write_ptr(2), 63, ok ? 4096 : 1024); cb_push_back(2, 1);",
         compute="""matmul_init(2, 2); tile_regs_acquire();
         matmul_tiles(2, 2, 0, 0, 0); // here
         tile_regs_commit(); cb_reserve_back(3, 1); SAVE(3);""",

@@ -31,29 +31,35 @@ class Costs(Struct):
     packet_gap: float = 1.5  # the header flit and arbitration
     flit: float = 1.018
     served_flit: float = 1.12  # when a core's L1 answers a read
-    router_buffer: float = 16  # flits that a blocked packet can bring into each router
+    router_buffer: float = 16  # flits that a blocked write can bring into each router, on its one virtual channel
+    reply_buffer: float = 16  # the same for the answer to a read, which may take any free channel
+    restart: float = 0.711  # of a write's own time on a link, how much more is lost if it has had to stop there
+    request_room: float = 256  # reads that can wait at a bank before they fill the routers' shared buffers
+    crowded_flit: float = 1.12  # of its answers from then on
     multicast_reserve_hop: float = 17.5  # for each hop to the farthest receiver
     multicast_acknowledge: float = 1
 
     # DRAM
     dram_read_latency: float = 82.6
-    dram_write_latency: float = 113
+    dram_write_latency: float = 125
     dram_read_rate: float = 22.3  # bytes a cycle, for each bank
     dram_write_rate: float = 22.0
     dram_read_request: float = 9.2  # the least time that a bank spends on a request
+    dram_write_flit: float = 1.12  # a bank's interface runs on a slower clock
     dram_write_request: float = 6
-    dram_short_write: float = 41  # the same for a write of less than a burst
+    dram_short_write: float = 55  # the same for a write of less than a burst
     dram_turnaround: float = 56.4  # between a read and a write
     dram_burst: float = 128  # bytes
-    dram_buffer: float = 28.4  # how far a bank lets writes run ahead of it
+    dram_buffer: float = 258  # how far a bank lets writes run ahead of it
     dram_streaming: float = 0.0438  # how much of a bank's slowness holds up the links that it sends on
-    dram_write_streaming: float = 0.592  # and those that it receives on
+    dram_early_acknowledge: float = 129  # how long before a write is done the bank answers it
 
     # The compute pipeline; the engine gives each call's own cost
     compute_start: float = 300
     scalar_share: float = 0.5  # of a compute kernel's instructions, how many each of its threads runs
     first_operand: float = 32
     handoff: float = 12  # of DST between math and pack, or of pages between pack and unpack
+    throttle: float = 0.17  # how much longer a cycle lasts in sustained work that keeps every FPU busy
 
     # The fabric
     ethernet_latency: float = 338
@@ -63,7 +69,9 @@ class Costs(Struct):
     router_receive: float = 120
     router_forward: float = 26.4  # more for a packet that passes through
     router_delay: float = 0.541  # the share of a router's work that comes before the packet moves on
-    router_mesh: float = 224  # more for each packet on a 2D route
+    router_mesh: float = 4.5  # more for each packet on a 2D route
+    router_transit: float = 94  # a packet that passes through waits so long for the next router to notice it
+    router_lookup: float = 147  # and on a 2D route, for its direction
     router_ring: float = 30.3  # more for each packet where deadlock avoidance is on
     connection: float = 3310  # to open or close one
 
@@ -77,26 +85,29 @@ BLACKHOLE = replace(
     dram_write_issue=27.1,
     packet_gap=1.3,
     served_flit=1.02,
-    router_buffer=100,
+    reply_buffer=100,
+    restart=0.083,
+    dram_write_flit=1.09,
+    crowded_flit=1.15,
+    throttle=0,
     multicast_reserve_hop=16.8,
     dram_read_latency=109,
-    dram_write_latency=4.38,
+    dram_write_latency=20.8,
     dram_read_rate=46.5,
     dram_write_rate=44,
     dram_read_request=18.4,
     dram_write_request=4,
-    dram_short_write=4.18,
+    dram_short_write=4.8,
     dram_turnaround=20.9,
-    dram_buffer=49.1,
+    dram_buffer=1,
     dram_streaming=0.28,
-    dram_write_streaming=0.865,
+    dram_early_acknowledge=170,
     ethernet_latency=422,
     fabric_issue=38.5,
     router_send=95.8,
     router_receive=38.4,
     router_forward=202,
     router_delay=0.378,
-    router_mesh=4.53,
     router_ring=2.8,
     connection=3030,
 )

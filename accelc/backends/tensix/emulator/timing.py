@@ -47,7 +47,15 @@ def time_each_chip(simulation: Simulation) -> dict[int, Timing]:
         if simulation.detail:
             first.cycles_by_line, first.timeline = _cycles_by_line(simulation), _timeline(simulation)
             first.detail = _heat_maps(simulation, max(first.cycles, 1)) | {"stages": _stages(simulation)}
+            first.detail["sustained_clock_hz"] = sustained_clock_hz(simulation)
     return timings
+
+
+def sustained_clock_hz(simulation: Simulation) -> float:
+    """The clock that chip 0 settles at if the program runs over and over, since the FPUs' power slows it."""
+    busy = simulation.chips[0].cores["busy"].mean(axis=0)
+    activity = float(busy[Unit.MATH] - busy[Unit.SFPU]) / max(simulation.cycles, 1)
+    return simulation.program.chip.clock_hz / (1 + simulation.costs.throttle * activity)
 
 
 def combine(timings: dict[int, Timing], weights: dict[int, int]) -> Timing:

@@ -168,9 +168,9 @@ def open_window(thread: Thread, window: Window, pc: int, address: int, size: int
         window.start, window.size, window.until = PRIVATE_BASE, thread.kernel.private_bytes, NEVER
         window.shift, window.sooner = private_shift(thread), L1_LATENCY - PRIVATE_LATENCY
         return
-    region = check_read(begin(thread.chip, thread.actor, None, Use.LOAD), core, address, size, verb)
+    use = begin(thread.chip, thread.actor, None, Use.STORE if writing else Use.LOAD)
+    region = check_write(use, core, address, size, verb) if writing else check_read(use, core, address, size, verb)
     if writing:
-        check_write(begin(thread.chip, thread.actor, None, Use.STORE), core, address, size, verb)
         note_store(thread)
     elif region.buffer < 0:
         thread.chip.unawaited = 0

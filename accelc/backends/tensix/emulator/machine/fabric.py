@@ -217,7 +217,7 @@ def send(thread: Thread, number: int, header_address: int, source: int, size: in
     thread.clock += costs.fabric_issue
     port, duration = interface.port[0], crossing_time(chip, frame)
     start = max(thread.clock, port.free)
-    arrival = travel(chip, port, router.port[0].position, router.inbound[0], start, duration) + duration
+    arrival = travel(chip, port, router.port[0].position, router.inbound[0], start, duration, True) + duration
     interface.sent_at = port.free
     back = latency(chip, port.noc, router.port[0].position, port.position)
     interface.acknowledged_at = max(interface.acknowledged_at, arrival + back)
@@ -282,7 +282,8 @@ def receive(chip: Chip, frame: Frame) -> None:
         frame.direction = direction_to(chip.machine.program, chip.number, header.device)
     onward, duration = chip.routers[4 * frame.link + frame.direction], crossing_time(chip, frame)
     port = router.port[1]
-    head = travel(chip, port, onward.port[0].position, onward.inbound[0], max(time, port.free), duration)
+    time += chip.costs.router_transit + (chip.costs.router_lookup if header.by_device else 0.0)
+    head = travel(chip, port, onward.port[0].position, onward.inbound[0], max(time, port.free), duration, True)
     transmit(chip, onward, frame, head + duration + chip.costs.interface)
 
 

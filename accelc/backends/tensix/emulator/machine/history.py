@@ -129,6 +129,8 @@ def remember(chip: Chip, cell: Cell, writing: bool, use: Access, start: int, end
     for level in range(not writing, 2):
         if use.batch or not is_settled(cell, use.actor, level > 0):
             cell.settled[level] = 0
+    if use.flags & Use.STORE:  # the check of its window left the cell as it was
+        overwrite(chip, cell, use, start, end)
     first = head(cell, writing)
     if not extends(first.next, use, start, end):
         if use.flags & (Use.LOAD | Use.STORE):
@@ -136,8 +138,6 @@ def remember(chip: Chip, cell: Cell, writing: bool, use: Access, start: int, end
             if cell.samples == MAX_SAMPLES:
                 return
             cell.samples += 1
-            if writing:
-                overwrite(chip, cell, use, start, end)
         if not writing:
             make_room(chip, cell, use, start, end)
         added = at(Access, take(chip, Pool.ACCESS, size_of(Access)))

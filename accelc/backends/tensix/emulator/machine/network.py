@@ -33,7 +33,7 @@ def enqueue(chip: Chip, port: Port, packet: Packet) -> None:
     else:
         port.first = packet
         schedule(chip, max(packet.ready, port.free), PORT_ORDER + port.order, address_of(port))
-    port.last = packet
+    port.last, port.count = packet, port.count + 1
 
 
 @inline
@@ -90,11 +90,14 @@ def claim(link: Link, head: float, duration: float, now: float) -> float:
     return head
 
 
-def advance_head(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float) -> float:
+def advance_head(
+    chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float, in_line: bool
+) -> float:
     """Claims a packet's route, and gives the time at which its head would arrive if hops took no time.
 
     Packets are timed in the order in which they set out. With hops, one from afar would shut out a nearer one that
-    really gets there first.
+    really gets there first. Writes share one virtual channel, so they are `in_line`: each leaves a router only after
+    the one ahead of it, wherever that is bound.
     """
     machine, noc = chip.machine, port.noc
     position, head, count = port.position, start, 0
@@ -105,27 +108,32 @@ def advance_head(chip: Chip, port: Port, target: int, sink: Link, start: float, 
             link = link_at(chip, noc, axis, position)
             head = claim(link, head, duration, start)
             machine.path[count], machine.heads[count] = address_of(link), head
+            if in_line and link.free == head + duration:
+                head = max(head, link.drained)
             position, count = neighbour(chip, noc, axis, position), count + 1
     machine.hops = count
     return claim(sink, head, duration, start)
 
 
-def hold_route(chip: Chip, port: Port, start: float, duration: float, head: float) -> None:
+def hold_route(chip: Chip, port: Port, start: float, duration: float, head: float, in_line: bool) -> None:
     """The packet that was just routed keeps its links until its tail has passed them."""
-    machine, buffer, tail = chip.machine, chip.costs.router_buffer, head + duration
-    for behind in range(machine.hops if head > start + buffer else 0):
+    machine, tail = chip.machine, head + duration
+    buffer = chip.costs.router_buffer if in_line else chip.costs.reply_buffer
+    for behind in range(machine.hops if head > start + (0.0 if in_line else buffer) else 0):
         index = machine.hops - 1 - behind
-        link, passed = at(Link, machine.path[index]), machine.heads[index] + duration
+        link, passed, left = at(Link, machine.path[index]), machine.heads[index] + duration, tail
         tail = max(passed, tail - buffer)
         if link.free == passed:
-            link.free = tail
+            link.free = tail + (chip.costs.restart * duration if in_line and tail > passed else 0.0)
+            if in_line:
+                link.drained = left
     port.free = max(start + duration, tail - buffer)
 
 
-def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float) -> float:
+def travel(chip: Chip, port: Port, target: int, sink: Link, start: float, duration: float, in_line: bool) -> float:
     """Sends a packet from a port, and gives the time at which its head arrives."""
-    head = advance_head(chip, port, target, sink, start, duration)
-    hold_route(chip, port, start, duration, head)
+    head = advance_head(chip, port, target, sink, start, duration, in_line)
+    hold_route(chip, port, start, duration, head, in_line)
     return head + chip.machine.hops * chip.costs.hop
 
 
@@ -141,20 +149,20 @@ def use_bank(chip: Chip, bank: Bank, time: float, service: float, size: int, wri
 def write_to_bank(chip: Chip, port: Port, number: int, size: int, start: float) -> float:
     """Gives the time at which the bank has taken the data."""
     bank, costs = chip.banks[number], chip.costs
-    duration = flits(chip, size) * costs.flit + costs.packet_gap
+    duration = flits(chip, size) * costs.dram_write_flit + costs.packet_gap
     least = costs.dram_short_write if size < costs.dram_burst else costs.dram_write_request
     service = max(size / costs.dram_write_rate, least)
-    duration += max(0.0, size / costs.dram_write_rate - duration) * costs.dram_write_streaming
-    head = advance_head(chip, port, bank.ports[port.noc].position, bank.inbound[port.noc], start, duration)
-    begun = use_bank(chip, bank, head, service, size, True)
-    hold_route(chip, port, start, duration, max(head, begun - costs.dram_buffer))
-    return max(begun + service, head + duration) + chip.machine.hops * costs.hop + costs.dram_write_latency
+    head = advance_head(chip, port, bank.ports[port.noc].position, bank.inbound[port.noc], start, duration, True)
+    written = use_bank(chip, bank, head, service, size, True) + service
+    hold_route(chip, port, start, duration, max(head, written - costs.dram_buffer - duration), True)
+    taken = max(head + duration, written - costs.dram_early_acknowledge)
+    return taken + chip.machine.hops * costs.hop + costs.dram_write_latency
 
 
 def write_to_core(chip: Chip, port: Port, core: Core, size: int, start: float) -> float:
     duration = flits(chip, size) * chip.costs.flit + chip.costs.packet_gap
     sink = core.interfaces[port.noc].inbound[0]
-    return travel(chip, port, core.position, sink, start, duration) + duration + chip.costs.interface
+    return travel(chip, port, core.position, sink, start, duration, True) + duration + chip.costs.interface
 
 
 def serve(chip: Chip, port: Port) -> None:
@@ -176,7 +184,7 @@ def serve(chip: Chip, port: Port) -> None:
         issuer.queued_writes[0] -= 1
     issuer.queued -= 1
     wake_issuer(issuer)
-    port.first = packet.next
+    port.first, port.count = packet.next, port.count - 1
     if packet.next:
         schedule(chip, max(packet.next.ready, port.free), PORT_ORDER + port.order, address_of(port))
     recycle(chip, packet)
@@ -193,14 +201,14 @@ def answer(chip: Chip, port: Port, packet: Packet, start: float) -> None:
     issuer, costs, count = packet.issuer, chip.costs, flits(chip, packet.size)
     if port.bank >= 0:
         service = max(packet.size / costs.dram_read_rate, costs.dram_read_request)
-        duration = count * costs.flit + costs.packet_gap
+        duration = count * (costs.crowded_flit if port.count > costs.request_room else costs.flit) + costs.packet_gap
         slower = max(0.0, service - duration)
         start = use_bank(chip, chip.banks[port.bank], start, service, packet.size, False)
         duration += slower * costs.dram_streaming
         late = slower * (1 - costs.dram_streaming)
     else:
         duration, late = count * costs.served_flit + costs.packet_gap, 0.0
-    head = travel(chip, port, issuer.core.position, issuer.inbound[0], start, duration)
+    head = travel(chip, port, issuer.core.position, issuer.inbound[0], start, duration, False)
     port.free = max(port.free, start + duration + late)
     tag = packet.flags >> TAG_SHIFT & TAGS - 1
     issuer.read_at[tag] = max(issuer.read_at[tag], head + duration + late + costs.interface)

@@ -156,6 +156,7 @@ class Link(Struct):
     free: float
     gap_start: float  # an idle stretch before `free`, which a later packet may still use
     gap_end: float
+    drained: float  # when the last write has left the buffer at its far end
     busy: float
 
 
@@ -183,6 +184,7 @@ class Port(Struct):
 
     first: Packet | None
     last: Packet
+    count: int
     free: float
     order: int
     noc: int
