@@ -30,7 +30,7 @@ WORTHWHILE = 2 / 3  # passes for each sweep that they replace
 MAX_ARRAYS = 12
 MAX_SCALAR_PAGES = 16
 LEAST_RING = 16  # pages between the threads, so that short jobs overlap too
-LARGE_BUFFERS = 1 << 18  # bytes; a pass with more has a launch of its own, which leaves L1 for the rows between passes
+USABLE_L1 = 0.9
 
 
 def claim_network(network: Network, program: Program, hosts: Callable[[Value], bool]) -> Claim:
@@ -115,17 +115,24 @@ class _Plan:
         network, given = self.network, iter(operands)
         arrays: list[Operand | Tensor] = [next(given) for _ in network.inputs]
         arrays += [program.output(value, self.layout(value), network.format) for value in network.outputs]
-        scalars = list(given)
+        scalars, phases = list(given), []
         for one, marks in zip(self.passes, self.waiting, strict=True):
             writes = any(one.sent[rows].any() for value, rows in self.ends.items() if value in self.banked)
             locations = [node.location for stage in one.stages for node in walk(stage.outputs)]
-            phase = Phase("network", program.pick_cores(one.jobs, writes=writes), locations)
+            phase = Phase("network", program.pick_cores(_fewest_cores(one.jobs, program), writes=writes), locations)
             shares = _deal_out(phase, one.jobs, program.chip.dram_banks)
             shape = (self.leave_rows(one, marks, shares, program), PAGE)
             arrays.append(program.scratch("rows", shape, np.dtype(network.format), Layout.flat(shape)))
-            table = program.tensor(Builder().constant(self.records(one)))
+            table = program.tensor(Builder().constant(_by_core(phase, self.records(one), shares)))
             table.chosen = Layout.flat(table.shape)
             self.fill(phase, one, arrays, scalars, table)
+            phases.append(phase)
+        # One launch would hold the buffers of all its passes, which must not push the waiting rows out of L1.
+        pages = sorted(x.layout.page_count for x in arrays[len(self.ends) :])[-2:]
+        waiting = 4 * PAGE * sum(pages) // len(program.chip.cores)
+        buffers = sum({x.kind: x.size for phase in phases for x in phase.buffers.values()}.values())
+        for phase in phases:
+            phase.alone = len(phases) > 1 and buffers + waiting > USABLE_L1 * program.l1_bytes
             program.add(phase)
 
     def leave_rows(self, one: Pass, marks: np.ndarray, shares: Mapping[Core, range], program: Program) -> int:
@@ -189,7 +196,6 @@ class _Plan:
         phase.reader = Code(text("network_reader.cpp", **values), helpers=[render("runs.h.j2")])
         phase.writer = Code(text("network_writer.cpp", **values), helpers=[render("runs.h.j2")])
         phase.full_sync = any(visit.slots == dst.FULL_SLOTS for visit in visits)
-        phase.alone = len(self.passes) > 1 and phase.l1_bytes > LARGE_BUFFERS
         phase.notes |= {"stages": len(visits), "groups": one.groups, "jobs": one.jobs}
 
     def node_code(self, one: Pass, stage: Stage, visit: Visit) -> dict[str, object]:
@@ -212,6 +218,12 @@ class _Plan:
         }
 
 
+def _fewest_cores(jobs: int, program: Program) -> int:
+    """That take no more rounds than all would. Fewer can be placed better beside the banks."""
+    rounds, banks = ceil_div(jobs, len(program.cores)), program.chip.dram_banks
+    return min(jobs, ceil_div(jobs, rounds * banks) * banks)
+
+
 def _deal_out(phase: Phase, jobs: int, banks: int) -> dict[Core, range]:
     """As many cores for every bank take jobs from that bank alone. Those left over share the last jobs."""
     count = len(phase.cores)
@@ -223,6 +235,15 @@ def _deal_out(phase: Phase, jobs: int, banks: int) -> dict[Core, range]:
     for name, part in (("first", "start"), ("jobs", "stop"), ("stride", "step")):
         phase.argument(name, {core: getattr(share, part) for core, share in shares.items()})
     return shares
+
+
+def _by_core(phase: Phase, records: np.ndarray, shares: Mapping[Core, range]) -> np.ndarray:
+    """Gives each core's records pages of their own, so that it reads several at once."""
+    together = PAGE // records.shape[1]
+    order = [np.resize(share, ceil_div(len(share), together) * together).astype(int) for share in shares.values()]
+    firsts = np.cumsum([0, *map(len, order)])[:-1] // together
+    phase.argument("first_records", dict(zip(shares, firsts.tolist(), strict=True)))
+    return records[np.concatenate(order)]
 
 
 def _ring(pages: int) -> int:
