@@ -78,7 +78,9 @@ def _shifts_along_rows(op: Op) -> bool:
         return False
     if op.kind == "concat":
         return op.attrs["axis"] == len(shape) - 1 and any(part.shape[-1] % FACE for part in op.operands)
-    return op.attrs["starts"][-1] % FACE != 0 or op.attrs["steps"][-1] != 1
+    step = op.attrs["steps"][-1]
+    interleaves = step > 1 and op.result.shape[-1] * step == shape[-1]  # such parts can each have pages of their own
+    return not interleaves and (op.attrs["starts"][-1] % FACE != 0 or step != 1)
 
 
 def as_operand(need: Need, access: accesses.Access, tiling: Tiling) -> Operand | None:
