@@ -20,6 +20,8 @@ from accelc.passes.simplify import simplify
 
 __all__ = ["SCHEDULE_KEYS", "claims", "lower"]
 
+DOTS_SLOWNESS, DOTS_LATENCY = 1.15, 9000  # what the estimate for many vectors leaves out, beside the blocked kernel's
+
 
 def lower(function: Function, options: Options) -> Function:
     """Makes every remaining product one that a planner computes well, and within the contract."""
@@ -43,5 +45,6 @@ def _claim(op: Op, context: Context) -> Claim:
     if left.dtype in FLOATS and min(left.shape[-2], right.shape[-1]) > 1:
         cores = len(context.cores)
         job = Dots.of(left, right, cores).job("float32")
-        claim = claim_float32(op, context, estimated_cycles(job, best_sharing(job, context.chip, cores), context.chip))
+        cycles = estimated_cycles(job, best_sharing(job, context.chip, cores), context.chip)
+        claim = claim_float32(op, context, cycles if job.few else DOTS_SLOWNESS * cycles + DOTS_LATENCY)
     return claim or claim_dots(op, unwidened(left), unwidened(right), context)

@@ -113,6 +113,8 @@ class Multiplication:
             phase.buffer("cb_partial", "float32", block, block, "compute", "compute", to_dest=True)
         if job.guarded or job.mends:
             phase.buffer("cb_verdict", "float32", 1, 1, "compute", "compute", to_dest=True)
+        for feed in feeds if job.measures else ():
+            phase.buffer(f"cb_{feed.name}_sizes", "bfloat16", feed.pages, feed.pages, "compute", "compute")
         phase.buffer("cb_out", out.format, plan.out_pages, last_pages, "compute", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import product as combinations
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from accelc.backends.tensix.chips import FORMATS, Chip
@@ -44,7 +44,8 @@ class Job:
     out_bytes: int
     fidelity: str | None  # None for the SFPU
     guarded: bool = False  # strict bfloat16: a step whose operands are not ordinary goes to the SFPU
-    offset: bool = False  # sums start from an offset, which keeps them positive
+    offset: bool = False  # sums start from an offset, which keeps them positive; an earlier phase has found it
+    measures: bool = False  # the same, but each step finds its own offsets first
     passes: int = 1  # along K, each with another pair of the operands' digits
     mends: bool = False  # the SFPU computes only those tiles of a given result that have a NaN
     splits: int | None = None  # where another phase has fixed them
@@ -76,7 +77,7 @@ class Job:
     @cached_property
     def closes(self) -> bool:
         """Whether the last steps may be summed in DST on top of all the others."""
-        return self.on_fpu and not self.offset and self.passes == 1
+        return self.on_fpu and not (self.offset or self.measures) and self.passes == 1
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class Blocking:
         return {
             "left operand": self.ring * left,
             "right operand": self.ring * right,
+            "operands' sizes": (m + n) * k * NARROW_BYTES * job.measures,
             "multicast staging": STAGES * (max(left * (self.group[0] > 1), right * (self.group[1] > 1)) + WIDE_BYTES),
             "partial sums": (m * n * self.has_partial_sums(job) + (job.guarded or job.mends)) * WIDE_BYTES,
             "epilogue inputs": sides + 2 * m * n * (NARROW_BYTES * job.offset + WIDE_BYTES * job.mends),
@@ -153,6 +155,11 @@ def best_blocking(job: Job) -> Blocking | None:
     """None if none fits and keeps the contract."""
     best, _ = _search(job, {}, 1)
     return best[0] if best else None
+
+
+def least_cycles(job: Job) -> float:
+    plan = best_blocking(job)
+    return plan.cycles if plan else inf
 
 
 def ranked_blockings(job: Job, schedule: Mapping[str, Any]) -> list[Blocking]:
@@ -203,7 +210,8 @@ def _outlines(job: Job, schedule: Mapping[str, Any]) -> Iterator[Blocking]:
             spare = prod(job.grid) // (job.slabs * ceil_div(job.m, height) * ceil_div(job.n, width))
             counts: Sequence[int] = [job.splits or min(schedule.get("split_k", least_splits), job.k)]
             if job.splits is None and "split_k" not in schedule:
-                more = {count for count in (2, 4, 8, 16, 32, spare) if least_splits < count <= min(spare, job.k // 2)}
+                most = min(spare, job.k // 2 if job.on_fpu else job.k)
+                more = {count for count in (2, 4, 8, 16, 32, spare, most) if least_splits < count <= most}
                 counts = [least_splits, *sorted(more)]
             yield from (Blocking((columns, rows), height, width, splits) for splits in counts)
 
@@ -249,7 +257,9 @@ def _is_accurate(job: Job, blocking: Blocking) -> bool:
     if not job.guarded or job.k * TILE > accuracy.PROMISED_TERMS:
         return True
     sizes = blocking.block_k, blocking.steps, blocking.closing_steps(job), blocking.splits
-    return accuracy.fpu_error(job.fidelity, *sizes, job.offset) <= accuracy.BFLOAT16_BOUND
+    if job.measures:
+        sizes = blocking.block_k, 1, 0, blocking.steps + blocking.splits
+    return accuracy.fpu_error(job.fidelity, *sizes, job.offset or job.measures) <= accuracy.BFLOAT16_BOUND
 
 
 def _floor(job: Job, outline: Blocking) -> float:
@@ -259,7 +269,7 @@ def _floor(job: Job, outline: Blocking) -> float:
     traffic = outline.read_bytes(job) / rates.dram_read + outline.written_bytes(job) / rates.dram_write
     if job.fidelity is None:
         return max(products * _sfpu_product(job, outline.block_n, grouped=False), traffic)
-    return max(job.passes * products * PHASE_CYCLES * accuracy.PHASES[job.fidelity], traffic)
+    return max((job.passes + job.measures) * products * PHASE_CYCLES * accuracy.PHASES[job.fidelity], traffic)
 
 
 def _sfpu_product(job: Job, block_n: int, grouped: bool) -> float:
@@ -286,16 +296,17 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
         last = finish + out_bytes / rates.pack_bytes
         blocking = replace(blocking, full_sync=True, out_pages=min(m * n, free // out_bytes))
         return replace(blocking, cycles=_total_cycles(job, blocking, m * n * step + rates.step, *[m * n * last] * 2))
-    guard = ((m + n) * depth * rates.square + rates.verdict) * job.guarded
+    guard = ((m + n) * depth * (rates.square + rates.measure * job.measures) + rates.verdict) * job.guarded
     options = []
     for full_sync in (False, True):
         slots, overlap = 8 if full_sync else 4, sum if full_sync else max
         sizes = (rates, job.fidelity, job.left_bytes, job.right_bytes, m, n)
-        sub_block, cycles = _best_sub_block(*sizes, slots)
+        sub_block, cycles = _best_sub_block(*sizes, slots // 2 if job.measures else slots)
+        cycles, extra = (2 * cycles, rates.own_offset) if job.measures else (cycles, rates.restart * job.offset)
         last_sub_block, last_cycles = _best_sub_block(*sizes, slots - finish_slots)
         shallow, share = divmod(depth, 1)  # steps differ in depth by one
         step = sum(
-            weight * overlap((tiles * cycles + rates.restart * job.offset, rates.pack_adding))
+            weight * overlap((tiles * cycles + extra, rates.pack_adding))
             for tiles, weight in ((shallow, 1 - share), (shallow + 1, share))
         )
         last, final = (

@@ -33,6 +33,7 @@ HELPERS = (
     Helper("shares.h.j2", ("count_below(", "share_start(")),
     Helper("staging.h.j2", ("Staging ",)),
     Helper("relay.h.j2", ("Relay ",)),
+    Helper("offsets.h.j2", ("measure_sizes(",)),
     Helper("screen.h.j2", ("Screen ",), (*_FILL_AND_FPU, "compute_kernel_api")),
     Helper("sfpu_product.h.j2", ("Factors ",), (*_FILL_AND_FPU, "transpose", "transpose_dest")),
 )

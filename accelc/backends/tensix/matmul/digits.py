@@ -16,7 +16,7 @@ from accelc.backends.tensix.chips import FORMATS
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.accuracy import DIGIT_BITS, DIGITS
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication
-from accelc.backends.tensix.matmul.blocking import Job, best_blocking, ranked_blockings
+from accelc.backends.tensix.matmul.blocking import Job, least_cycles, ranked_blockings
 from accelc.backends.tensix.matmul.code import code, compute_headers, in_any_slots
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import parts_tensor, whole
@@ -61,16 +61,14 @@ def estimated_cycles(job: Job) -> float:
         return inf
     rates, plane = RATES[job.chip.name], FORMATS[PLANE_FORMAT].tile_bytes
     digits = replace(job, left_bytes=plane, right_bytes=plane, fidelity="LoFi", passes=len(PAIRS), splits=1)
-    plans = best_blocking(digits), best_blocking(replace(job, mends=True, splits=1))
-    if not (plans[0] and plans[1]):
-        return inf
+    products = least_cycles(digits) * (1 + 1 / len(PAIRS)) + least_cycles(replace(job, mends=True, splits=1))
     pages = sum(layout.page_count for layout in job.product.layouts[:2])
     cutting = pages * max(
         CUT_CYCLES / (job.grid[0] * job.grid[1]), (2.5 * job.left_bytes + DIGITS * plane) / rates.dram_read
     )
-    checking = 2 * job.product.layouts[2].page_count * job.out_bytes / rates.dram_read
+    checking = job.product.layouts[2].page_count * job.out_bytes / rates.dram_read
     waiting = 5 * rates.phase + 2 * job.k * SCAN_CYCLES
-    return cutting + plans[0].cycles * (1 + 2 / len(PAIRS)) + plans[1].cycles + checking + waiting
+    return cutting + products + checking + waiting
 
 
 def add_estimate(work: Multiplication, like: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from math import inf
 
 from accelc.backends.tensix.matmul import digits
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication, claim_with_epilogue, job_for
-from accelc.backends.tensix.matmul.blocking import Job, best_blocking, ranked_blockings
+from accelc.backends.tensix.matmul.blocking import best_blocking, least_cycles, ranked_blockings
 from accelc.backends.tensix.matmul.product import Product, is_ragged, unwidened
 from accelc.backends.tensix.plan.claims import Claim, Context, Need
 from accelc.ir import Op
@@ -17,7 +17,7 @@ def claim_float32(op: Op, context: Context, to_beat: float) -> Claim | None:
     """None unless the product would take fewer cycles than `to_beat`."""
     product = Product.of(*(operand.shape for operand in op.operands))
     job = job_for(context, product, ["float32"] * 3, None)
-    on_sfpu = _cycles(job)
+    on_sfpu = least_cycles(job)
     from_digits = digits.estimated_cycles(job) if min(on_sfpu, to_beat) > WORTH_CUTTING else inf
     if min(on_sfpu, from_digits) >= to_beat:
         return None
@@ -37,8 +37,3 @@ def claim_float32(op: Op, context: Context, to_beat: float) -> Claim | None:
             work.add("matmul_sfpu", job, best_blocking(job) or ranked_blockings(job, {})[0], ending)
 
     return claim_with_epilogue(op, needs, context, add_phases)
-
-
-def _cycles(job: Job) -> float:
-    plan = best_blocking(job)
-    return plan.cycles if plan else inf

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication, claim_with_epilogue
-from accelc.backends.tensix.matmul.blocking import ranked_blockings
+from accelc.backends.tensix.matmul.blocking import Job, least_cycles, ranked_blockings
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import add_copy, parts_tensor
 from accelc.backends.tensix.matmul.product import Product, is_ragged, needs_offsets, unwidened
+from accelc.backends.tensix.matmul.rates import RATES
 from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import Claim, Context, Need
 from accelc.backends.tensix.plan.expression import apply, in_slot
@@ -44,9 +45,19 @@ def _add_phases(work: Multiplication, ending: Ending) -> None:
     fidelity = accuracy.strict_fidelity(*formats) if strict else accuracy.fast_fidelity(*formats)
     job = work.job(schedule.get("fidelity", fidelity), ending)
     job = replace(job, guarded=strict, offset=strict and needs_offsets(context.chip))
+    if job.offset and least_cycles(measuring := replace(job, offset=False, measures=True)) < _cycles_with_offsets(job):
+        job = measuring
     plans = ranked_blockings(job, schedule)
     offsets = _add_offsets(work, ending.out, plans[0].splits) if job.offset else None
     work.add("matmul", job, plans[0], ending, offsets).tunable = {"": [plan.schedule() for plan in plans]}
+
+
+def _cycles_with_offsets(job: Job) -> float:
+    """With those of the phases that find them."""
+    rates, (left, right, _) = RATES[job.chip.name], job.product.layouts
+    copying = (left.page_count + right.page_count) * job.left_bytes * (1 / rates.dram_read + 1 / rates.dram_write)
+    offsets = replace(job, guarded=False, offset=False, fidelity="LoFi", side_bytes=(), finish_slots=0, finish_cycles=0)
+    return copying + least_cycles(offsets) + least_cycles(job) + 3 * rates.phase
 
 
 def _add_offsets(work: Multiplication, out: Tensor, splits: int) -> Tensor:

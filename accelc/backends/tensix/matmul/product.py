@@ -11,10 +11,10 @@ from accelc.backends.tensix.plan.layout import PAGE, TILE, Layout, ceil_div
 from accelc.ir import Value
 from accelc.ir.types import FLOAT32, Shape, is_bfloat16
 
-DOT_CYCLES = 300  # for the SFPU to multiply one row into one tile
+DOT_CYCLES, FEW_DOT_CYCLES = 300, 130  # for the SFPU to multiply one row into one tile; the same for few rows
+FEW_ROWS = 8
 INTERLEAVED_SHARE = 0.7  # of DRAM's bandwidth, that cores reach when they read from every bank
-OFFSET_PASSES = 3  # over its operands, that a product with offsets makes in all
-OFFSET_CYCLES = 12_000  # for the phases of those passes to start and end
+GUARD_CYCLES = 3000  # that a strict product on the FPU takes at least
 
 
 @dataclass(frozen=True)
@@ -96,5 +96,5 @@ def uses_fpu(left: Value, right: Value, chip: Chip, options: Options) -> bool:
     m, k, n = product.tiles
     moved = product.slabs * (m * k + k * n + m * n) * PAGE * left.dtype.itemsize
     streaming = moved * chip.clock_hz / (INTERLEAVED_SHARE * chip.dram_measured_bytes_per_second)
-    fpu_cycles = OFFSET_PASSES * streaming + OFFSET_CYCLES if not fast and needs_offsets(chip) else streaming
-    return fpu_cycles < dots * DOT_CYCLES / len(chip.cores)
+    dot_cycles = FEW_DOT_CYCLES if min(product.m, product.n) <= FEW_ROWS else DOT_CYCLES
+    return streaming + GUARD_CYCLES * (not fast) < dots * dot_cycles / len(chip.cores)

@@ -30,6 +30,8 @@ class Rates:
     step: float = 150  # for a core to go from one block to the next
     restart: float = 60  # for each tile of a sub-block that starts from an offset
     square: float = 57  # a tile of an operand, squared to see that it is ordinary
+    measure: float = 250  # a tile of an operand, made into its sizes
+    own_offset: float = 330  # a tile of sums: its offset is kept aside, and subtracted
     verdict: float = 900  # from those squares to a branch
 
     def product(self, fidelity: str, rows: int, columns: int, left_bytes: int, right_bytes: int) -> float:

@@ -24,7 +24,7 @@ from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.expression import constant, tile
 from accelc.backends.tensix.plan.layout import TILE, Layout
 from accelc.ir import Builder
-from accelc.ir.types import FLOAT32
+from accelc.ir.types import FLOAT32, as_dtype
 
 BLOCK_WIDTHS = (4, 8, 16)  # tiles of keys; multiples of the DST slots
 LOWEST = 0xFF7F0000  # the least finite bfloat16
@@ -50,7 +50,7 @@ def claim_fast(found: Attention, context: Context) -> Claim | None:
 
     table, plain = _table(total, m, sizes)
     beyond = np.where(np.arange(TILE) < n % TILE, 0, -np.inf) * np.ones((TILE, 1))
-    constants = Builder().constant(np.concatenate([np.ones((TILE, TILE)), beyond, table]), FLOAT32)
+    constants = Builder().constant(np.concatenate([np.ones((TILE, TILE)), beyond, table]), as_dtype(format))
     needs = [
         Need(found.queries, Layout.tiled(found.queries.shape)),
         Need(found.keys, Layout.tiled(found.keys.shape), format, bool(n % TILE or depth % TILE), transposed_ok=True),

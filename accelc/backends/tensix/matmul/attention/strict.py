@@ -30,7 +30,7 @@ from accelc.backends.tensix.matmul.attention.tiling import (
 from accelc.backends.tensix.matmul.code import Results, code, compute_headers, factors, float_bits, in_any_slots
 from accelc.backends.tensix.matmul.product import is_ragged, needs_offsets, unwidened
 from accelc.backends.tensix.matmul.rates import SFPU_WIDTH, sfpu_cycles
-from accelc.backends.tensix.plan import dst
+from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.expression import Node, apply, in_slot, tile
 from accelc.backends.tensix.plan.layout import TILE, Layout, ceil_div
@@ -44,7 +44,6 @@ MAX_RUNS = 8  # of equal tiles along the diagonals of a bias that is kept in L1
 # The shift follows a row's maximum only in steps of this size. Each step costs the older weights a few ulp, but
 # widens by as much the error that the contract allows them, through the subtraction of the maximum.
 LEEWAY = 4.0
-MAGNITUDE_SCALE = 1.03125  # so that a product of magnitudes is above every partial sum
 
 # Cycles, for the planner: a tile of scores beside its products, a tile row's visit to a block, and a tile's test.
 SCORE_CYCLES, VISIT_CYCLES, FPU_CYCLES, TEST_CYCLES = 1800, 3500, 100, 250
@@ -131,9 +130,7 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
         }
         sections = [each.section if isinstance(each, Results) else each for each in steps]
         sections += [each.section for each in adjustments]
-        headers = compute_headers(
-            "binary_max_min", "copy_dest_values", "compute_kernel_api", "eltwise_binary_sfpu", "matmul"
-        )
+        headers = compute_headers("binary_max_min", "compute_kernel_api", "matmul")
         phase.compute = code("strict_attention_compute", names, headers, sections=sections)
         context.add(phase)
 
@@ -202,7 +199,6 @@ class _Steps(NamedTuple):
     """The kernel's elementwise work. A row's state is its shift, its sums of weights, and its weighted sums."""
 
     scaling: dst.Section
-    measuring: dst.Section
     shifting: Results
     weighing: dst.Section
     decaying: dst.Section
@@ -218,15 +214,25 @@ def _steps(scale: float) -> _Steps:
 
     own, shift, top = in_slot("slot", FLOAT32), wide("state"), wide("line", is_column=True)
     raised = apply("select", apply("lt", apply("add", shift, LEEWAY), top), top, shift)
-    weight = apply("exp", apply("sub", wide("scores", "j + slot - 1"), wide("shift")))
     return _Steps(
         into_slot(apply("mul", own, scale)) if scale != 1 else dst.Section(),
-        into_slot(apply("mul", apply("abs", own), MAGNITUDE_SCALE)),
         in_any_slots([raised, apply("exp", apply("sub", shift, raised))]),
-        dst.evaluate(weight, ["slot", dst.FULL_SLOTS - 1], into="slot"),
+        _weighing(),
         into_slot(apply("add", apply("mul", wide("state", "place + slot"), wide("shift", 1)), own)),
         dst.evaluate(apply("div", wide("state", "2 + k"), wide("line", is_column=True)), range(dst.FULL_SLOTS), 0),
     )
+
+
+def _weighing() -> dst.Section:
+    """Turns the score in `slot` into its weight, and adds that to DST's first tile. Its last has the shift."""
+    score, total, shift = (in_slot(slot, FLOAT32) for slot in ("slot", 0, dst.FULL_SLOTS - 1))
+    weight = apply("exp", apply("sub", score, shift))
+    results = {score: weight, total: apply("add", total, weight)}
+    ready, section = vector.prepare(results.values()), dst.Section()
+    places = {node: vector.Place(node.detail) for node in (score, total, shift)}
+    outputs = {places[node]: ready[result] for node, result in results.items()}
+    section.run(vector.routine(places, outputs, vector.Style(is_hot=True)))
+    return section
 
 
 def _add_buffers(phase: Phase, sizes: Sizes, plan: Tiling, score_offsets: bool, sum_offsets: bool, format: str) -> None:

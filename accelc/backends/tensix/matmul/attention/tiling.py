@@ -147,8 +147,9 @@ def _cycles(plan: Tiling, sizes: Sizes, demands: Demands, context: Context) -> t
     spans = np.maximum(by_round, keys / plan.block * block_feed)[item // sizes.slabs]
     reading = sizes.slabs * keys.sum() * (sizes.depth + width) * tile_bytes / rates.dram_read
     first = 2 * block_feed + groups * plan.cores * plan.rows * sizes.depth * tile_bytes / rates.dram_read
-    cycles = first + overlapped(float(np.bincount(item % groups, spans).max()), float(reading), 4)
-    return cycles, (*plan.group, plan.rows, plan.block)
+    cycles = first + overlapped(float(np.bincount(item % groups, spans).max()), float(reading), 2)
+    # Multicasts along rows of cores get least in each other's way.
+    return cycles * (1 + plan.group[1] / 200), (*plan.group, plan.rows, plan.block)
 
 
 def fed_phase(
