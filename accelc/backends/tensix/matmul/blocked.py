@@ -153,7 +153,8 @@ class Multiplication:
             "comment": source_comment(self.location),
         }
         phase.reader = code("blocked_reader", values)
-        phase.compute = code("blocked_compute", values, compute_headers("matmul"), sections=sections)
+        rolled = job.guarded or not job.on_fpu
+        phase.compute = code("blocked_compute", values, compute_headers("matmul"), sections=sections, rolled=rolled)
         phase.writer = code("blocked_writer", values)
         phase.notes |= {**plan.schedule(), "sub_block": plan.sub_block, "estimated_cycles": round(plan.cycles)}
         return phase

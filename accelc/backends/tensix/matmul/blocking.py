@@ -17,7 +17,7 @@ from accelc.backends.tensix.chips import FORMATS, Chip
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.multicast import STAGES
 from accelc.backends.tensix.matmul.product import Product
-from accelc.backends.tensix.matmul.rates import PHASE_CYCLES, RATES, SFPU_WIDTH, Rates, overlapped, sfpu_cycles
+from accelc.backends.tensix.matmul.rates import RATES, SFPU_WIDTH, Rates, overlapped, sfpu_cycles
 from accelc.backends.tensix.plan.layout import TILE, ceil_div
 from accelc.errors import CompileError
 
@@ -27,6 +27,7 @@ RINGS = (2, 3, 4, 5, 6)
 SFPU_DEPTHS, SFPU_RINGS = (1, 2, 3, 4, 8), (2, 3)
 SFPU_SPLITS = 32  # beyond so many parts of K, their own sum is too long
 MENDED_SHARE = 0.02
+QUICK_OUTLINES = 12  # that a search tries when it is only one of several for a product
 KEPT = 16  # blockings that a search returns
 WIDE_BYTES, NARROW_BYTES = FORMATS["float32"].tile_bytes, FORMATS["bfloat16"].tile_bytes
 
@@ -162,6 +163,10 @@ def least_cycles(job: Job) -> float:
     return plan.cycles if plan else inf
 
 
+def quick_blocking(job: Job) -> Blocking:
+    return best_blocking(job) or ranked_blockings(job, {})[0]  # which says why there is none
+
+
 def ranked_blockings(job: Job, schedule: Mapping[str, Any]) -> list[Blocking]:
     """The fastest few blockings that fit and keep the contract."""
     best, too_large = _search(job, schedule, KEPT)
@@ -186,8 +191,8 @@ def _search(job: Job, schedule: Mapping[str, Any], kept: int) -> tuple[list[Bloc
     best: list[Blocking] = []
     too_large: list[Blocking] = []
     floors = {outline: _floor(job, outline) for outline in _outlines(job, schedule)}
-    for outline in sorted(floors, key=floors.__getitem__):
-        if len(best) == kept and floors[outline] > best[0].cycles:
+    for tried, outline in enumerate(sorted(floors, key=floors.__getitem__)):
+        if len(best) == kept and (floors[outline] > best[0].cycles or (kept == 1 and tried > QUICK_OUTLINES)):
             break
         for candidate in dict.fromkeys(_steppings(job, outline, schedule)):
             if _is_accurate(job, candidate):
@@ -268,8 +273,12 @@ def _floor(job: Job, outline: Blocking) -> float:
     products = outline.rounds(job) * outline.block_m * outline.block_n * job.k / outline.splits
     traffic = outline.read_bytes(job) / rates.dram_read + outline.written_bytes(job) / rates.dram_write
     if job.fidelity is None:
-        return max(products * _sfpu_product(job, outline.block_n, grouped=False), traffic)
-    return max((job.passes + job.measures) * products * PHASE_CYCLES * accuracy.PHASES[job.fidelity], traffic)
+        screening = outline.rounds(job) * outline.block_m * outline.block_n * rates.wide_screen * job.mends
+        return max(products * _sfpu_product(job, outline.block_n, grouped=False), traffic) + screening
+    m, n = outline.block_m, outline.block_n
+    _, cycles = _best_sub_block(rates, job.fidelity, job.left_bytes, job.right_bytes, m, n, 8)
+    guard = (rates.square * job.guarded + rates.measure * job.measures) * (m + n) / (m * n)
+    return max(products * ((job.passes + job.measures) * cycles + guard), traffic)
 
 
 def _sfpu_product(job: Job, block_n: int, grouped: bool) -> float:
@@ -292,8 +301,8 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
     finish_slots = max(job.finish_slots * blocking.finishes(job), job.offset)
     finish = job.finish_cycles * blocking.finishes(job) + rates.copy * blocking.has_partial_sums(job)
     if job.fidelity is None:
-        step = depth * _sfpu_product(job, n, blocking.grouped) + rates.pack_adding + rates.copy
-        last = finish + out_bytes / rates.pack_bytes
+        step = depth * _sfpu_product(job, n, blocking.grouped) + (rates.pack_adding + rates.copy) * (not job.mends)
+        last = finish + out_bytes / rates.pack_bytes + rates.wide_screen * job.mends
         blocking = replace(blocking, full_sync=True, out_pages=min(m * n, free // out_bytes))
         return replace(blocking, cycles=_total_cycles(job, blocking, m * n * step + rates.step, *[m * n * last] * 2))
     guard = ((m + n) * depth * (rates.square + rates.measure * job.measures) + rates.verdict) * job.guarded

@@ -16,13 +16,13 @@ from accelc.backends.tensix.chips import FORMATS
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.accuracy import DIGIT_BITS, DIGITS
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication
-from accelc.backends.tensix.matmul.blocking import Job, least_cycles, ranked_blockings
-from accelc.backends.tensix.matmul.code import code, compute_headers, in_any_slots
+from accelc.backends.tensix.matmul.blocking import Job, least_cycles, quick_blocking
+from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import parts_tensor, whole
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES
-from accelc.backends.tensix.plan import dst
+from accelc.backends.tensix.plan import dst, vector
 from accelc.backends.tensix.plan.claims import TILE_COORDINATES, Operand
 from accelc.backends.tensix.plan.expression import Node, Source, apply, constant, in_slot, tile
 from accelc.backends.tensix.plan.index import variable
@@ -78,7 +78,7 @@ def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
 
     def add(name: str, work: Multiplication, ending: Ending) -> Tensor:
         job = replace(work.job("LoFi", ending), splits=1)
-        work.add(name, job, ranked_blockings(job, {})[0], ending)
+        work.add(name, job, quick_blocking(job), ending)
         return ending.out
 
     def result(name: str, format: str) -> Tensor:
@@ -132,8 +132,8 @@ def _add_cutting(work: Multiplication, is_left: bool) -> Cut:
     top = tile("cb_top", 0, "float32", FLOAT32, "column" if is_left else "row")
     slots = range(dst.FULL_SLOTS)
     scanning = dst.evaluate(apply("max", in_slot(0, UINT32), _exponent(source)), slots[1:], into=0)
-    scaling, scaled = in_any_slots(_scales(top))
-    cutting, cut = in_any_slots(_planes(apply("mul", source, tile("cb_shrink", 0, "float32", FLOAT32))))
+    scaling, scaled = _in_any_slots(_scales(top))
+    cutting, cut = _in_any_slots(_planes(apply("mul", source, tile("cb_shrink", 0, "float32", FLOAT32))))
     place = ("line", "k") if is_left else ("k", "line")
     values: dict[str, object] = {
         "jobs": slabs * lines * pieces,
@@ -159,10 +159,16 @@ def _add_cutting(work: Multiplication, is_left: bool) -> Cut:
     }
     headers = compute_headers("compute_kernel_api", "eltwise_unary/fill")
     phase.reader = code("digits_reader", values)
-    phase.compute = code("digits_compute", values, headers, sections=[scanning, scaling, cutting])
+    phase.compute = code("digits_compute", values, headers, sections=[scanning, scaling, cutting], rolled=True)
     phase.writer = code("digits_writer", values)
     context.add(phase)
     return made
+
+
+def _in_any_slots(nodes: list[Node]) -> tuple[dst.Section, list[dst.Slot]]:
+    ready = vector.prepare(nodes)
+    (section,) = dst.sections([ready[x] for x in nodes], range(dst.FULL_SLOTS), {}, style=vector.Style(is_hot=True))
+    return section, [section.results[dst.origin(ready[node])] for node in nodes]
 
 
 def _bits(node: Node, dtype: np.dtype = UINT32) -> Node:

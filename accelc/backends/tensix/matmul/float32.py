@@ -5,7 +5,7 @@ from math import inf
 
 from accelc.backends.tensix.matmul import digits
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication, claim_with_epilogue, job_for
-from accelc.backends.tensix.matmul.blocking import best_blocking, least_cycles, ranked_blockings
+from accelc.backends.tensix.matmul.blocking import best_blocking, least_cycles, quick_blocking
 from accelc.backends.tensix.matmul.product import Product, is_ragged, unwidened
 from accelc.backends.tensix.plan.claims import Claim, Context, Need
 from accelc.ir import Op
@@ -34,6 +34,6 @@ def claim_float32(op: Op, context: Context, to_beat: float) -> Claim | None:
         if cuts and (plan := best_blocking(mending)):
             work.add("matmul_mend", mending, plan, ending, digits.add_estimate(work, ending.out))
         else:
-            work.add("matmul_sfpu", job, best_blocking(job) or ranked_blockings(job, {})[0], ending)
+            work.add("matmul_sfpu", job, quick_blocking(job), ending)
 
     return claim_with_epilogue(op, needs, context, add_phases)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication, claim_with_epilogue
-from accelc.backends.tensix.matmul.blocking import Job, least_cycles, ranked_blockings
+from accelc.backends.tensix.matmul.blocking import Job, least_cycles, quick_blocking, ranked_blockings
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import add_copy, parts_tensor
 from accelc.backends.tensix.matmul.product import Product, is_ragged, needs_offsets, unwidened
@@ -75,5 +75,5 @@ def _add_offsets(work: Multiplication, out: Tensor, splits: int) -> Tensor:
     ending = Ending(parts_tensor(work.context, "offsets", out.layout, splits, out, "bfloat16"), (), section)
     magnitudes = replace(work, left=left, right=right)
     job = replace(magnitudes.job("LoFi", ending), splits=splits)
-    magnitudes.add("matmul_offsets", job, ranked_blockings(job, {})[0], ending)
+    magnitudes.add("matmul_offsets", job, quick_blocking(job), ending)
     return ending.out

@@ -32,6 +32,7 @@ class Rates:
     square: float = 57  # a tile of an operand, squared to see that it is ordinary
     measure: float = 250  # a tile of an operand, made into its sizes
     own_offset: float = 330  # a tile of sums: its offset is kept aside, and subtracted
+    wide_screen: float = 400  # a float32 tile, searched for NaN
     verdict: float = 900  # from those squares to a branch
 
     def product(self, fidelity: str, rows: int, columns: int, left_bytes: int, right_bytes: int) -> float:

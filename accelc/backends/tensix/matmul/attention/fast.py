@@ -65,7 +65,8 @@ def claim_fast(found: Attention, context: Context) -> Claim | None:
         for number, (bias, operand) in enumerate(zip(arrays, operands[4:], strict=True)):
             addend = Addend(f"bias{number}", operand, operand.page("slab", "row", "column"))
             addends[addend] = _loading(addend, bias)
-        phase, names = fed_phase(found, context, sizes, demands, plan, operands, list(addends), resident=1)
+        out = context.output(found.result, Layout.tiled(found.result.shape))
+        phase, names = fed_phase(found, context, sizes, demands, plan, operands, out, list(addends), resident=1)
         names |= {"loadings": addends, "scale": float_bits(found.scale), "lowest": f"{LOWEST:#x}"}
         phase.fidelity = context.options.schedule.get("fidelity", accuracy.fast_fidelity(format, format))
         for name, kind, count, block, to_dest in (

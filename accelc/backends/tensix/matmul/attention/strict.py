@@ -27,13 +27,15 @@ from accelc.backends.tensix.matmul.attention.tiling import (
     diagonal_tiles,
     fed_phase,
 )
-from accelc.backends.tensix.matmul.code import Results, code, compute_headers, factors, float_bits, in_any_slots
+from accelc.backends.tensix.matmul.code import code, compute_headers, factors, in_place
+from accelc.backends.tensix.matmul.pagewise import whole
 from accelc.backends.tensix.matmul.product import is_ragged, needs_offsets, unwidened
 from accelc.backends.tensix.matmul.rates import SFPU_WIDTH, sfpu_cycles
-from accelc.backends.tensix.plan import dst, vector
+from accelc.backends.tensix.plan import dst
 from accelc.backends.tensix.plan.claims import Claim, Context, Need, Operand
 from accelc.backends.tensix.plan.expression import Node, apply, in_slot, tile
-from accelc.backends.tensix.plan.layout import TILE, Layout, ceil_div
+from accelc.backends.tensix.plan.launches import overflow
+from accelc.backends.tensix.plan.layout import TILE, Layout, Tensor, ceil_div, default_format
 from accelc.backends.tensix.plan.phase import Phase
 from accelc.ir import Builder
 from accelc.ir.types import BOOL, FLOAT32, is_bfloat16
@@ -78,8 +80,8 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
     if not scores_on_fpu and accuracy.chain_error(depth, True, 2) > accuracy.FLOAT32_BOUND:
         return None
     sizes, exponent = _sizes_and_limit(found, diagonals, tables)
-    beyond = [np.arange(TILE) * np.ones((TILE, 1)) >= n % TILE]
-    known = [*beyond, *(each for table in tables if table for each in table.tiles)]
+    beyond, lowest = np.tile(np.arange(TILE) >= n % TILE, (TILE, 1)), np.full((TILE, TILE), np.finfo(np.float32).min)
+    known = [beyond, lowest, *(each for table in tables if table for each in table.tiles)]
 
     def cycles(on_fpu: bool) -> float:
         return FPU_CYCLES if on_fpu else sfpu_cycles(TILE, TILE, TILE * SFPU_WIDTH, False) / SFPU_WIDTH
@@ -104,37 +106,48 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
         needs.append(Need(unwidened(value), layout, format, is_ragged(layout), transposed_ok=len(needs) == 1))
     needs += [Need(constants, Layout.tiled(constants.shape), "float32"), *(bias_need(bias, found) for bias in arrays)]
 
-    def build(context: Context, operands: list[Operand]) -> None:
+    def phase_for(operands: Sequence[Operand], out: Tensor) -> Phase:
         adjustments = list(_adjustments(found, tables, operands[4:]))
         streamed = [Addend(each.name, each.operand, each.page) for each in adjustments if each.operand]
-        phase, names = fed_phase(found, context, sizes, demands, plan, operands, streamed, len(known))
+        phase, names = fed_phase(found, context, sizes, demands, plan, operands, out, streamed, len(known))
         offsets = needs_offsets(context.chip)
         phase.buffer("cb_constants", "float32", len(known), len(known), to_dest=True)
         _add_buffers(phase, sizes, plan, scores_on_fpu and offsets, sums_on_fpu and offsets, formats[2])
         phase.fidelity, phase.full_sync = "HiFi3" if "bfloat16" in formats else None, True
 
-        steps = _steps(found.scale)
-        names |= steps._asdict() | {
+        steps, is_deep = _steps(found.scale), accuracy.chain_error(depth, False, 2) > accuracy.FLOAT32_BOUND
+        names |= steps | {
             "adjustments": adjustments,
             "scores_on_fpu": scores_on_fpu,
             "sums_on_fpu": sums_on_fpu,
             "offsets": offsets,
             "exponent": exponent,
-            "lowest": float_bits(float(np.finfo(np.float32).min)),
             "elements": {"queries": m, "keys": n, "depth": depth, "width": found.result.shape[-1]},
-            "long_depth": accuracy.chain_error(depth, False, 2) > accuracy.FLOAT32_BOUND,
-            "long_block": not sums_on_fpu and min(n, plan.block * TILE) > accuracy.LONGEST_CHAIN,
+            "grouped": is_deep or (not sums_on_fpu and min(n, plan.block * TILE) > accuracy.LONGEST_CHAIN),
             "factors": {
                 name: factors(f"cb_{name}", x) for name, x in zip(("queries", "keys", "values"), operands, strict=False)
             },
         }
-        sections = [each.section if isinstance(each, Results) else each for each in steps]
-        sections += [each.section for each in adjustments]
-        headers = compute_headers("binary_max_min", "compute_kernel_api", "matmul")
-        phase.compute = code("strict_attention_compute", names, headers, sections=sections)
-        context.add(phase)
+        sections = [*steps.values(), *(each.section for each in adjustments)]
+        headers = compute_headers("binary_max_min", "compute_kernel_api")
+        phase.compute = code("strict_attention_compute", names, headers, sections=sections, rolled=True)
+        return phase
 
-    return Claim([found.result], needs, build, "attention")
+    def build(context: Context, operands: list[Operand]) -> None:
+        context.add(phase_for(operands, context.output(found.result, result.layout)))
+
+    # Many biases make more code than a core holds.
+    result = _stand_in(Need(found.result, Layout.tiled(found.result.shape)))
+    fits = not arrays or not overflow(phase_for(list(map(_stand_in, needs)), result.tensor), context.chip)
+    return Claim([found.result], needs, build, "attention") if fits else None
+
+
+def _stand_in(need: Need) -> Operand:
+    """An operand that makes as much code as the one that will meet this need."""
+    value, spreads = need.value, need.shape is not None and need.value.shape[-2:] != need.shape[-2:]
+    format = need.format or default_format(value.dtype)
+    operand = whole(Tensor("operand", "scratch", need.shape or value.shape, value.dtype, format, need.layout))
+    return replace(operand, spread="column" if spreads else None)
 
 
 def _table(bias: Bias, values: np.ndarray | None, m: int, n: int) -> Table | None:
@@ -171,20 +184,23 @@ def _sizes_and_limit(
 
 def _adjustments(found: Attention, tables: Sequence[Table | None], operands: Sequence[Operand]) -> Iterator[Adjustment]:
     def section(bias: Bias, values: Node) -> dst.Section:
-        return dst.evaluate(bias.applied(in_slot("slot", FLOAT32), values), range(SFPU_WIDTH, dst.FULL_SLOTS), "slot")
+        return dst.evaluate(
+            bias.applied(in_slot("slot", FLOAT32), values), range(SFPU_WIDTH + 1, dst.FULL_SLOTS), "slot"
+        )
 
     def known(bias: Bias) -> dst.Section:
-        values = tile("cb_constants", "page", "float32", FLOAT32)
+        values = in_slot(SFPU_WIDTH, FLOAT32)
         if bias.masks is None:
             return section(replace(bias, factor=1.0), values)
         return section(replace(bias, masks=True), Node("cast", BOOL, (values,), {"dtype": BOOL}))
 
-    arrays, first_page = iter(operands), 1
+    arrays, first_page = iter(operands), 2
     for number, (bias, table) in enumerate(zip(found.biases, tables, strict=True)):
         name = f"bias{number}"
         if table is None:
             operand = next(arrays)
             values = tile(f"cb_{name}", 0, operand.tensor.format, bias.value.dtype, operand.spread)
+            values = values if operand.spread else in_slot(SFPU_WIDTH, bias.value.dtype)
             yield Adjustment(name, section(bias, values), operand.page("slab", "row", "column"), operand)
         elif table.tiles:
             *runs, (_, last) = [(end, -1 if page is None else first_page + page) for end, page in table.runs]
@@ -195,44 +211,20 @@ def _adjustments(found: Attention, tables: Sequence[Table | None], operands: Seq
         yield Adjustment("beyond", known(Bias(found.keys, -inf, masks=True)), f"column == {keys // TILE} ? 0 : -1")
 
 
-class _Steps(NamedTuple):
-    """The kernel's elementwise work. A row's state is its shift, its sums of weights, and its weighted sums."""
-
-    scaling: dst.Section
-    shifting: Results
-    weighing: dst.Section
-    decaying: dst.Section
-    dividing: dst.Section
-
-
-def _steps(scale: float) -> _Steps:
-    def wide(name: str, index: str | int = 0, is_column: bool = False) -> Node:
-        return tile(f"cb_{name}", index, "float32", FLOAT32, "column" if is_column else None)
-
-    def into_slot(node: Node) -> dst.Section:
-        return dst.evaluate(node, range(SFPU_WIDTH, dst.FULL_SLOTS), into="slot")
-
-    own, shift, top = in_slot("slot", FLOAT32), wide("state"), wide("line", is_column=True)
-    raised = apply("select", apply("lt", apply("add", shift, LEEWAY), top), top, shift)
-    return _Steps(
-        into_slot(apply("mul", own, scale)) if scale != 1 else dst.Section(),
-        in_any_slots([raised, apply("exp", apply("sub", shift, raised))]),
-        _weighing(),
-        into_slot(apply("add", apply("mul", wide("state", "place + slot"), wide("shift", 1)), own)),
-        dst.evaluate(apply("div", wide("state", "2 + k"), wide("line", is_column=True)), range(dst.FULL_SLOTS), 0),
+def _steps(scale: float) -> dict[str, dst.Section]:
+    """The kernel's elementwise work, on the slots that its template fills."""
+    first, second, last, own, old = (
+        in_slot(slot, FLOAT32) for slot in (0, 1, dst.FULL_SLOTS - 1, "slot", "(slot + 3)")
     )
-
-
-def _weighing() -> dst.Section:
-    """Turns the score in `slot` into its weight, and adds that to DST's first tile. Its last has the shift."""
-    score, total, shift = (in_slot(slot, FLOAT32) for slot in ("slot", 0, dst.FULL_SLOTS - 1))
-    weight = apply("exp", apply("sub", score, shift))
-    results = {score: weight, total: apply("add", total, weight)}
-    ready, section = vector.prepare(results.values()), dst.Section()
-    places = {node: vector.Place(node.detail) for node in (score, total, shift)}
-    outputs = {places[node]: ready[result] for node, result in results.items()}
-    section.run(vector.routine(places, outputs, vector.Style(is_hot=True)))
-    return section
+    raised = apply("select", apply("lt", apply("add", first, LEEWAY), second), second, first)
+    weight = apply("exp", apply("sub", own, last))
+    return {
+        "scaling": in_place({own: apply("mul", own, scale)}) if scale != 1 else dst.Section(),
+        "shifting": in_place({first: raised, second: apply("exp", apply("sub", first, raised))}),
+        "weighing": in_place({own: weight, first: apply("add", first, weight)}),
+        "decaying": in_place({own: apply("add", apply("mul", old, last), own)}),
+        "dividing": in_place({first: apply("div", first, second)}),
+    }
 
 
 def _add_buffers(phase: Phase, sizes: Sizes, plan: Tiling, score_offsets: bool, sum_offsets: bool, format: str) -> None:

@@ -18,7 +18,7 @@ from accelc.backends.tensix.matmul.multicast import STAGES, add_feeds, add_relay
 from accelc.backends.tensix.matmul.product import slab_in
 from accelc.backends.tensix.matmul.rates import RATES, overlapped
 from accelc.backends.tensix.plan.claims import Context, Need, Operand
-from accelc.backends.tensix.plan.layout import TILE, Layout, ceil_div, default_format
+from accelc.backends.tensix.plan.layout import TILE, Layout, Tensor, ceil_div
 from accelc.backends.tensix.plan.phase import Phase, source_comment
 
 DEPTH = 3  # blocks of keys that a core can hold, which evens out the rows' unequal shares of each
@@ -159,6 +159,7 @@ def fed_phase(
     demands: Demands,
     plan: Tiling,
     operands: Sequence[Operand],
+    out: Tensor,
     addends: Sequence[Addend],
     resident: int,
 ) -> tuple[Phase, dict[str, object]]:
@@ -169,7 +170,6 @@ def fed_phase(
     """
     queries, keys, values, constants = operands[:4]
     location, grid, width = found.weighting.location, largest_grid(context.cores), sizes.width + demands.sums_weights
-    out = context.output(found.result, Layout.tiled(found.result.shape), default_format(found.result.dtype))
     groups = [
         rectangle(x, y, x + plan.group[0] - 1, y + plan.group[1] - 1)
         for x, y in group_origins(grid, plan.group, plan.groups(sizes, grid))
