@@ -51,7 +51,7 @@ class Program:
         self.claimed: dict[Value, Value] = {}  # the outputs of the claim being built, as it knows them and as we do
         self.resolver = Resolver(self)
         self._reserved: set[Core] = set()
-        self.claims_ended = False  # the reserved cores, whose kernels have code space to spare, then take the rest
+        self.claims_ended = False  # the reserved cores then take the larger phases
         self._next_core = 0
 
     # Arrays
@@ -138,7 +138,9 @@ class Program:
 
     def pick_cores(self, jobs: int, banked: bool = False, writes: bool = False, local: bool = False) -> list[Core]:
         """Job j goes to the j-th, modulo their number. Small phases take turns, so that they can run side by side."""
-        spare = [core for core in self.cores if (core in self._reserved) == self.claims_ended]
+        spare = [core for core in self.cores if core not in self._reserved]
+        if self.claims_ended and jobs > len(spare):
+            spare = [core for core in self.cores if core in self._reserved]
         if not spare or jobs > SMALL_PHASE * len(spare):
             spare = list(self.cores)
         if jobs < len(spare) // 2:
