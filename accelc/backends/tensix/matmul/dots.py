@@ -152,6 +152,7 @@ class _Work:
         job, plan, matrix = self.job, self.plan, matrices[0]
         places = {self.cores[number]: place for number, place in plan.places(job).items()}
         phase = Listener("dots", list(places), [self.location], broadcast=self.broadcast(context, vectors))
+        phase.fetched = [operand.tensor for operand in matrices]
         phase.full_sync = job.integer and plan.rows + 2 > dst.HALF_SLOTS
         for number, argument in enumerate(("row_lane", "lane", "split")):
             phase.argument(argument, {core: place[number] for core, place in places.items()})

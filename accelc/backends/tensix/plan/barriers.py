@@ -25,9 +25,14 @@ class Broadcast:
 
 @dataclass(eq=False)
 class Listener(Phase):
-    """A phase whose cores all need the same few pages. The herald's release brings them, into `cb_broadcast`."""
+    """A phase that takes its inputs early.
+
+    The herald's release brings the `broadcast` into `cb_broadcast`. If its reader reads just the `fetched` arrays,
+    that waits only for the barrier after their last change.
+    """
 
     broadcast: Broadcast | None = None
+    fetched: Sequence[Tensor] = ()
 
 
 @dataclass(eq=False)
@@ -48,6 +53,7 @@ class Barrier:
     working: frozenset[Core]
     waiting: frozenset[Core]
     broadcast: Broadcast | None = None
+    early: Sequence[Phase] = ()  # of later epochs, whose readers wait here instead
 
     @property
     def relayed(self) -> bool:
@@ -69,13 +75,16 @@ Epoch = list[Phase] | Loop
 def with_barriers(steps: Sequence[Phase | Loop], repeats: bool = False) -> list[Placed]:
     placed: list[Placed] = []
     epochs = _epochs(steps)
+    early = _early_readers(epochs)
     for number, epoch in enumerate(epochs):
         working = _last_phases(epochs[number - 1]) if number or repeats else []
         waiting = each_phase(epoch.steps) if isinstance(epoch, Loop) else epoch
         inviting = [step for step in steps if isinstance(step, Exchange)] if number == 0 else []
         broadcast = None if isinstance(epoch, Loop) else next(iter(broadcasts(epoch)), None)
         if working or broadcast:
-            placed.append(Barrier(cores_of(working), cores_of([*waiting, *inviting]), broadcast))
+            placed.append(
+                Barrier(cores_of(working), cores_of([*waiting, *inviting, *early[number]]), broadcast, early[number])
+            )
         placed += [Repeated(epoch, with_barriers(epoch.steps, repeats=True))] if isinstance(epoch, Loop) else epoch
     return placed
 
@@ -104,6 +113,20 @@ def _epochs(steps: Sequence[Phase | Loop]) -> list[Epoch]:
         else:
             epochs.append([step])
     return epochs
+
+
+def _early_readers(epochs: Sequence[Epoch]) -> list[list[Phase]]:
+    """For each epoch, the later phases whose readers may start with it."""
+    early: list[list[Phase]] = [[] for _ in epochs]
+    settled: dict[Tensor, int] = {}  # the epoch that follows an array's last change
+    for number, epoch in enumerate(epochs):
+        for phase in () if isinstance(epoch, Loop) else epoch:
+            if isinstance(phase, Listener) and phase.fetched and phase.reader and phase.reader.waits:
+                start = max(settled.get(real, 0) for tensor in phase.fetched for real in tensor.storage)
+                early[start] += [phase] * (start < number)
+        for phase in each_phase(epoch.steps) if isinstance(epoch, Loop) else epoch:
+            settled |= dict.fromkeys(_storage(phase.outputs), number + 1)
+    return early
 
 
 def _last_phases(epoch: Epoch) -> list[Phase]:

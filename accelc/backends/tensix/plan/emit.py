@@ -15,6 +15,7 @@ from accelc.backends.tensix.plan.barriers import (
     Exchange,
     Placed,
     Repeated,
+    cores_of,
     each_barrier,
     with_barriers,
 )
@@ -68,6 +69,7 @@ class _Stage:
         # A multicast on NoC1 is quickest from the far corner. Opening a connection would hold the herald up.
         connected = {core for phase in launch.phases for core in phase.connections}
         self.herald = max(cores, key=lambda core: (core not in connected, core))
+        self.early = {phase for barrier in self.barriers for phase in barrier.early}
         self.relays = any(barrier.relayed for barrier in self.barriers)
 
     def emit(self, files: dict[str, str]) -> host.Stage:
@@ -240,6 +242,9 @@ class _Kernel:
                     out.add(WAIT_FOR_INPUTS, "release();")
         if barrier.relayed:
             out.add("++releases_due;")
+        if self.thread == "reader" and cores_of(barrier.early) & members:
+            with self.only_on(cores_of(barrier.early), out):
+                out.add(WAIT_FOR_INPUTS)
 
     def only_on(self, cores: Iterable[Core], out: Lines) -> AbstractContextManager[None]:
         """A block that the team's other cores skip."""
@@ -256,7 +261,10 @@ class _Kernel:
 
     def body(self, phase: Phase, code: Code) -> str:
         """The code, after declarations of the names that it uses."""
-        body, waits = code.body.strip("\n"), self.synchronises and (code.waits or self.thread == "writer")
+        body, waits = (
+            code.body.strip("\n"),
+            self.synchronises and (self.thread == "writer" or (code.waits and phase not in self.stage.early)),
+        )
         if not waits:
             body = "\n".join(line for line in body.splitlines() if line.strip() != WAIT_FOR_INPUTS)
         elif WAIT_FOR_INPUTS not in body:
