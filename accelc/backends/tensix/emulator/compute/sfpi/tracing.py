@@ -251,6 +251,10 @@ class Trace:
         self._effect(cycles, *values)
         return self._hidden(op, *values)
 
+    def _change_lanes(self, cycles: int) -> None:
+        self._effect(cycles)
+        self.block += 1  # nothing is fused across it
+
     def on_less_floats(self, left: Node, right: Node) -> Node:
         if self.blackhole:
             return self._test("is_smaller", 1, left, right)
@@ -287,19 +291,19 @@ class Trace:
         self.on_push(again=True)
 
     def on_restrict(self, condition: Node) -> None:
-        self._effect(_logic_cycles(condition, negated=False)[0])
+        self._change_lanes(_logic_cycles(condition, negated=False)[0])
         self.mask = self._hidden("both", self.mask, condition) if self.mask else condition
 
     def on_otherwise(self) -> None:
         outer, others = self._stack[-1][0], self._hidden("invert", self.mask or self._values[None])
-        self._effect(1)
+        self._change_lanes(1)
         self.mask = self._hidden("both", outer, others) if outer else others
 
     def on_pop(self) -> None:
         again = True
         while again:
             self.mask, again = self._stack.pop()
-            self._effect(1)
+            self._change_lanes(1)
 
 
 _SCALAR_ITEMS = {*SCALAR_OPERATORS, "loop", "when"}
