@@ -36,7 +36,7 @@ from accelc.backends.tensix.emulator.compute.state import Arithmetic
 NO_EXPONENT = -1000  # of a product with zero
 A_HIGH_BITS, A_USED_BITS, B_HIGH_BITS = 0xFFF80000, 0xFFFFC000, 0xFFFE0000
 A_LOW_SHIFT, B_LOW_SHIFT = 5, 7  # how far below the high part each low part starts
-FLOAT_EXPONENTS = 64, 200  # from these, no step of a tile's product comes near the ends of the range
+FLOAT_EXPONENTS = 64, 210  # from these, no step of a tile's product comes near the ends of the range
 LOWEST_POWER = 37  # stands in for that of no products: below any sum of those, and high enough to have a unit
 
 
