@@ -105,10 +105,36 @@ def test_launches_keep_their_sequential_meaning(tmp_path):
     assert program.profile().cycles == program.profile(*inputs).cycles
 
 
+def test_cycles_follow_the_instructions(tmp_path):
+    """Each body is launched over a tile's four faces, which takes 28 cycles more than its rows."""
+    z = "vFloat z = dst_reg[64];"
+    bodies = {
+        f"{X} {Y} dst_reg[0] = x + y;": 6,  # the store waits for the sum
+        f"{X} {Y} vFloat sum = x + y; {z} dst_reg[0] = sum; dst_reg[32] = z;": 7,
+        f"{X} dst_reg[0] = x * 0.3f + 1.0f;": 7,  # the constant takes two loads
+        f"{X} {Y} dst_reg[0] = max(x, y); dst_reg[32] = x;": 8,  # x is copied, since the swap overwrites it
+        f"{X} {Y} v_if(x < 0.0f) {{ y = x * x + y; }} v_endif; dst_reg[0] = y;": 7,
+    }
+
+    def cycles(code):
+        return program_of(tmp_path, f"for (int n = 0; n < 500; ++n) {{ {code} }}").profile().cycles / 1000
+
+    for body, expected in bodies.items():
+        assert cycles(launch(each_row(body, 8, unroll=8))) == pytest.approx(28 + 32 * expected, abs=6), body
+
+
 def many(count):
     names = [f"v{index}" for index in range(count)]
     loads = "".join(f"vFloat {name} = dst_reg[{index}];" for index, name in enumerate(names))
     return f"{loads} dst_reg[0] = {' + '.join(names)};"
+
+
+def test_eight_vectors_fit_and_blackhole_shifts_lanes(tmp_path):
+    inputs = np.random.default_rng(1).integers(-9, 10, (3, 64, 32)).astype(np.float32)
+    code = whole(f"{many(8)} {X} dst_reg[0] = vFloat(subvec_shflshr1(x));")
+    found = rows_of(program_of(tmp_path, code, chip="blackhole")(*inputs))[:, 0].reshape(-1, 8)
+    sums = rows_of(inputs[0])[:, :8].sum(axis=1).reshape(-1, 8)
+    np.testing.assert_array_equal(found, np.pad(sums[:, :-1], ((0, 0), (1, 0))))
 
 
 MISTAKES = {
@@ -117,6 +143,7 @@ MISTAKES = {
     "uses DST slot 4, but only 4": whole("dst_reg[128] = 1.0f;"),
     "row outside DST": whole("dst_reg[-1] = 1.0f;"),
     "treats a 32-bit DST as a 16-bit one": whole(f"{X} dst_reg[0] = convert<vFloat16b>(x, RoundMode::Nearest);"),
+    "runs more than 262144 instructions": whole(f"{X} for (int i = 0; i < 1 << 30; ++i) x = x * x; dst_reg[0] = x;"),
     "holds nothing": "MATH((sfpi::vConstFloatPrgm0 = 2.0f)); abs_tile_init();"
     + whole("dst_reg[0] = vFloat(vConstFloatPrgm0);"),
     "needs abs_tile_init, but the last init was SFPU_UNARY_INIT": f"abs_tile_init(); {whole(many(2))} abs_tile(0);",

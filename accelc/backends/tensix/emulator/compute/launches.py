@@ -105,7 +105,7 @@ def follow(core: Any, address: int) -> None:
         step = steps[index]
         a, b = bases[step.spaces[0]] + step.offsets[0], bases[step.spaces[1]] + step.offsets[1]
         c, out = bases[step.spaces[2]] + step.offsets[2], bases[step.spaces[3]] + step.offsets[3]
-        run(core, Number.VECTOR, step.routine << 1 | core.blackhole, a, b, c, out, step.rows, step.flags)
+        run(core, Number.VECTOR, step.variant, a, b, c, out, step.rows, step.flags)
 
 
 @on_core

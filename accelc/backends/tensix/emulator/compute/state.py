@@ -131,7 +131,7 @@ PLAN = np.dtype([(name, np.int64) for name in _PLAN_WORDS.split()])
 """Slots count from the launch's own. A merged one keeps some of its words."""
 
 STEP = np.dtype(
-    [(name, np.int32) for name in ("routine", "rows", "flags")] + [("spaces", np.int8, 4), ("offsets", np.int32, 4)]
+    [(name, np.int32) for name in ("variant", "rows", "flags")] + [("spaces", np.int8, 4), ("offsets", np.int32, 4)]
 )
 
 

@@ -185,7 +185,7 @@ def _row_in_floats(routine: Routine, fpu: Fpu, left: _Planes, right: _Planes, st
     tops, sums = routine.scratch(4 * 32), routine.scratch(fpu.phases * 4 * 32)  # by [phase,] group and column
     for group in routine.loop(4):
         left_start = start + _along_row(group * GROUP)
-        for half in routine.loop(2):
+        for half in (0, 1):
             right_start = row_start(group * GROUP) + half * FACE
             top = routine.constant(127, I16)
             for k in range(GROUP):

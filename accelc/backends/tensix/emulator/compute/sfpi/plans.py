@@ -8,7 +8,7 @@ import numpy as np
 
 from accelc.backends.tensix.emulator.compute.sfpi import issue
 from accelc.backends.tensix.emulator.compute.sfpi.batching import Batching, Place, Step
-from accelc.backends.tensix.emulator.compute.sfpi.instructions import ROUTINES, ROWS, Unsupported
+from accelc.backends.tensix.emulator.compute.sfpi.instructions import FLOAT_ARITHMETIC, ROUTINES, ROWS, Unsupported
 from accelc.backends.tensix.emulator.compute.sfpi.tracing import Trace
 from accelc.backends.tensix.emulator.compute.state import PLAN, ROW_BYTES, STEP
 
@@ -40,13 +40,14 @@ def plan(segments: Mapping[str, str], record: Sequence[int], wide: bool, blackho
     if batching.scratch_bytes > MAX_SCRATCH_BYTES:
         raise Unsupported(f"needs more than {MAX_SCRATCH_BYTES} bytes to emulate", trace.line, "Split the launch.")
     header["steps"], header["scratch_bytes"] = len(batching.steps), batching.scratch_bytes
-    steps = np.array([_encoded(step) for step in batching.steps], STEP)
+    steps = np.array([_encoded(step, blackhole) for step in batching.steps], STEP)
     return header.tobytes() + steps.tobytes() + np.array(batching.tables, np.uint32).tobytes()
 
 
-def _encoded(step: Step) -> tuple[object, ...]:
+def _encoded(step: Step, blackhole: bool) -> tuple[object, ...]:
     places: list[Place] = [*step.inputs, *[step.out] * (4 - len(step.inputs))]
     spaces = [place.buffer.space for place in places]
     offsets = [place.buffer.offset + place.row * ROW_BYTES for place in places]
     repeats = sum(place.repeats << index for index, place in enumerate(step.inputs))
-    return ROUTINES.index(step.routine), step.rows, repeats | step.conversion << 3, spaces, offsets
+    variant = ROUTINES.index(step.routine) << 1 | (blackhole and step.routine in FLOAT_ARITHMETIC)
+    return variant, step.rows, repeats | step.conversion << 3, spaces, offsets
