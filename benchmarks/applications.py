@@ -45,11 +45,9 @@ def hpc(target):
         start = time.process_time()
         program = kernel.compile(*args, target=target)
         compiling, profile = time.process_time() - start, program.profile()
-        bound = (
-            max(profile.roofline().memory_seconds, 2 * slots / profile.machine.peak("vector"))
-            if slots
-            else profile.bound_seconds
-        )
+        tables = sum(constant.nbytes for constant in program.build.emitted.constants.values())  # ours, not the job's
+        memory = (profile.needed_bytes - tables) / profile.machine.dram_bytes_per_second
+        bound = max(memory, 2 * slots / profile.machine.peak("vector") if slots else profile.roofline().compute_seconds)
         yield [name, duration(compiling), duration(profile.seconds), duration(bound), f"{bound / profile.seconds:.0%}"]
 
 
