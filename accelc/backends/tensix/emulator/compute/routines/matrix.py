@@ -210,10 +210,10 @@ def _row_in_floats(routine: Routine, fpu: Fpu, left: _Planes, right: _Planes, st
     for side in (0, 1):
         bits = dst.load(side * FACE)
         is_moderate &= (bits == 0) | exponent(bits).between(*FLOAT_EXPONENTS)
-        for place in (side * WIDTH, 64 + side * WIDTH):
-            top = maximum(tops.load(place), tops.load(place + 32))
+        for part in (0, 1):
+            top = maximum(*(tops.load(part * 64 + group * 32 + side * WIDTH) for group in (0, 1)))
             is_moderate &= (top == 0) | top.between(*FLOAT_EXPONENTS)
-            powers.store(place // 64 * 32 + side * WIDTH, maximum(top, LOWEST_POWER) << 23)
+            powers.store(part * 32 + side * WIDTH, maximum(top, LOWEST_POWER) << 23)
     with routine.when(is_moderate.all()):
         for step in routine.loop(2 * fpu.phases):
             drop = phase_drop(step >> 1) << 23
