@@ -14,7 +14,7 @@ from accelc.backends.mncore.chip.planner import Planner, packings
 from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
-from accelc.backends.mncore.chip.unflattening import unflatten_products
+from accelc.backends.mncore.chip.reshapes import recompute_reshaped, unflatten_products
 from accelc.backends.mncore.chip.unrolling import unroll_elementwise_loops
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
@@ -55,6 +55,7 @@ def compile(function: Function, options: Options) -> Emitted:
         "unroll": lambda legalized: unroll_elementwise_loops(legalized, schedule.unroll),
         "unflatten": unflatten_products,
         "simplify": simplify,
+        "recompute": lambda simplified: recompute_reshaped(simplified, ARITHMETIC),
     }
     lowered = run_passes(function, passes, options.observe)
     return carriers.annotate(_emit(lowered, function, Chip(schedule), options), function, legal)

@@ -97,7 +97,7 @@ class Mover:
         if source.thin[axis] == 1:
             taken = narrowed(source, axis, 0, 1).reshape((*before, *(1,) * len(indices.shape), *after))
         else:
-            rows = self._take_rows(source.thinned(), indices.thinned().reshape((math.prod(indices.thin),)), axis)
+            rows = self._take_rows(source.thinned(), indices.thinned(), axis)
             taken = rows.reshape((*source.thin[:axis], *indices.thin, *source.thin[axis + 1 :]))
         return taken.broadcast((*before, *indices.shape, *after))
 
@@ -170,8 +170,9 @@ class Mover:
         _, starts, strides = window.bounds(shape)
         return Layer(part, starts, strides, where)
 
-    def _take_rows(self, source: View, indices: View, axis: int) -> View:
-        count, row = indices.size, source.size // source.shape[axis]
+    def _take_rows(self, source: View, shaped: View, axis: int) -> View:
+        count, row = shaped.size, source.size // source.shape[axis]
+        indices = shaped.reshape((count,))
         by_windows, by_picking = _window_steps(source.size, count * row), count * _picking_steps(source)
         array = source.settled()
         spread = array.layout.ways[axis] if array else 1
@@ -186,7 +187,7 @@ class Mover:
         if by_picking < by_windows:
             rows = [self._pick(source, narrowed(indices, 0, index, 1), axis) for index in range(count)]
             return self.concat(rows, axis)
-        return self._by_windows(source, indices, axis, is_along=False)
+        return self._by_windows(source, shaped if shaped.shape else indices, axis, is_along=False)
 
     def _by_slabs(self, array: Array, indices: View, axis: int, stride: int) -> View:
         spread, shape = array.layout.ways[axis], array.layout.shape

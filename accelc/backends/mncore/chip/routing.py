@@ -39,7 +39,7 @@ class _Tile:
 
 def can_route(array: Array, target: Layout) -> bool:
     is_everywhere = ABOVE_MABS.isdisjoint(array.layout.repeated | target.repeated)
-    return is_everywhere and parts_of(array.dtype) == 1 and math.prod(target.shape) >= SMALLEST_ROUTED
+    return is_everywhere and parts_of(array.dtype) == 1 and min(math.prod(target.shape), math.prod(array.layout.shape)) >= SMALLEST_ROUTED
 
 
 def route_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:

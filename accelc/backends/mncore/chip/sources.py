@@ -71,17 +71,23 @@ class OnChip(Source):
             is_large = math.prod(shifted.shape) >= SMALLEST_ROUTED
             if is_large or plan.steps + shifting < gathering_steps(array.layout, plan.scope, tiling.layout):
                 return transpose(chip, _shifted(chip, array, shifts), plan, tiling)
+        if spread := [index for index, step in enumerate(steps) if step.kind == "broadcast"]:
+            array, remaining = self.array.furthest(steps[: spread[0]])  # its copies need not travel
+            return _picked(chip, array, (*remaining, *steps[spread[0] :]), tiling)
         if remaining and remaining[0].kind == "slice":
             steps = (*steps[: -len(remaining)], *array.layout.split_slice(remaining[0]), *remaining[1:])
             array, remaining = self.array.furthest(steps)
-        is_far = scope_of(array.layout, remaining, tiling.layout) is Unit.GROUP
-        if is_far and can_route(array, tiling.layout):
-            return route_view(chip, array, remaining, tiling)
         is_most = 4 * array.layout.slots >= self.array.layout.slots
-        if array.stored is None and is_most and is_far:
+        is_far = scope_of(array.layout, remaining, tiling.layout) is Unit.GROUP
+        if array.stored is None and is_most and is_far and not can_route(array, tiling.layout):
             chip.spill(self.array)  # where other views will find it too
             array, remaining = self.array.furthest(steps)
-        return gather_view(chip, array, remaining, tiling)
+        return _picked(chip, array, remaining, tiling)
+
+
+def _picked(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array:
+    is_routed = can_route(array, tiling.layout) and scope_of(array.layout, steps, tiling.layout) is Unit.GROUP
+    return route_view(chip, array, steps, tiling) if is_routed else gather_view(chip, array, steps, tiling)
 
 
 def _nearest(layout: Layout, steps: Steps) -> tuple[Layout, Steps]:
