@@ -12,9 +12,9 @@ from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.overlay import overlay_in_place
 from accelc.backends.mncore.chip.planner import Planner, packings
 from accelc.backends.mncore.chip.reductions import exchange, fold
+from accelc.backends.mncore.chip.reshapes import recompute_reshaped, unflatten_products
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
-from accelc.backends.mncore.chip.reshapes import recompute_reshaped, unflatten_products
 from accelc.backends.mncore.chip.unrolling import unroll_elementwise_loops
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View

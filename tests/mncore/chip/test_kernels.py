@@ -171,9 +171,49 @@ def test_schedule_changes_only_the_code():
     np.testing.assert_array_equal(on_chip(lambda x: (x * 2).sum(0), x, schedule={"tile": 3}), (x * 2).sum(0))
 
 
+@pytest.mark.parametrize("schedule", [{"cores": 16}, {"cores": 100}, {"cores": 1024}, {"depth": 1}])
+def test_fewer_cores_or_less_depth_change_only_the_speed(schedule):
+    def smoothed(a, b):
+        u = (a @ b).cumsum(1)
+        for _ in range(4):
+            u[1:] = np.maximum(u[1:], u[:-1])
+        return u.T - u.max(1)
+
+    a, b = whole(150, 30), whole(30, 120)
+    np.testing.assert_array_equal(on_chip(smoothed, a, b, schedule=schedule), smoothed(a, b))
+    x = Spec((256, 1024), "float32")
+    pinned, free = (compiled(lambda x: x + 1, x, schedule=each).profile() for each in (schedule, {}))
+    assert pinned.cycles > free.cycles
+
+
+def test_an_array_is_made_again_rather_than_reshaped_on_the_chip():
+    def regrouped(x, column):
+        return (x * column - x.sum(1, keepdims=True)).reshape(x.shape[::-1]).sum(1)
+
+    x, column = whole(500, 333), whole(333)
+    assert_like_numpy(regrouped, x, column)
+    assert not any(np.size(table) > 8192 for table in compiled(regrouped, x, column).build.emitted.constants.values())
+
+
+def test_layers_on_padded_images():
+    def convolved(x, w):
+        for _ in "ab":
+            padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+            x = np.maximum(sum(padded[:, i : i + 14, j : j + 14] @ w[i, j] for i in range(3) for j in range(3)), 0)
+        return x
+
+    assert_like_numpy(convolved, whole(3, 14, 14, 6), whole(3, 3, 6, 6))
+
+
 @pytest.mark.parametrize(
     ("schedule", "reason"),
-    [({"tile": 500}, "bytes of local memory"), ({"cores": 2}, "no schedule key"), ({"tile": 0}, "positive")],
+    [
+        ({"tile": 500}, "bytes of local memory"),
+        ({"depth": 7}, "7 chunks of 32,768 bytes"),
+        ({"cores": 5000}, "4,096 PEs"),
+        ({"block": 2}, "no schedule key"),
+        ({"tile": 0}, "positive"),
+    ],
 )
 def test_a_bad_schedule_is_refused(schedule, reason):
     with pytest.raises(accelc.CompileError, match=reason):

@@ -19,8 +19,8 @@ SHAPES = [
 def method(request, monkeypatch):
     """Has one method run every product, in the layout that is best for it."""
 
-    def choose(space, left, right, mixed, is_fast):
-        candidates = matmul.Candidates(space, (left, right), most_axes=4)
+    def choose(units, space, left, right, mixed, is_fast):
+        candidates = matmul.Candidates(units, space, (left, right), most_axes=4)
         return 0, request.param, candidates.best(request.param.steps(candidates, left, right))
 
     monkeypatch.setattr(matmul, "_choose", choose)

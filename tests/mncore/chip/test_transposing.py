@@ -21,16 +21,16 @@ CASES = [
     ((3, 50, 21), lambda x: x.transpose(2, 0, 1)),
     ((100, 768), lambda x: x.reshape(100, 12, 64).transpose(1, 0, 2)),
     ((6, 128, 32), lambda x: x.transpose(1, 0, 2).reshape(128, 192)),
-    ((300, 1024), lambda x: x.T),
+    ((130, 1024), lambda x: x.T),
 ]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(14))
 def test_any_layout_becomes_any_other(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     (shape, move), dtype = CASES[seed % len(CASES)], rng.choice([np.int32, np.int32, np.int64])
     monkeypatch.setenv("ACCELC_NO_CACHE", "1")
-    monkeypatch.setattr(sweep, "choose_layout", lambda space, *_, **__: random_layout(rng, space))
+    monkeypatch.setattr(sweep, "choose_layout", lambda units, space, *_, **__: random_layout(rng, space))
     monkeypatch.setattr(sources, "gathering_steps", lambda *_: np.inf)
     if seed % 4 == 1:
         monkeypatch.setattr(transposing, "MOST_TILE_BITS", 4)

@@ -58,7 +58,8 @@ def _dealings(axes: int) -> np.ndarray:
 class Candidates:
     """The layouts of an iteration space. Every method gives an array with an entry for each."""
 
-    def __init__(self, space: Shape, operands: Iterable[Operand], most_axes: int = 3) -> None:
+    def __init__(self, units: int, space: Shape, operands: Iterable[Operand], most_axes: int = 3) -> None:
+        """Only so many of the units, from the lowest, are dealt out."""
         self.space = space
         self._settled = sorted((o.layout for o in operands if o.layout), key=lambda layout: -math.prod(layout.shape))
         in_use = self._settled[0].units if self._settled else [()] * len(space)
@@ -66,7 +67,7 @@ class Candidates:
         axes = sorted(ranked[: max(most_axes, min(4, sum(map(bool, in_use))))])
         owners = np.array([*axes, -1], np.int8)[_dealings(len(axes))]
         bits = {axis: (owners == axis) @ _BITS for axis in axes}
-        useful = np.ones(len(owners), bool)
+        useful = (owners[:, units:] < 0).all(axis=1)
         for axis in axes:
             useful &= 1 << bits[axis] <= max(8 * space[axis], *(layout.ways[axis] for layout in self._settled), 0)
         self.owners = owners[useful]

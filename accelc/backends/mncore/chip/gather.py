@@ -17,7 +17,7 @@ import numpy as np
 from accelc.backends.mncore.chip.bodies import Body, BodyBuilder
 from accelc.backends.mncore.chip.choice import LEAVING_L1B, LEAVING_L2B
 from accelc.backends.mncore.chip.layout import ABOVE_MABS, L2BS, Layout, Unit, parts_of, round_up, ways
-from accelc.backends.mncore.chip.machine import Chip
+from accelc.backends.mncore.chip.machine import SMALL_TABLE, Chip
 from accelc.backends.mncore.chip.memory import LM_LONGS, Array, Block, Stored
 from accelc.backends.mncore.chip.operands import CYCLES, vectors
 from accelc.backends.mncore.chip.steps import Steps, apply_steps
@@ -27,8 +27,10 @@ from accelc.ir.types import INT32
 
 ROW_WORDS = 2 * MV_LONGS  # a row is what one broadcasting MV moves at least: a chunk from each group's DRAM
 ROWS = Form(ABOVE_MABS)  # the form whose slots are rows
-TILE_SLOTS = 128  # a tile's addresses, one long each, fill a GRF
+TILE_SLOTS, MOST_SLOTS = 128, 252  # the most whose addresses the GRFs hold
 
+# A wide broadcast takes longs 0 to 7 of L1BM in the order 0, 4, 1, 5, 2, 6, 3, 7.
+_AS_RECEIVED = np.array([word & ~14 | (word & 6) << 1 | (word & 8) >> 2 for word in range(ROW_WORDS)], INT32)
 _SHARING = {Unit.L1B: ABOVE_MABS, Unit.L2B: L2BS, Unit.GROUP: frozenset[Unit]()}  # the work, within each scope
 
 Rows = Callable[[list[int]], Iterator[Arrival]]
@@ -77,7 +79,7 @@ def gather_view(chip: Chip, array: Array, steps: Steps, tiling: Tiling) -> Array
     lowest = int(slots.min()) // 16 * 16 if scope is Unit.GROUP else 0
     skipped = lowest * form.l2_longs // form.shrink // DRAM_CHUNK
     tables = _plan(layout, (slots - lowest).tobytes(), parts, form, plane_longs, steps, tiling)
-    addresses = chip.constant(tables.addresses, tiling)
+    addresses = tables.on(chip)
     result = chip.allocate(tiling, array.dtype, bank="n")
     for box, plan in zip(tiling.boxes(), tables.plans, strict=True):
         moved = Plan([row + skipped for row in plan.rows], plan.spans)
@@ -154,6 +156,13 @@ class Tables:
     tiling: Tiling
     plans: list[Plan]  # one for each tile
 
+    def on(self, chip: Chip) -> Array:
+        """Large tables take half a word for each address, if that is enough."""
+        is_short = max(len(plan.rows) for plan in self.plans) * ROW_WORDS <= 1 << 16
+        return chip.constant(
+            self.addresses, self.tiling, "uint16" * (is_short and self.tiling.layout.slots > SMALL_TABLE)
+        )
+
 
 @lru_cache(maxsize=64)
 def _plan(
@@ -171,11 +180,14 @@ def tables_for(positions: np.ndarray, tiling: Tiling) -> Tables:
     for box in tiling.boxes():
         cuts: Any = (*(slice(cut.start * n, cut.stop * n) for cut, n in zip(box, layout.ways, strict=True)), ...)
         wanted = positions[cuts]
-        least = max(0, wanted.min(where=wanted >= 0, initial=wanted.max()))
-        row, word = np.divmod(np.maximum(wanted, least), ROW_WORDS)
+        is_wanted = wanted >= 0
+        if not (is_dense := is_wanted.all()):
+            wanted = np.where(is_wanted, wanted, max(0, wanted.min(where=is_wanted, initial=wanted.max())))
+        row = wanted >> ROW_WORDS.bit_length() - 1
         is_needed = np.bincount(row.ravel()) > 0
-        addresses = table[cuts] = (np.cumsum(is_needed) - 1)[row] * ROW_WORDS + _as_received(word)
-        low, high = np.where(wanted >= 0, addresses, addresses.max()), addresses
+        firsts = (np.cumsum(is_needed, dtype=INT32) - 1) * ROW_WORDS
+        addresses = table[cuts] = firsts[row] + _AS_RECEIVED[wanted & ROW_WORDS - 1]
+        low, high = addresses if is_dense else np.where(is_wanted, addresses, addresses.max()), addresses
         for axis, n in enumerate(layout.ways):
             starts = np.arange(0, low.shape[axis], n)
             low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
@@ -191,11 +203,6 @@ def word_positions(layout: Layout, slots: np.ndarray, form: Form, plane_longs: i
     group, offset = form.locate(slots[(*local, high_word if is_wide else 0)], at, plane_longs)
     long = offset // DRAM_CHUNK * MV_LONGS + group * DRAM_CHUNK + offset % DRAM_CHUNK
     return np.broadcast_to(2 * long + (0 if is_wide else high_word), layout.shape)
-
-
-def _as_received(word: np.ndarray) -> np.ndarray:
-    """A wide broadcast takes longs 0 to 7 of L1BM in the order 0, 4, 1, 5, 2, 6, 3, 7."""
-    return word & ~14 | (word & 6) << 1 | (word & 8) >> 2
 
 
 @lru_cache(maxsize=2)
@@ -224,10 +231,14 @@ def gather_tile(chip: Chip, rows: Rows, plan: Plan, addresses: Block, target: Bl
     """Fills a block of LM1."""
     timeline, parts = chip.timeline, target.parts
 
-    # GRF0 gets a long for each word of addresses, since T takes its address from the low word.
+    # The GRFs get a long for each word of addresses, since T takes its address from the low word. Each is read beside
+    # the other's first long, which holds where the window starts.
     words = vectors((addresses.addresses + np.arange(2)).ravel().tolist(), 1)
-    lines = [f"ullsr ${addresses.bank}{operand} $lt $lr{8 * index}v" for index, operand in enumerate(words)]
-    timeline.append(['imm i"32" $lt', "zero $ls0", *lines], {addresses.bank: 2}, {"r": len(lines) + 1})
+    held = [f"$l{'rs'[index % 2]}{8 + index // 2 * 8}v" for index in range(len(words))]
+    lines = [f"ullsr ${addresses.bank}{operand} $lt {register}" for operand, register in zip(words, held, strict=True)]
+    timeline.append(
+        ['imm i"32" $lt', "zero $lr0 $ls0", *lines], {addresses.bank: 2}, dict.fromkeys("rs", len(lines) + 1)
+    )
     if parts == 1:
         read, width, targets = "ipassa $mt", "", vectors((target.addresses + np.arange(2)).ravel().tolist(), 1)
     else:
@@ -242,12 +253,12 @@ def gather_tile(chip: Chip, rows: Rows, plan: Plan, addresses: Block, target: Bl
         for first in range(0, len(plan.rows), capacity):
             start, stop = first * ROW_WORDS, (first + capacity) * ROW_WORDS
             if first:
-                timeline.append([f'imm i"{start}" $s1'], {}, {"s": 0})
+                timeline.append([f'imm i"{start}" $r1 $s1'], {}, {"r": 0, "s": 0})
             _broadcast(chip, rows(plan.rows[first : first + capacity]), window)
             # An address above this window reads some other word, which a later window replaces.
             lines = []
             for index in np.flatnonzero((low < stop) & (high >= start)).tolist():
-                lines += [f"lsub $lr{8 * index}v $ls0 $lt $omr1", ""]
+                lines += [f"lsub {held[index]} $l{'sr'[index % 2]}0 $lt $omr1", ""]
                 lines.append(f"{read}{2 * window} ${width}n{targets[index]}/$imr1")
             timeline.append(lines, {"r": 0, "s": 0, "m": 2}, {"n": len(lines) - 1} if lines else {})
 

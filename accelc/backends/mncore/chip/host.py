@@ -90,7 +90,7 @@ class Argument(Source):
         return ArrayInfo(role, self.shape, self.dtype, describe(self.pieces), {"address": self._address})
 
     def _plain_piece(self, indexed: Shape = ()) -> Piece:
-        tiling = plain_tiling(View.of(self), self.keep_local, indexed if self.is_updated else None)
+        tiling = plain_tiling(self.chip, View.of(self), self.keep_local, indexed if self.is_updated else None)
         return Piece((), tiling, parts_of(self.dtype), self.narrow)
 
     def _settle(self, piece: Piece) -> None:
@@ -158,7 +158,7 @@ def leave_for_host(chip: Chip, view: View, narrow: str = "", role: Role = "outpu
     if view.size == 0:
         return ArrayInfo(role, view.shape, view.dtype, describe([]), {"address": 0})
     if not _is_readable(view, narrow):
-        tiling = plain_tiling(view)
+        tiling = plain_tiling(chip, view)
         view = View.of(OnChip(copied(chip, view.provide(chip, tiling), True, tiling, narrow)))
     assert isinstance(view.source, OnChip)
     stored = view.source.array.stored or chip.spill(view.source.array)

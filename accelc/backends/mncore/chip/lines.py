@@ -51,11 +51,18 @@ def lower_lines(chip: Chip, span: Span, places: Places, earliest: int) -> Arriva
     return Arrival(arrived, list(range(count)), last + L2_TO_PE)
 
 
-def store_lines(chip: Chip, block: Block, places: Sequence[tuple[int, int]], lines: Stored, first: int) -> None:
+def store_lines(
+    chip: Chip, block: Block, places: Sequence[tuple[int, int]], lines: Stored, firsts: Sequence[int]
+) -> None:
+    """The lines go to DRAM in equal runs, which start at these numbers. No line may be stored twice."""
     span, last = raise_lines(chip, block, places)
-    opcode = f"mvp/n{len(places) * MV_LONGS}"
-    moves = [(opcode, f"$lc{span.start}@.{side} $d{_address(lines, side, first)}") for side in range(2)]
-    chip.transfers.issue_store(moves, span, last + L2_TO_MV, lines.buffer, (first, first + len(places)))
+    size = len(places) // len(firsts) * MV_LONGS
+    moves = [
+        (f"mvp/n{size}", f"$lc{span.start + run * size}@.{side} $d{_address(lines, side, first)}")
+        for run, first in enumerate(firsts)
+        for side in range(2)
+    ]
+    chip.transfers.issue_store(moves, span, last + L2_TO_MV, lines.buffer, (firsts[0], firsts[0] + 1))
 
 
 def load_lines(chip: Chip, lines: Stored, origins: np.ndarray, places: Places) -> Arrival:

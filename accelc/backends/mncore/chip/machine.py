@@ -43,7 +43,7 @@ class Chip:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.timeline, self.local, self.dram = Timeline(), LocalMemory(), Dram()
-        self.transfers = Transfers(self.timeline, self.local)
+        self.transfers = Transfers(self.timeline, self.local, schedule.depth)
         self.constants: dict[str, tuple[ArrayInfo, np.ndarray]] = {}
         self.checks: dict[Check, int] = {}
         self.status: Block | None = None
@@ -123,14 +123,14 @@ class Chip:
         is_last = np.arange(cut.start, cut.stop) == layout.local[axis] - 1
         return along(masks[is_last.astype(int)], axis, len(layout.shape))
 
-    def constant(self, array: np.ndarray, tiling: Tiling) -> Array:
+    def constant(self, array: np.ndarray, tiling: Tiling, narrow: str = "") -> Array:
         layout = tiling.layout
         if array.size == 1:
             return Array(layout, array.dtype, self.fill(array))
         array = np.ascontiguousarray(array)
-        key = (hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest(), array.dtype, layout)
+        key = (hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest(), array.dtype, layout, narrow)
         if key not in self._tables:
-            piece = Piece((), tiling, parts_of(array.dtype))
+            piece = Piece((), tiling, parts_of(array.dtype), narrow)
             place = {"address": self.dram.reserve(piece.longs)}
             info = ArrayInfo("constant", array.shape, array.dtype, describe([piece]), place)
             self.constants[f"constant.{len(self.constants)}"] = (info, array)

@@ -178,7 +178,7 @@ class Mover:
         spread = array.layout.ways[axis] if array else 1
         by_slabs = SLAB_LATENCY + count * (SLAB_STEPS + spread * row / 64)
         if by_slabs < min(by_windows, by_picking) and (array or source.source.is_free()):
-            array = array or source.provide(self.chip, _in_slabs(source, axis, count))
+            array = array or source.provide(self.chip, _in_slabs(self.chip, source, axis, count))
             if (array.block and array.layout.slots > 64) or (array.stored and array.stored.packing):
                 array = Array(array.layout, array.dtype, stored=self.chip.spill(array))
             if stride := _slab_stride(array, axis):
@@ -208,7 +208,9 @@ class Mover:
         in_rows = Tiling.whole(Layout(ordered.shape, (in_order(source.size, source.dtype),)))
         array = ordered.provide(self.chip, replace(in_rows, is_direct=True))
         # Every window of the source costs each slot of indices a few steps.
-        layout = choose_layout(flat.thin, (Operand.of(flat),), work=12 * math.ceil(source.size / 2048))
+        layout = choose_layout(
+            self.chip.schedule.units, flat.thin, (Operand.of(flat),), work=12 * math.ceil(source.size / 2048)
+        )
         gathered = gather_indexed(self.chip, array, flat.provide(self.chip, Tiling.whole(layout)))
         return view_of(gathered).broadcast(flat.shape)
 
@@ -242,11 +244,13 @@ def _by_rows(shape: Shape, axis: int, dtype: np.dtype) -> Layout:
     return Layout(shape, tuple(map(tuple, units)))
 
 
-def _in_slabs(source: View, axis: int, count: int) -> Tiling:
+def _in_slabs(chip: Chip, source: View, axis: int, count: int) -> Tiling:
     """A tiling in which each index along the axis has a run of DRAM to itself."""
     row = with_size(source.shape, axis, 1)
     taken = Operand(with_size(source.shape, axis, count), parts_of(source.dtype))
-    units = choose_layout(taken.shape, (taken,), (taken._replace(is_local=True),), must_be_local=(axis,)).units
+    units = choose_layout(
+        chip.schedule.units, taken.shape, (taken,), (taken._replace(is_local=True),), must_be_local=(axis,)
+    ).units
     layout = Layout(source.shape, units)
     return Tiling(
         layout,

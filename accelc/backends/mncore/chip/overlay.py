@@ -54,7 +54,9 @@ def overlay(
         for layer in largest
     ]
     output = Operand(shape, parts_of(dtype), is_local=not in_dram)
-    tiling = _tiled(layout or choose_layout(shape, tuple(operands), (output,), keep_local=keep_local), dtype)
+    tiling = _tiled(
+        layout or choose_layout(chip.schedule.units, shape, tuple(operands), (output,), keep_local=keep_local), dtype
+    )
     regions = [Region(chip, layer, tiling) for layer in layers]
     if not in_dram and (borrowed := _borrowed(chip, tiling.layout, regions)):
         return borrowed

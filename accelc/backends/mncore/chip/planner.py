@@ -225,7 +225,7 @@ class Planner:
         """An array that a loop will move about is brought into local memory first, rather than once for each move."""
         keep_local = self.keep_local.get(parameter)
         if keep_local and view.source.is_free() and view.steps and view.known is None and view.thin == view.shape:
-            array = self.chip.hold(view.provide(self.chip, plain_tiling(view, keep_local)))
+            array = self.chip.hold(view.provide(self.chip, plain_tiling(self.chip, view, keep_local)))
             if array.block:
                 return view_of(Array(array.layout, array.dtype, array.block, is_borrowed=True))
         return view

@@ -40,5 +40,5 @@ def home_for(chip: Chip, view: View, is_last_use: bool) -> View:
     if is_last_use and view.source.overwritable():
         return view
     settled = view.settled()
-    tiling = Tiling.whole(settled.layout) if settled and view.thin == view.shape else plain_tiling(view)
+    tiling = Tiling.whole(settled.layout) if settled and view.thin == view.shape else plain_tiling(chip, view)
     return view_of(copied(chip, view.provide(chip, tiling), False, tiling))

@@ -31,7 +31,9 @@ def may_move(reshape: Value) -> bool:
 def recompute_reshaped(function: Function, arithmetic: legalize.Chip) -> Function:
     """Where an array follows from arguments and far smaller arrays, it is cheaper to make again in the new shape."""
     body = function.body
-    from_host = {value for value, parameter in zip(body.parameters, function.parameters, strict=True) if not parameter.resident}
+    from_host = {
+        value for value, parameter in zip(body.parameters, function.parameters, strict=True) if not parameter.resident
+    }
     read = {operand for op in body.walk() for operand in op.operands}
 
     def recipe(value: Value) -> list[Op] | None:
@@ -40,10 +42,16 @@ def recompute_reshaped(function: Function, arithmetic: legalize.Chip) -> Functio
             if op.kind in ops.ELEMENTWISE and op.result in needed and op.result.shape == value.shape:
                 needed = needed - {op.result} | {operand for operand in op.operands if operand.size > 1}
                 found.append(op)
-        is_cheap = all(leaf.size <= LARGEST_TABLE or (leaf.shape == value.shape and root_of(leaf) in from_host) for leaf in needed)
+        is_cheap = all(
+            leaf.size <= LARGEST_TABLE or (leaf.shape == value.shape and root_of(leaf) in from_host) for leaf in needed
+        )
         return found[::-1] if is_cheap and len(found) <= MOST_RECOMPUTED and len(needed) <= MOST_REREAD else None
 
-    moving = (op for op in body.ops if op.kind == "reshape" and SMALLEST_ROUTED <= op.result.size < 2**31 and op.result in read)
+    moving = (
+        op
+        for op in body.ops
+        if op.kind == "reshape" and SMALLEST_ROUTED <= op.result.size < 2**31 and op.result in read
+    )
     recipes = {op: found for op in moving if may_move(op.result) and (found := recipe(op.operands[0]))}
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
@@ -62,7 +70,7 @@ def recompute_reshaped(function: Function, arithmetic: legalize.Chip) -> Functio
 
 
 def _reshaped(b: Builder, value: Value, old: Shape, new: Shape, arithmetic: legalize.Chip) -> Value:
-    """An array broadcast to one shape and reshaped to another. A small one is looked up, by indices made on the chip."""
+    """An array broadcast to one shape and reshaped to another. A small one is looked up by computed indices."""
     if value.size == 1:
         return b.reshape(value, ())
     thin = (1,) * (len(old) - len(value.shape)) + value.shape
@@ -78,10 +86,16 @@ def _indices(thin: Shape, old: Shape, new: Shape) -> Function:
     def weighted(digits: Iterable[tuple[int, Value]], shape: Shape) -> Value:
         return reduce(b.add, (b.mul(digit, math.prod(shape[axis + 1 :])) for axis, digit in digits))
 
-    counts = (b.reshape(b.iota((size,), 0), ops.with_size((1,) * len(new), axis, size)) for axis, size in enumerate(new))
+    counts = (
+        b.reshape(b.iota((size,), 0), ops.with_size((1,) * len(new), axis, size)) for axis, size in enumerate(new)
+    )
     flat = weighted(enumerate(counts), new)
-    quotients = {axis: b.op("floordiv", flat, b.constant(math.prod(old[axis + 1 :]), INT32)) for axis in range(len(old))}
-    digits = ((axis, b.op("mod", quotients[axis], b.constant(size, INT32))) for axis, size in enumerate(thin) if size > 1)
+    quotients = {
+        axis: b.op("floordiv", flat, b.constant(math.prod(old[axis + 1 :]), INT32)) for axis in range(len(old))
+    }
+    digits = (
+        (axis, b.op("mod", quotients[axis], b.constant(size, INT32))) for axis, size in enumerate(thin) if size > 1
+    )
     b.block.results = [weighted(digits, thin)]
     return simplify(Function("indices", [], b.block))
 

@@ -38,7 +38,9 @@ def _scan_locally(chip: Chip, view: View, axis: int, in_dram: bool) -> View:
     """Sklansky's network, whose depth, and so whose rounding error, is logarithmic."""
     length, parts = view.shape[axis], parts_of(view.dtype)
     output = Operand(view.shape, parts, is_local=not in_dram)
-    layout = choose_layout(view.shape, (Operand.of(view),), (output,), work=length.bit_length(), must_be_local=(axis,))
+    layout = choose_layout(
+        chip.schedule.units, view.shape, (Operand.of(view),), (output,), work=length.bit_length(), must_be_local=(axis,)
+    )
     order = (*(other for other in range(len(view.shape)) if other != axis), axis)
     tiling = Tiling.of_size(layout, max(length, min(streaming_slots(layout, parts), 128 // parts)), order)
     source, result = view.provide(chip, tiling), chip.allocate(tiling, view.dtype, in_dram)

@@ -77,7 +77,7 @@ class Sweep:
         space = self.group.space if layout is None else layout.shape
         assert space is not None
         operands = [views[value].with_rank(len(space)) for value in self.inputs]
-        layout = layout or self._choose(space, operands, in_dram, keep_local)
+        layout = layout or self._choose(chip, space, operands, in_dram, keep_local)
         row_slots = math.prod(layout.local[axis] for axis in self.group.reduced)
         if self.rereads and row_slots * self.tile_longs(operands) > TILE_BUDGET:
             return self._run_in_parts(chip, views, in_dram, layout)
@@ -88,11 +88,12 @@ class Sweep:
         return self.made_longs + sum(parts_of(view.dtype) for view in operands if math.prod(view.thin) > 1) + 1
 
     def _choose(
-        self, space: Shape, operands: Sequence[View], in_dram: Mapping[Value, str], keep_local: Shape
+        self, chip: Chip, space: Shape, operands: Sequence[View], in_dram: Mapping[Value, str], keep_local: Shape
     ) -> Layout:
         outputs = tuple(Operand(v.shape, parts_of(v.dtype), is_local=v not in in_dram) for v in self.group.outputs)
         by_network = all(network_op(_kind(op), op.result.dtype) for op in self.reductions)
         return choose_layout(
+            chip.schedule.units,
             space,
             tuple(map(Operand.of, operands)),
             outputs,
@@ -117,6 +118,7 @@ class Sweep:
 
 @lru_cache(maxsize=1024)
 def choose_layout(
+    units: int,
     space: Shape,
     operands: tuple[Operand, ...],
     outputs: tuple[Operand, ...] = (),
@@ -130,7 +132,7 @@ def choose_layout(
     indexed: Shape = (),
 ) -> Layout:
     """The best layout for `work` steps on each vector. Rows are read twice unless `row_longs` a slot fit in a PE."""
-    candidates = Candidates(space, operands)
+    candidates = Candidates(units, space, operands)
     slots = candidates.slots(space)
     steps = np.ceil(slots / 4) * work / 2
     for operand in dict.fromkeys((*operands, *outputs)):
@@ -161,15 +163,19 @@ def choose_layout(
     return candidates.best(steps + FORBIDDEN * candidates.owned_by(must_be_local).any(axis=1))
 
 
-def plain_tiling(view: View, keep_local: Shape = (), updated_along: Shape | None = None) -> Tiling:
+def plain_tiling(chip: Chip, view: View, keep_local: Shape = (), updated_along: Shape | None = None) -> Tiling:
     """A good way to stream an array on its own. One that is updated in place has its run-time axes given."""
     output, indexed = Operand(view.shape, parts_of(view.dtype)), updated_along or ()
-    layout = choose_layout(view.shape, (Operand.of(view),), (output,), keep_local=keep_local, indexed=indexed)
+    layout = choose_layout(
+        chip.schedule.units, view.shape, (Operand.of(view),), (output,), keep_local=keep_local, indexed=indexed
+    )
     if updated_along is not None and keep_local and not any(layout.units[axis] for axis in keep_local):
         # It is used one index at a time along those axes, so the layout is the one that suits such a slice.
         part = Operand(tuple(1 if axis in keep_local else size for axis, size in enumerate(view.shape)), output.parts)
         own = tuple(axis for axis in indexed if axis not in keep_local)
-        units = choose_layout(part.shape, (part,), (part._replace(is_local=True),), work=4, indexed=own).units
+        units = choose_layout(
+            chip.schedule.units, part.shape, (part,), (part._replace(is_local=True),), work=4, indexed=own
+        ).units
         layout = Layout(view.shape, units)
     return Tiling.of_size(layout, streaming_slots(layout, output.parts))
 

@@ -13,7 +13,7 @@ from accelc.errors import CompileError, Location
 
 MAX_STEPS = 20_000_000
 PORT_GAP = 3  # from a write to an LM, a GRF or an L1BM to the next read by the PEs
-STEPS_PER_MV = 3  # the stream has one slot for an MV in this many steps
+STEPS_PER_MV = 3  # the stream has one slot for an MV in this many steps, or one fewer in flat mode
 LOAD_TAGS, STORE_TAGS = range(1, 40), range(40, 64)
 
 
@@ -157,12 +157,12 @@ class Timeline:
                 earliest = max(earliest, self.land(self._carriers[tag], earliest - 1) + 1)
             self._carriers[tag] = Flight(0, tag)
             flights.append(self._carriers[tag])
-        step = max(earliest, self._floor)
+        step, spacing = max(earliest, self._floor), STEPS_PER_MV - (len(batches) > 1)
         for index in range(max(map(len, batches), default=0)):
             for flight, moves in zip(flights, batches, strict=True):
                 if index < len(moves):
                     step = flight.issued = self._issue.first_free(step)
-                    self._issue.take(step - STEPS_PER_MV + 1, step + STEPS_PER_MV)
+                    self._issue.take(step - spacing + 1, step + spacing)
                     (opcode, operands), tag_text = moves[index], f"i{flight.tag:02x}" * (index == len(moves) - 1)
                     self._moves[step] = (f"{opcode}{tag_text} {operands}", flight)
                     self._last_used = max(self._last_used, step)

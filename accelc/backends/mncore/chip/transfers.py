@@ -15,6 +15,7 @@ from accelc.backends.mncore.chip.timeline import Flight, Timeline
 from accelc.errors import InternalError
 
 L2_CHUNK, L1_CHUNK = 4096, 1024  # the most longs that a chunk takes in each
+L2_LOADS, L2_STORES = 24576, 8192  # the longs of L2BM for each
 LOOKAHEAD = 128  # steps of PE work that the L2BM transfers for later work may overlap
 MV_LATENCY = 64  # steps, as the cycle model assumes; a wait that comes sooner would hold up other work
 PACE = 0.5  # steps between loads that run ahead, for each step that one takes; waits make up the rest
@@ -95,12 +96,13 @@ def _steps(slots: Sequence[int], addresses: Sequence[int]) -> Iterator[tuple[int
 
 
 class Transfers:
-    def __init__(self, timeline: Timeline, local: LocalMemory) -> None:
+    def __init__(self, timeline: Timeline, local: LocalMemory, depth: int | None) -> None:
         self.timeline, self.local = timeline, local
-        self.l2_in, self.l2_out = Ring(0, 24576), Ring(24576, 32768)
+        self.l2_in, self.l2_out = Ring(0, L2_LOADS), Ring(L2_LOADS, L2_LOADS + L2_STORES)
         self.l1_in, self.l1_out = Ring(0, 6144), Ring(6144, 8192)
         self._dar, self._dar_loaded = Ring(0, 1024), 0
         self._last_store = self._paced = 0
+        self._loaded = deque([Span(0, 0)] * (depth or 0), depth or 0)  # the chunks that a pinned depth allows
 
     def load(self, stored: Stored, bank: str | None = None) -> Block:
         slots, inverse = np.unique(stored.slots, return_inverse=True)
@@ -120,6 +122,9 @@ class Transfers:
             # Loads that run ahead are issued no faster than DRAM serves them, so that urgent ones find no queue.
             horizon, duration = timeline.now - LOOKAHEAD, int(form.mv_steps(chunk.size))
             earliest = max(earliest, min(self._paced, horizon))
+            if self._loaded:
+                earliest = max(earliest, self._loaded[0].free)
+                self._loaded.append(span)
             self._paced = earliest + int(PACE * duration)
             earliest = max(earliest, route.ready, self.after_writers(buffer, *_extent(stored, chunk)))
             flight = timeline.move(_moves(form, chunk, route, span.start, None), earliest, upward=False)

@@ -355,7 +355,7 @@ class _Crossing:
         self._scratch: Stored = self.chip.dram.scratch(len(self._stored), LINES)
         first = 0
         for batch, lines, l1bs, slots in batches:
-            store_lines(self.chip, block[batch], list(zip(l1bs, slots, strict=True)), self._scratch, first)
+            store_lines(self.chip, block[batch], list(zip(l1bs, slots, strict=True)), self._scratch, [first])
             first += len(lines)
 
     def load(self, names: np.ndarray) -> Block:

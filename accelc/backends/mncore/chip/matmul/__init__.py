@@ -14,40 +14,36 @@ from accelc.backends.mncore.chip.views import View
 from accelc.ir.types import FLOAT32, Shape
 
 
-def matmul(chip: Chip, left: View, right: View, in_dram: bool, is_fast: bool, mixed: Shape = ()) -> View:
+def matmul(chip: Chip, left: View, right: View, in_dram: bool, is_fast: bool, mixed: Shape) -> View:
     """`mixed` are the axes of the result whose elements will later meet each other."""
     rank, is_fast = len(left.shape), is_fast and left.dtype == FLOAT32
     swap = (*range(rank - 2), rank - 1, rank - 2)
-    options = [(_Factors(left, right.transpose(swap), mixed, is_fast), tuple(range(rank)))]
-    if left.source.is_free() and not right.source.is_free():  # the right factor is the one that streams best
-        options.append((_Factors(right.transpose(swap), left, tuple(swap[axis] for axis in mixed), is_fast), swap))
-    factors, axes = min(options, key=lambda option: option[0].steps)
-    result, space = (
-        factors.method(chip, factors.layout, factors.left, factors.right, factors.mixed).run(in_dram),
-        factors.layout.shape,
-    )
-    return result.slice((*space[:-1], 1), (0,) * len(space)).reshape(space[:-1]).transpose(axes)
 
-
-class _Factors:
-    """Two arrays whose last axis is k, in the space of their product."""
-
-    def __init__(self, left: View, right: View, mixed: Shape, is_fast: bool) -> None:
-        (*_, rows, terms), columns = left.shape, right.shape[-2]
-        self.mixed = mixed
-        self.left = left.reshape((*left.shape[:-1], 1, terms))
-        self.right = right.reshape((*right.shape[:-2], 1, columns, terms))
-        space = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, columns, terms)
-        self.steps, self.method, self.layout = _choose(
-            space, Operand.of(self.left), Operand.of(self.right), mixed, is_fast
+    def planned(rows: View, columns: View, axes: Shape) -> tuple[float, Product, Shape]:
+        """For two factors whose last axis is k. Their product, transposed to `axes`, is the result."""
+        (height, terms), width = rows.shape[-2:], columns.shape[-2]
+        space = (*np.broadcast_shapes(rows.shape[:-2], columns.shape[:-2]), height, width, terms)
+        rows, columns = (
+            rows.reshape((*rows.shape[:-1], 1, terms)),
+            columns.reshape((*columns.shape[:-2], 1, width, terms)),
         )
+        own = tuple(axes[axis] for axis in mixed)
+        steps, method, layout = _choose(chip.schedule.units, space, Operand.of(rows), Operand.of(columns), own, is_fast)
+        return steps, method(chip, layout, rows, columns, own), axes
+
+    options = [planned(left, right.transpose(swap), tuple(range(rank)))]
+    if left.source.is_free() and not right.source.is_free():  # the right factor is the one that streams best
+        options.append(planned(right.transpose(swap), left, swap))
+    _, product, axes = min(options, key=lambda option: option[0])
+    shape = product.layout.shape[:-1]
+    return product.run(in_dram).slice((*shape, 1), (0,) * (rank + 1)).reshape(shape).transpose(axes)
 
 
 @lru_cache(maxsize=256)
 def _choose(
-    space: Shape, left: Operand, right: Operand, mixed: Shape, is_fast: bool
+    units: int, space: Shape, left: Operand, right: Operand, mixed: Shape, is_fast: bool
 ) -> tuple[float, type[Product], Layout]:
-    candidates = Candidates(space, (left, right), most_axes=4)
+    candidates = Candidates(units, space, (left, right), most_axes=4)
     methods: list[type[Product]] = [TiledProduct]
     if right.shape[-2:] == space[-2:]:
         methods.append(StreamedProduct)

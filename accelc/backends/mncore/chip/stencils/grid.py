@@ -61,9 +61,9 @@ class Grid:
         return Window(tuple(index * kept - margin for index, kept, margin in rows), self.frame)
 
 
-def choose_grid(stencil: Stencil, most_slots: int) -> Grid | None:
+def choose_grid(units: int, stencil: Stencil, most_slots: int) -> Grid | None:
     """The fastest grid in which a field has at most so many slots, with its halo."""
-    costs, found, length = _Costs(stencil, most_slots), [], stencil.count
+    costs, found, length = _Costs(units, stencil, most_slots), [], stencil.count
     while length:
         if fit := costs.tiled(length):
             found.append(fit)
@@ -74,7 +74,8 @@ def choose_grid(stencil: Stencil, most_slots: int) -> Grid | None:
 
 
 class _Costs:
-    def __init__(self, stencil: Stencil, most_slots: int) -> None:
+    def __init__(self, units: int, stencil: Stencil, most_slots: int) -> None:
+        self.units = units
         self.stencil, self.extents, self.most_slots = stencil, np.array(stencil.grid), most_slots
         self.fields = len(stencil.carried) + len(stencil.fixed)
         # By axis: how far an iteration reaches, and the rows of halo of the widest field and of all fields.
@@ -95,7 +96,7 @@ class _Costs:
         while True:
             margins, kept = np.where(tiles > 1, length * self.reach, 0), -(-self.extents // tiles)
             frame = tuple((kept + 2 * margins).tolist())
-            if math.prod(frame) <= 8192 * self.most_slots and (spread := self._spread(frame)):
+            if math.prod(frame) <= ways(list(Unit)[: self.units]) * self.most_slots and (spread := self._spread(frame)):
                 break
             can_halve = (kept > 1) & (kept > 2 * length * self.reach)
             if not can_halve.any():
@@ -111,7 +112,7 @@ class _Costs:
 
     def _spread(self, frame: Shape) -> tuple[float, Layout] | None:
         """The steps of an iteration, and the units of each axis."""
-        candidates = Candidates(frame, ())
+        candidates = Candidates(self.units, frame, ())
         slots = candidates.slots(frame)
         held, near, far, latency = slots.copy(), *np.zeros((3, len(slots)))
         for axis in np.flatnonzero(self.rows).tolist():

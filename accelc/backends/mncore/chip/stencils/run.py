@@ -36,7 +36,7 @@ def planned(chip: Chip, stencil: Stencil) -> "StencilLoop | None":
     per_bank = ceil_div(len(fields), 2)
     parts = max(parts_of(field.dtype) for field in fields)
     for share in (1, 0.7, 0.4):  # the grid's halos are an estimate
-        if (grid := choose_grid(stencil, int(share * room) // per_bank // parts)) is None:
+        if (grid := choose_grid(chip.schedule.units, stencil, int(share * room) // per_bank // parts)) is None:
             break
         plans = {tile: Plan(stencil, grid, tile, chip.check_code) for tile in grid.tile_indices()}
         if all(
