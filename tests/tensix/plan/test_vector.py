@@ -33,7 +33,7 @@ def ulps(found, exact):
 
 
 def functions(x, y):
-    return np.exp(x), np.sqrt(x), 1 / np.sqrt(y), x / y, 1 / x, x / 7
+    return np.exp(x), np.sqrt(x), 1 / np.sqrt(y), x / y, 1 / x, x / 7, np.log(x), np.tanh(y)
 
 
 @pytest.mark.parametrize("target", CHIPS)
@@ -41,6 +41,7 @@ def functions(x, y):
 def test_functions_are_within_three_ulp_everywhere(target):
     x, y = (np.concatenate([edges, any_floats(8000, seed)]) for seed, edges in enumerate(pairs(EDGES)))
     x, y = np.append(x, np.linspace(-90, 90, 8000, dtype=np.float32)), np.append(y, normal(8000))
+    x[::3] = np.where(abs(x[::3]) < 90, 1 + x[::3] / 120, x[::3])
     for found, exact in zip(run(functions, x, y, target=target), functions(np.float64(x), np.float64(y)), strict=True):
         assert ulps(found, exact).max() < 3
 

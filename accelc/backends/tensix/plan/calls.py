@@ -40,7 +40,7 @@ def _typecast(source: int, target: int, instructions: int) -> Call:
 
 
 FUNCTIONS = {
-    **_unary(API, exp2=40, expm1=62, log=48, tanh=62),
+    **_unary(API, exp2=40, expm1=62, tanh=62),
     **_unary("eltwise_unary/log1p.h", log1p=54),
     **_unary("eltwise_unary/trigonometry.h", sin=28, cos=32, tan=66, asin=62, acos=66, atan=52),
     **_unary("eltwise_unary/trigonometry.h", sinh=70, cosh=54, asinh=150, acosh=120, atanh=100),
@@ -53,7 +53,7 @@ ARITHMETIC = Chip(
     name="Tensix",
     types=frozenset(_TYPES.split()),
     native=pairs(" ".join(FUNCTIONS), _FLOAT_TYPES)
-    | pairs("add sub mul fma div neg abs min max exp sqrt rsqrt floor ceil trunc rint", _FLOAT_TYPES)
+    | pairs("add sub mul fma div neg abs min max exp log sqrt rsqrt floor ceil trunc rint", _FLOAT_TYPES)
     | pairs("add sub mul neg min max and or xor not shl shr", "int32 uint32")
     | pairs("abs", "int32")
     | pairs("eq ne lt le reduce_max reduce_min", _TYPES)

@@ -1,11 +1,15 @@
-"""Exponentials, roots, quotients and rounding in SFPU instructions. Ranges decide which special cases need code.
+"""Elementary functions, quotients and rounding in SFPU instructions. Ranges decide which special cases need code.
 
-Strict results are within 3 ulp of float32. `coarse` ones, for bfloat16 and for precision="fast", are within 2^-12.
+Strict results are within 3 ulp of float32. `coarse` ones, for bfloat16 and for precision="fast", are within 2^-11.
 """
 
-from math import frexp, inf, log, nan
+import math
+from collections.abc import Sequence
+from functools import reduce
+from math import frexp, inf, nan
 
 from accelc.backends.tensix.plan.vector.instructions import (
+    AND,
     COPY_SIGN,
     EXPONENT,
     INFINITY,
@@ -16,18 +20,26 @@ from accelc.backends.tensix.plan.vector.instructions import (
     Test,
     Vector,
     float_of,
+    word_of,
 )
 from accelc.passes.intervals import Range
+from accelc.passes.legalize import polynomials
 from accelc.passes.legalize.algebraic import RECIPROCAL_OFFSET, ROOT_OFFSET
 from accelc.passes.legalize.exponential import anchored
 
 BIAS, TINY, WHOLE = 127, 2.0**-126, 2.0**23
 ROUNDING_SHIFT = 1.5 * WHOLE  # a sum with it has the nearest integer in its low bits
-LN2 = log(2)
+LN2, ROOT_HALF = math.log(2), math.sqrt(0.5)
 LN2_HEAD = 0.693359375  # short enough for its product with any exponent to be exact
 UNDERFLOWS, OVERFLOWS = 88.0, 90.0  # magnitudes of an argument at which exp is 0, and infinite as well
+LAMBERT, SATURATES = ((135135, 17325, 378, 1), (135135, 62370, 3150, 28)), 4.5
 COARSE_ERROR, STRICT_ERROR = 2.0**-12, 2.0**-24
 HUGE, SHRINK = 2.0**100, 2.0**-64  # a divisor whose reciprocal might underflow, and what both operands are scaled by
+
+
+def _polynomial(b: Builder, x: Vector, coefficients: Sequence[float]) -> Vector:
+    """The constant comes first."""
+    return reduce(lambda total, each: b.multiply_add(total, x, each), coefficients[-2::-1], b.vector(coefficients[-1]))
 
 
 def exp(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
@@ -48,15 +60,37 @@ def exp(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
         rest = b.multiply_add(whole, -sign * LN2_HEAD, x)
         rest, rate = b.multiply_add(whole, sign * (LN2_HEAD - LN2), rest), sign
     reach = 0.501 * LN2 / abs(rate)
-    *lower, leading = anchored(rate, -reach, reach, COARSE_ERROR * 2 if coarse else STRICT_ERROR)
-    result = b.vector(leading)
-    for coefficient in reversed(lower):
-        result = b.multiply_add(result, rest, coefficient)
+    result = _polynomial(b, rest, anchored(rate, -reach, reach, COARSE_ERROR * 2 if coarse else STRICT_ERROR))
     if halves:
         half = b.shift(count, -1)
         count = b.minus(count, half)
         result = b.multiply(result, b.shift(half, 23))
     return b.multiply(result, b.shift(count, 23))
+
+
+def log(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
+    # x is 2^whole * (1 + rest), with the second factor between the roots of 1/2 and of 2.
+    moved = b.plus(x, word_of(1.0) - word_of(ROOT_HALF))
+    whole = b.subtract(b(TO_FLOAT, b(EXPONENT, moved)), float(BIAS))
+    rest = b.subtract(b.plus(b(AND, moved, int(WHOLE) - 1), word_of(ROOT_HALF)), 1.0)
+    series = polynomials.scaled(polynomials.logarithm, 1, skip=1)
+    fitted = polynomials.fit(series, ROOT_HALF - 1, 2 * ROOT_HALF - 1, 2 * (COARSE_ERROR if coarse else STRICT_ERROR))
+    result = b.multiply_add(b.multiply(_polynomial(b, rest, fitted), rest), rest, rest)
+    result = b.multiply_add(whole, LN2, result)
+    if span.hi == inf or span.nan:
+        result = b.select(Test(b.minus(b(EXPONENT, x), 255), "<"), result, x)
+    if span.lo < 0:
+        result = b.select(Test(x, "<"), nan, result)
+    return b.select(b.is_zero(x), -inf, result) if span.lo < TINY else result
+
+
+def coarse_tanh(b: Builder, x: Vector, span: Range, coarse: bool) -> Vector:
+    """Lambert's continued fraction, cut after seven terms. Beyond SATURATES, tanh is within 2^-12 of 1."""
+    size = b.is_nan(x).vector
+    square = b.multiply(size, size)
+    above, below = (_polynomial(b, square, [each / side[0] for each in side]) for side in LAMBERT)
+    result = b.multiply(b.multiply(above, size), _reciprocal(b, below, Range(1, HUGE), coarse))
+    return b(COPY_SIGN, b.select(Test(b.minus(size, SATURATES), "<"), result, 1.0), x)
 
 
 def _seed(exponent: float) -> int:

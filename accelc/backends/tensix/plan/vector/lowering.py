@@ -47,7 +47,13 @@ from accelc.ir.types import BOOL, FLOAT32, FLOATS, INT32, UINT32, is_bfloat16
 from accelc.passes.intervals import FULL, Range
 
 _LOGIC = {"and": AND, "or": OR, "xor": XOR}
-_FUNCTIONS = {"exp": elementary.exp, "sqrt": elementary.sqrt, "rsqrt": elementary.rsqrt}
+_FUNCTIONS = {
+    "exp": elementary.exp,
+    "log": elementary.log,
+    "tanh": elementary.coarse_tanh,
+    "sqrt": elementary.sqrt,
+    "rsqrt": elementary.rsqrt,
+}
 _FUSED = frozenset(
     {
         *"add sub mul fma div neg abs min max not shl shr select cast widen narrow halve rotate fold".split(),

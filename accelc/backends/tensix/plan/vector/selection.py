@@ -21,9 +21,20 @@ MOST_TERMS = 2**30  # of a reduction
 LARGEST = FORMATS[FLOAT32].largest
 SHIFTED_BITS = 4  # set in a constant factor, up to which shifts and sums beat the vendor's integer product
 
-_COARSE = {"exp": 16, "sqrt": 18, "rsqrt": 16, "div": 18}
+_COARSE = {"exp": 16, "log": 28, "tanh": 26, "sqrt": 18, "rsqrt": 16, "div": 18}
 _INSTRUCTIONS = {
-    **{"exp": 24, "sqrt": 26, "rsqrt": 20, "div": 28, "select": 3, "min": 4, "max": 4, "cast": 4, "narrow": 12},
+    **{
+        "exp": 24,
+        "log": 38,
+        "sqrt": 26,
+        "rsqrt": 20,
+        "div": 28,
+        "select": 3,
+        "min": 4,
+        "max": 4,
+        "cast": 4,
+        "narrow": 12,
+    },
     **dict.fromkeys(ops.COMPARISONS, 4),
     **dict.fromkeys(ops.ROUNDING, 12),
 }
@@ -62,10 +73,11 @@ def cycles(node: Node) -> int:
     """Roughly what a node adds to the time of a tile, whether or not its graph is prepared."""
     if node.kind == "call":
         return node.detail.cycles
+    if node.kind in _COARSE and is_bfloat16(node.dtype):
+        return VECTORS * _COARSE[node.kind]
     if node.kind in calls.FUNCTIONS:
         return calls.FUNCTIONS[node.kind].cycles
-    table = _COARSE if is_bfloat16(node.dtype) and node.kind in _COARSE else _INSTRUCTIONS
-    return VECTORS * table.get(node.kind, 1) if fuses(node) else 0
+    return VECTORS * _INSTRUCTIONS.get(node.kind, 1) if fuses(node) else 0
 
 
 def _fused(node: Node, products: set[Node]) -> Node | None:
@@ -92,13 +104,12 @@ def _selected(node: Node, fast: bool) -> Node:
     kind, dtype, first = node.kind, node.dtype, node.operands[0]
     if kind == "bitcast" or (kind == "cast" and _keeps_bits(first, node)):
         return replace(node, kind="same")
-    if not fuses(node) or _suits_vendor(node):
+    coarse = fast or is_bfloat16(dtype)
+    if not fuses(node) or _suits_vendor(node) or (kind == "tanh" and not coarse):
         call = replace(node, kind="call", detail=calls.call_for(kind, first.dtype, dtype))
         rounds = kind == "cast" and is_bfloat16(dtype)
         return replace(node, operands=(replace(call, dtype=FLOAT32),)) if rounds else call
-    if kind in ("exp", "sqrt", "rsqrt", "div"):
-        return replace(node, detail={"coarse": fast or is_bfloat16(dtype)})
-    return node
+    return replace(node, detail={"coarse": coarse}) if kind in _COARSE else node
 
 
 def _keeps_bits(source: Node, cast: Node) -> bool:
