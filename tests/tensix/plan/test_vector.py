@@ -5,7 +5,7 @@ import pytest
 
 import accelc
 from accelc import Spec
-from tests.tensix.plan.helpers import BFLOAT16, compiled, integers, normal, run
+from tests.tensix.plan.helpers import BFLOAT16, compiled, integers, layer_norm, normal, run, softmax
 
 CHIPS = ("wormhole", "blackhole")
 TINY, LARGEST = np.finfo(np.float32).tiny, np.finfo(np.float32).max
@@ -141,6 +141,8 @@ def test_a_bfloat16_nan_survives_being_a_result_that_is_read_again():
 
     x, y = normal(5, 5, dtype=BFLOAT16), normal(5, 5, dtype=BFLOAT16, seed=1)
     np.testing.assert_array_equal(run(compared, x, y)[1], compared(x, y)[1])
+    on_device = run(lambda x: np.sqrt(x) + x, accelc.to_device(x, "wormhole"))
+    np.testing.assert_array_equal(np.isnan(np.asarray(on_device)), x < 0)
 
 
 def test_large_arrays_of_bytes_stream_in_16_bits():
@@ -154,3 +156,24 @@ def test_large_arrays_of_bytes_stream_in_16_bits():
         np.testing.assert_array_equal(found, expected, strict=True)
     left = program(accelc.to_device(a, "wormhole"), b)[0]
     np.testing.assert_array_equal(np.asarray(run(lambda x: x[::-1] + 1, left)), mixed(a, b)[0][::-1] + 1, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(400, 1000), (100, 3072), (50, 4100)])
+@pytest.mark.parametrize("function", [softmax, layer_norm])
+def test_rows_that_fit_dst_stay_there(function, shape):
+    x, weights = normal(*shape, dtype=BFLOAT16), [normal(shape[1], dtype=BFLOAT16)] * 2 * (function is layer_norm)
+    kernel = accelc.kernel(function, schedule={"cores": 12})
+    assert "cb_item" not in kernel.compile(x, *weights, target="wormhole").files["compute.cpp"]
+    accelc.check(kernel, x, *weights, target="wormhole")
+
+
+@pytest.mark.parametrize("size", [5, 3000, 400_000])
+def test_a_stack_of_one_sweeps_values_is_written_in_place(size):
+    def turned(x, y):
+        product = x * y
+        return np.stack([product + x, x - product])
+
+    x, y, n = normal(size), normal(size, seed=1), integers(2**62, size, dtype=np.int64)
+    for function, arrays in ((turned, (x, y)), (lambda n: n + n, (n,))):
+        assert "copy(" not in compiled(function, *arrays).files["plan.txt"]
+        accelc.check(accelc.kernel(function), *arrays, target="wormhole")

@@ -20,6 +20,7 @@ from accelc.backends.tensix.plan.operands import Wish
 from accelc.backends.tensix.plan.phase import Loop
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.row_update import update_runs
+from accelc.backends.tensix.plan.stacking import plan_stacked
 from accelc.backends.tensix.plan.stencils import IN_TILES
 from accelc.backends.tensix.plan.sweep import Store, Sweep
 from accelc.backends.tensix.plan.tiling import Tiling
@@ -136,7 +137,10 @@ class BlockPlanner:
                 self.write_in_place(store, value, stores)
         try:
             name = "reduce" if reduces else "map"
-            sweeping.plan_sweep(program, Sweep(name, space, stores, reduced, location=members[0].location))
+            sweep = Sweep(name, space, stores, reduced, location=members[0].location)
+            if not reduced and plan_stacked(program, self.block, members, outputs, sweep):
+                return
+            sweeping.plan_sweep(program, sweep)
         except TooLarge:
             if len(members) == 1:
                 raise

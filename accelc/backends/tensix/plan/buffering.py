@@ -16,7 +16,7 @@ from accelc.backends.tensix.plan.launches import overflow
 from accelc.backends.tensix.plan.layout import PAGE, ceil_div
 from accelc.backends.tensix.plan.phase import Phase, Thread
 from accelc.backends.tensix.plan.reader import identifier
-from accelc.backends.tensix.plan.resident import Resident
+from accelc.backends.tensix.plan.resident import Resident, TileByTile
 from accelc.backends.tensix.plan.streams import Input, Loops, Output, reader_code, writer_code
 from accelc.backends.tensix.plan.sweep import Fitted, Store, Sweep
 from accelc.backends.tensix.plan.tile_graph import Context, TileGraph
@@ -61,7 +61,7 @@ def build_phase(sweep: Sweep, fitted: Fitted, sharing: Sharing, cores: Sequence[
     most = min(flight // widest, tiles // LEAST_BLOCKS, 2 * loops.steps_per_job - 1)
     block, depth = 1 if steps == 1 else settings.block or 1 << max(0, most.bit_length() - 1), settings.depth or DEPTH
     shapes = [_Shape(block, depth, False, loops.items_per_core > 1), _Shape(block, depth, False, False)]
-    if graph.reductions + any(not store.per_item for store in sweep.stores) > 1 and steps > 1:
+    if graph.reductions + any(not store.per_item for store in sweep.stores) > 1 and steps > 1 and loops.has_items:
         depths = [2 * depth] * (steps * widest <= BLOCK_BYTES and tiles >= HOT_TILES) + [depth, 1]
         shapes[:0] = [_Shape(block, settings.depth or each, True, True) for each in depths]
     if steps > 1 and not settings.block:
@@ -88,6 +88,8 @@ def _ways(sweep: Sweep, graph: TileGraph, loops: Loops) -> list[tuple[type[Compu
     """The kinds of compute kernel to try, each with its DST slots."""
     if not graph.is_wide:
         return [(Compute, 2 * dst.HALF_SLOTS)]
+    if graph.reductions and not loops.has_items:
+        return [(TileByTile, dst.HALF_SLOTS)]
     ways: list[tuple[type[Compute], int]] = [(Compute, dst.HALF_SLOTS), (Compute, dst.FULL_SLOTS)]
     if graph.reductions and loops.tiling.gives_scalars and loops.parts == 1:
         # All eight slots would stop packing from overlapping the maths, in any phase that shares the launch.
@@ -192,4 +194,4 @@ def _output(phase: Phase, graph: TileGraph, number: int, store: Store, loops: Lo
         # A held item's results can then leave while the next is being reduced.
         blocks = ceil_div(min(loops.tiling.steps, 16), block) if shape.holds_items and not store.per_item else 0
         phase.buffer(name, format, block * max(shape.depth, blocks), block, "compute", "writer")
-    return Output(graph.results[number], name, array, store.tensor, store.per_item)
+    return Output(graph.results[number], name, array, store.tensor, store.per_item, store.first_page or 0)

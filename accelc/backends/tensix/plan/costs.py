@@ -101,7 +101,8 @@ class _Model:
         each = [fetch for fetch in fetches if fetch.level == Level.STEP or (tiling.steps == 1 and fetch.per_item)]
         reading = sum(TURNED_CYCLES if fetch.turns else fetch.cycles for fetch in each)
         once = self.item_cycles / (vector.VECTORS if tiling.gives_scalars else 1)
-        work = _Work(max(self.tile_cycles, reading) + 0.2 * reading, once, 0, 0, 0, 0, 0)
+        computing = self.tile_cycles * (tiling.layout.used_elements / PAGE if tiling.layout.linear else 1)
+        work = _Work(max(computing, reading) + 0.2 * reading, once, 0, 0, 0, 0, 0)
         work.per_job += sum(fetch.cycles for fetch in fetches if fetch not in each)
         work.per_job += len(self.reductions) * (
             FOLDING_CYCLES if tiling.gives_scalars else (1 + len(tiling.within)) * IN_TILE_CYCLES

@@ -14,6 +14,7 @@ from accelc.backends.tensix.plan.compute import FIRST_ELEMENTS, Compute
 from accelc.backends.tensix.plan.expression import Node, walk
 from accelc.backends.tensix.plan.fetch import Level
 from accelc.backends.tensix.plan.phase import source_comment
+from accelc.backends.tensix.plan.streams import Output
 from accelc.backends.tensix.plan.tiling import STEP
 from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place, Style, fuses
 from accelc.ir.types import FLOAT32
@@ -26,9 +27,8 @@ class Resident(Compute):
         space, steps = self.space, self.loops.tiling.steps
         self.regions = range((space.slots - 2) // steps)  # one slot is left for what is read along the way
         self.kept: dict[Node, int] = {}
-        streams = any(source.lasts == Level.STEP for source in space.inputs)
         calls = [node for node in space.pending(space.nodes) if node.kind == "call" and node in space.uniform]
-        if streams or (calls and steps > 1) or sum(not x.per_item for x in self.outputs) > len(self.regions):
+        if self.streams() or (calls and steps > 1) or sum(not x.per_item for x in self.outputs) > len(self.regions):
             raise dst.OutOfSlots
         self.out.add("tile_regs_acquire();")
         pending, first = [node for node in walk(self.results) if node.kind == "reduce"], 0
@@ -37,6 +37,9 @@ class Resident(Compute):
             first = self.reduce_in_place(group, self.later(pending, group), first)
             pending = [node for node in pending if node not in group]
         self.finish_item()
+
+    def streams(self) -> bool:
+        return any(source.lasts == Level.STEP for source in self.space.inputs)
 
     def slot(self, region: int, at_once: bool = False) -> dst.Slot:
         steps = self.loops.tiling.steps
@@ -109,7 +112,7 @@ class Resident(Compute):
         return first + len(places)
 
     def finish_item(self) -> None:
-        space, loops, out = self.space, self.loops, self.out
+        space, out = self.space, self.out
         tiles = [output for output in self.outputs if not output.per_item]
         free = self.free_slots(range(len(tiles)))
         singles = [output for output in self.outputs if output.per_item]
@@ -128,8 +131,34 @@ class Resident(Compute):
         for slot, output in zip(free, singles, strict=False):
             space.append(slot, output.buffer)
         if tiles:
-            with loops.steps(out, [f"cb_reserve_back({x.buffer}, {loops.block});" for x in tiles]) as after:
-                for region, output in enumerate(tiles):
-                    space.pack(self.slot(region), output.buffer)
-                after += [f"cb_push_back({output.buffer}, {loops.block});" for output in tiles]
+            self.pack_regions(tiles)
         out.add("tile_regs_release();")
+
+    def pack_regions(self, tiles: Sequence[Output]) -> None:
+        loops = self.loops
+        with loops.steps(self.out, [f"cb_reserve_back({x.buffer}, {loops.block});" for x in tiles]) as after:
+            for region, output in enumerate(tiles):
+                self.space.pack(self.slot(region), output.buffer)
+            after += [f"cb_push_back({output.buffer}, {loops.block});" for output in tiles]
+
+
+class TileByTile(Resident):
+    """Items of one tile, as the steps of a sweep without items: the reader and the writer then move many at a time."""
+
+    def item(self) -> None:
+        every = self.loops
+        self.loops = replace(every, tiling=replace(every.tiling, steps=1), block=1)
+        waits, pops = self.streamed(self.results)
+        reserves, pushes = (
+            [f"cb_{x}_back({y.buffer}, {every.block});" for y in self.outputs] for x in ("reserve", "push")
+        )
+        with every.steps(self.out, [*waits, *reserves]) as after:
+            super().item()
+            after += [*pushes, *pops]
+
+    def streams(self) -> bool:
+        return False
+
+    def pack_regions(self, tiles: Sequence[Output]) -> None:
+        for region, output in enumerate(tiles):
+            self.space.pack(region, output.buffer)

@@ -148,6 +148,7 @@ class Output:
     array: str
     tensor: Tensor
     per_item: bool
+    first_page: int = 0  # of its part of the array
 
 
 def reader_code(
@@ -267,11 +268,12 @@ def writer_code(phase: Phase, chip: Chip, loops: Loops, outputs: Sequence[Output
                     writer.helpers |= {"runs": None, "bursts": None}
                     for output in tiles:
                         out.add(source_comment(output.node.location))
-                        out.add(loops.burst(True, output.array, page, f"get_read_ptr({output.buffer})", output.tensor))
+                        source = f"get_read_ptr({output.buffer})"
+                        out.add(loops.burst(True, output.array, page + output.first_page, source, output.tensor))
                 else:
                     with loops.within_block(out):
                         for output in tiles:
-                            write(output, str(writer.resolve(page, writer.scope)), loops.lane)
+                            write(output, str(writer.resolve(page + output.first_page, writer.scope)), loops.lane)
                 out.add("noc_async_writes_flushed();")
                 out.add(*(f"cb_pop_front({output.buffer}, {loops.block});" for output in tiles))
     out.add("noc_async_write_barrier();")

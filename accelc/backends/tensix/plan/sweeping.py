@@ -10,7 +10,7 @@ import numpy as np
 from accelc.backends.tensix.chips import Core
 from accelc.backends.tensix.plan import access as accesses
 from accelc.backends.tensix.plan.access import Access, Fill, Read, Within, axis_name, every_position
-from accelc.backends.tensix.plan.buffering import build_phase
+from accelc.backends.tensix.plan.buffering import TooLarge, build_phase
 from accelc.backends.tensix.plan.compute import NeedsMemory
 from accelc.backends.tensix.plan.costs import Choice, Sharing, choose
 from accelc.backends.tensix.plan.expression import Node, transform, walk
@@ -75,7 +75,7 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
         plan_sweep(program, _reading(sweep, unpacked), tilings)
     elif choice.sharing.parts > 1:
         _share_first_reduction(program, sweep, choice)
-    else:
+    elif not _add_tile_by_tile(program, sweep, choice):
         fitted, tiling = choice.fitted, choice.fitted.tiling
         crosses = any(fetch.transposed or fetch.turns for fetch in fitted.fetches.values())
         if (
@@ -86,6 +86,32 @@ def plan_sweep(program: Program, sweep: Sweep, tilings: Iterable[Tiling] | None 
         ):
             fitted = Fitted.of(sweep, tiling.skewed())
         _add(program, sweep, fitted, choice.sharing)
+
+
+def _add_tile_by_tile(program: Program, sweep: Sweep, choice: Choice) -> bool:
+    """Many rows that each fill one tile at most can stream like an elementwise sweep."""
+    tiling, fetches = choice.fitted.tiling, choice.fitted.fetches.values()
+    if (
+        choice.sharing.local
+        or not tiling.gives_scalars
+        or tiling.steps > 1
+        or tiling.items < LARGE * len(program.cores)
+    ):
+        return False
+    is_plain = all(store.wanted in (None, tiling.layout) and not store.per_item for store in sweep.stores)
+    if not is_plain or any(fetch.per_item and not fetch.pages for fetch in fetches):
+        return False
+    whole = replace(Tiling.whole(sweep.space, tiling.layout), within=tiling.within)
+    try:
+        _add(
+            program,
+            replace(sweep, reduced=()),
+            Fitted.of(sweep, whole),
+            replace(choice.sharing, banked=True, writes=True),
+        )
+    except TooLarge:
+        return False
+    return True
 
 
 def _as_rows(sweep: Sweep, cores: int) -> list[Sweep]:

@@ -15,6 +15,7 @@ from accelc.backends.tensix.plan.vector.instructions import (
     SCALAR,
     SELECT,
     STATE,
+    STORE,
     Vector,
     word_of,
 )
@@ -22,6 +23,7 @@ from accelc.backends.tensix.plan.vector.lowering import Body
 
 REGISTERS, PROGRAMMABLE = 8, 3
 BUILT_IN = frozenset(map(word_of, (0.0, 1.0, -1.0)))
+WINDOW = 8  # instructions among which one may move up
 SHORT_BODY = 8  # instructions, up to which four vectors go together
 
 
@@ -47,6 +49,7 @@ class Arrangement:
     width: int  # vectors in step
     shares_totals: bool = False  # the rows add to one register, in turn
     reloads: bool = False  # a vector of DST is loaded for each instruction that reads it
+    reorders: bool = False  # later instructions move up to fill stalls
     programmed: Sequence[Vector] = ()  # invariants in the programmable constant registers
     hoisted: Sequence[Vector] = ()  # and in ordinary ones
     lines: list[list[Step]] = field(default_factory=list)
@@ -75,7 +78,7 @@ class Arrangement:
 
         every, chains = range(self.width), {state.next: [state.start] for state in body.states if self.shares_totals}
         found.update({(state.start, row): Register(state.start, row) for state in body.states for row in every})
-        for vector in body.vectors:
+        for vector in _without_stalls(body.vectors) if self.reorders else body.vectors:
             chain = next((chain for chain in chains.values() if any(x in chain for x in vector.operands)), None)
             if chain is None:
                 add(vector, every)
@@ -121,6 +124,18 @@ class Arrangement:
             for index in () if result.vector.form.commutes else result.vector.form.overwrites:
                 found[operands[index].vector] -= 1
         return +found
+
+
+def _without_stalls(vectors: Sequence[Vector]) -> list[Vector]:
+    """A store keeps its place, since it must follow the loads of what it overwrites."""
+    waiting, order = list(vectors), list[Vector]()
+    while waiting:
+        near, chosen = waiting[:WINDOW], 0
+        if order and order[-1].form.late and order[-1] in near[0].operands:
+            unready = {order[-1], *near}
+            chosen = next((n for n, x in enumerate(near) if x.form is not STORE and unready.isdisjoint(x.operands)), 0)
+        order.append(waiting.pop(chosen))
+    return order
 
 
 def is_built_in(vector: Vector) -> bool:
@@ -175,6 +190,8 @@ def _with_homes(body: Body, options: Mapping[str, Any], loops: bool) -> Arrangem
 def _options(body: Body, vectors: int) -> Iterator[Mapping[str, Any]]:
     for width in (4, 2, 1)[len(body.vectors) > SHORT_BODY :]:
         if vectors % width == 0:
+            if width == 1 and vectors > 1:
+                yield {"width": width, "reorders": True}
             yield {"width": width}
             if width == 2 and any(state.fold for state in body.states):
                 yield {"width": width, "shares_totals": True}

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from math import gcd
 
 from accelc.backends.tensix.plan.expression import Node, walk
 from accelc.backends.tensix.plan.phase import source_comment
@@ -46,6 +47,7 @@ INIT = "MATH((SFPU_UNARY_INIT(unused)));"
 
 LAUNCH_CYCLES, LOOP_CYCLES, SETUP_CYCLES = 16, 2, 4
 UNROLLED = 160  # instructions that a hot routine's loop may grow to
+LONGEST_MOVE = 4  # of the row counter, among those that divide a tile
 NAMED_KINDS = 3
 
 _PRELUDE = '#ifdef TRISC_MATH\n#include "llk_math_eltwise_unary_sfpu_macros.h"\n#endif'
@@ -116,6 +118,7 @@ class _Printer:
     names: dict[Register, tuple[str, str]] = field(default_factory=dict)  # and types
     advanced: int = 0
     comment: str = ""
+    copy: str = ""  # C++ that an index starts with, inside a loop that is unrolled
 
     def __post_init__(self) -> None:
         slots = {place.slot for place in self.places}
@@ -141,18 +144,22 @@ class _Printer:
                 self.declare([start], [_literal(word, start.vector.type)])
         passes = style.vectors // width
         unrolled = _unrolling(style.repeats or passes, arrangement) if style.is_hot else 1
-        loop = f"for (int row = 0; row < {style.vectors}; row += {width})" if passes > 1 else None
-        with out.block(loop, unroll=1 if style.repeats else unrolled):
+        # Unrolled copies reach their vectors by constant offsets, so that the row counter moves less often.
+        copies = 1 if style.repeats else gcd(unrolled, LONGEST_MOVE // width)
+        stride = width * copies
+        loop = f"for (int row = 0; row < {style.vectors}; row += {stride})" if style.vectors > stride else None
+        with out.block(loop, unroll=1 if style.repeats else unrolled // copies):
             if style.repeats:
-                self.repeat(
-                    arrangement, {start: state.place for start, state in places.items()}, style.repeats, unrolled
-                )
+                self.repeat(arrangement, {x: state.place for x, state in places.items()}, style.repeats, unrolled)
             else:
-                self.one_pass(arrangement)
-            out.add(f"dst_reg += {width};" if loop else "")
+                with out.block(f"for (int i = 0; i < {stride}; i += {width})" if copies > 1 else None, copies):
+                    self.copy = "i + " * (copies > 1)
+                    self.one_pass(arrangement)
+                    self.copy = ""
+            out.add(f"dst_reg += {stride};" if loop else "")
         self.advanced = style.vectors if loop else 0
         turns = passes * (style.repeats or 1)
-        cycles = turns * arrangement.cycles + (passes + turns // unrolled * LOOP_CYCLES if turns > 1 else 0)
+        cycles = turns * arrangement.cycles + (passes // copies + turns // unrolled * LOOP_CYCLES if turns > 1 else 0)
         cycles += SETUP_CYCLES * (len(arrangement.programmed) + len(arrangement.hoisted))
         return cycles + (self.store_totals(body, arrangement) if self.totals else 0)
 
@@ -255,11 +262,11 @@ class _Printer:
     def address(self, place: Place, row: int | None) -> str:
         offset = place.offset + (0 if place.fixed else row or 0) - self.advanced
         if isinstance(place.slot, int) and isinstance(self.base, int):
-            return f"dst_reg[{VECTORS * (place.slot - self.base) + offset}]"
+            return f"dst_reg[{self.copy}{VECTORS * (place.slot - self.base) + offset}]"
         if place.slot == self.base:
-            return f"dst_reg[{offset}]"
+            return f"dst_reg[{self.copy}{offset}]"
         slot = self.parameters.setdefault(str(place.slot), f"slot{len(self.parameters)}")
-        return f"dst_reg[{VECTORS} * {slot} + {offset}]"
+        return f"dst_reg[{VECTORS} * {slot} + {self.copy}{offset}]"
 
 
 def _unrolling(passes: int, arrangement: Arrangement) -> int:
