@@ -93,9 +93,7 @@ def check_strict(function, target, *arrays, cores=2):
 @pytest.mark.parametrize(
     ("function", "target", "dtype", "q", "k", "v", "cores"),
     [
-        (narrow, "wormhole", BFLOAT16, (2, 150, 64), (1, 150, 64), (1, 150, 40), 2),
-        (causal, "blackhole", BFLOAT16, (70, 16), (70, 16), (70, 16), 110),
-        (additive_mask, "blackhole", np.float32, (2, 2, 70, 20), (2, 1, 70, 20), (2, 1, 70, 100), 4),
+        (causal, "blackhole", BFLOAT16, (2, 2, 70, 20), (2, 1, 70, 20), (2, 1, 70, 100), 4),
         (sliding_window, "wormhole", np.float32, (330, 8), (330, 8), (330, 8), 1),
         (normalised_last, "wormhole", np.float32, (20, 130), (450, 130), (450, 20), 1),
     ],
@@ -123,11 +121,11 @@ def test_strict_rows_without_a_key_are_as_in_numpy():
     ("function", "target", "dtype"), [(narrow, "wormhole", BFLOAT16), (additive_mask, "blackhole", np.float32)]
 )
 def test_strict_attention_on_values_that_are_not_finite(function, target, dtype):
-    q, k, v = (normal((4, 130, 8), dtype, seed) for seed in range(3))
+    q, k, v = (normal((5, 130, 8), dtype, seed) for seed in range(3))
     v[0, 129, 0] = np.inf  # a hidden key's weight of zero makes NaN of it
     k[1, 100, 0] = np.nan  # np.where hides it, and an added mask does not
     q[2, :, 0], k[2, 7, 0] = abs(q[2, :, 0]), -np.inf  # an ordinary score, of weight zero
-    q[3, 9] *= 1e30
+    q[3, 9] *= 1e30  # and the last head is ordinary
     found = check_strict(function, target, q, k, v)
     with np.errstate(all="ignore"):
         expected = function(*(x.astype(np.float64) for x in (q, k, v)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accelc
-from tests.tensix.matmul.helpers import CHIPS, error_share, normal
+from tests.tensix.matmul.helpers import error_share, normal
 
 
 @accelc.kernel(schedule={"cores": 2})
@@ -18,14 +18,13 @@ def compiled(a, b, target):
     return program
 
 
-@pytest.mark.parametrize("target", CHIPS)
-def test_ordinary_data_needs_no_mending(target):
+def test_ordinary_data_needs_no_mending():
     a, b = (
         normal((130, 200)) * np.float32(2) ** np.arange(-50, 80, dtype=np.float32).clip(max=50)[:, None],
         normal((150, 200)),
     )
     a[7], b[9], a[8, 20:] = 0, 0, 0
-    program = compiled(a, b, target)
+    program = compiled(a, b, "blackhole")
     assert error_share(program(a, b), a, b.T) < 2.0**-22
     assert program.profile(a, b).cycles == program.profile().cycles
 

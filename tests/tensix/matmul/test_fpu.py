@@ -80,10 +80,30 @@ def test_bfloat16_infinities_and_overflow_are_ieee(target, place, turned):
     assert error_share(found[3:4, 1:36], a[3:4], b[:, 1:36]) <= 2.0**-7
 
 
+def test_nan_survives_a_bfloat16_result_that_is_read_again():
+    def twice(a, b):
+        return np.exp(-abs((a @ b).astype(a.dtype) @ b))
+
+    a, b = np.full((8, 8), 0.125, BFLOAT16), np.ones((8, 8), BFLOAT16)
+    a[0, :2] = np.inf, -np.inf
+    found = accelc.kernel(twice, schedule=ON_FPU).on("blackhole")(a, b)
+    assert np.isnan(found[0]).all()
+    np.testing.assert_allclose(found[1:], np.exp(-8), rtol=1e-6)
+
+
 @pytest.mark.parametrize("target", CHIPS)
 def test_long_sums_keep_the_bound(target):
     a, b = np.full((32, 20_000), 0.1, BFLOAT16), np.full((20_000, 32), 1.0546875, BFLOAT16)
     assert_within_contract(multiply.on(target).with_options(schedule={"grid": (1, 1)})(a, b), a, b)
+
+
+def test_large_products_find_their_offsets_in_advance():
+    a, b = normal((770, 100), BFLOAT16), normal((100, 770), BFLOAT16)
+    a[0], b[:, 0] = 0, 1
+    a[0, [0, 16, 32]] = -1, -(2.0**-23), 1
+    program = multiply.with_options(schedule={"cores": 2}).compile(a, b, target="wormhole")
+    assert "= matmul_offsets(" in program.files["plan.txt"]
+    assert_within_contract(program(a, b), a, b)
 
 
 def test_the_bound_rules_out_blockings():

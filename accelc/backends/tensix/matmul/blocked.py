@@ -5,13 +5,14 @@ The FPU or the SFPU multiplies them, as the `Job` says.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 from accelc.backends.tensix.chips import FORMATS, rectangle
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.blocking import Blocking, Job
 from accelc.backends.tensix.matmul.code import code, compute_headers, factors
-from accelc.backends.tensix.matmul.epilogue import Epilogue, Side
+from accelc.backends.tensix.matmul.epilogue import Epilogue, Side, must_keep_nan
 from accelc.backends.tensix.matmul.multicast import (
     add_feeds,
     add_relay,
@@ -40,6 +41,11 @@ class Ending:
     sides: Sequence[Side] = ()
     section: Callable[[Callable[[Side], str], int], dst.Section] = lambda place, first_free: dst.Section()
     """Gives the code, from where in its buffer a side's tile lies, and from the first free slot."""
+    narrows: bool = False  # whether that code leaves the bits of a bfloat16
+
+    @property
+    def packed(self) -> str:
+        return "uint16" if self.narrows else self.out.format
 
     @property
     def alone(self) -> dst.Section:
@@ -62,7 +68,8 @@ def claim_with_epilogue(
         # A block float would share its exponents with whatever the padding holds.
         format = default_format(epilogue.result.dtype) if product.n % TILE else None
         out, sides = context.output(epilogue.result, layout, format), epilogue.sides(operands[2:])
-        ending = Ending(out, sides, lambda place, first_free: epilogue.section(sides, place, first_free))
+        narrows = must_keep_nan(epilogue.result, out, context)
+        ending = Ending(out, sides, partial(epilogue.section, sides, narrows), narrows)
         add_phases(Multiplication(context, op.location, product, operands[0], operands[1]), ending)
 
     return Claim([epilogue.result], [*operands, *epilogue.needs(layout)], build, "matmul")
@@ -97,7 +104,9 @@ class Multiplication:
         parts = parts_tensor(context, "parts", out.layout, plan.splits, out, "float32")
         context.add(phase := self.phase(name, job, plan, Ending(parts), start))
         source = Side("parts", parts, parts.page(f"part * {job.slabs} + slab", "row", "column"))
-        add_pagewise(context, f"{name}_sum", self.location, source, plan.splits, out, ending.alone, ending.sides)
+        add_pagewise(
+            context, f"{name}_sum", self.location, source, plan.splits, out, ending.alone, ending.sides, ending.packed
+        )
         return phase
 
     def phase(self, name: str, job: Job, plan: Blocking, ending: Ending, start: Tensor | None) -> Phase:
@@ -115,7 +124,7 @@ class Multiplication:
             phase.buffer("cb_verdict", "float32", 1, 1, "compute", "compute", to_dest=True)
         for feed in feeds if job.measures else ():
             phase.buffer(f"cb_{feed.name}_sizes", "bfloat16", feed.pages, feed.pages, "compute", "compute")
-        phase.buffer("cb_out", out.format, plan.out_pages, last_pages, "compute", "writer")
+        phase.buffer("cb_out", ending.packed, plan.out_pages, last_pages, "compute", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
         first = Side("start", start, start.page(out_slab, "row", "column")) if start else None

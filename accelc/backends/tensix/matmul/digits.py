@@ -78,7 +78,8 @@ def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
 
     def add(name: str, work: Multiplication, ending: Ending) -> Tensor:
         job = replace(work.job("LoFi", ending), splits=1)
-        work.add(name, job, quick_blocking(job), ending)
+        phase = work.add(name, job, quick_blocking(job), ending)
+        phase.alone = job.passes > 1 and not phase.full_sync  # its neighbours would stop its packing from overlapping
         return ending.out
 
     def result(name: str, format: str) -> Tensor:

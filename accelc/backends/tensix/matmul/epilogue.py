@@ -10,6 +10,7 @@ from accelc.backends.tensix.plan.layout import Layout, Tensor, default_format
 from accelc.ir import Value
 
 MAX_INPUTS = 6  # each takes a circular buffer
+MAX_SCALINGS = 4  # of one input
 
 
 @dataclass(frozen=True)
@@ -73,23 +74,38 @@ class Epilogue:
         start = expression.in_slot("slot", self.product.dtype)
         return expression.from_values(self.result, {self.product: start, **dict(zip(self.others, tiles, strict=True))})
 
-    def section(self, sides: Sequence[Side], place: Callable[[Side], str], first_free: int) -> dst.Section:
+    def section(
+        self, sides: Sequence[Side], narrows: bool, place: Callable[[Side], str], first_free: int
+    ) -> dst.Section:
         """Turns the product in the DST slot `slot` into the result, with the slots from `first_free` on to spare."""
-        if self.result is self.product:
+        if self.result is self.product and not narrows:
             return dst.Section()
         tiles = [
             expression.tile(f"cb_{side.name}", place(side), side.tensor.format, other.dtype, side.spread)
             for side, other in zip(sides, self.others, strict=True)
         ]
-        return dst.evaluate(self.graph(tiles), range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")
+        node = narrowed(self.graph(tiles)) if narrows else self.graph(tiles)
+        return dst.evaluate(node, range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")
+
+
+def must_keep_nan(result: Value, out: Tensor, context: Context) -> bool:
+    """Packing to bfloat16 makes infinity of NaN, and the next op might make a plausible number of that."""
+    is_read = context.claimed[result] not in context.final
+    return is_read and out.format == "bfloat16" and context.options.precision == "strict"
+
+
+def narrowed(node: expression.Node) -> expression.Node:
+    """The bits of the nearest bfloat16, to be packed as uint16."""
+    return expression.Node("narrow", node.dtype, (node,), True)
 
 
 def _before_scaling(values: Sequence[Value], context: Context) -> list[Value]:
     """A conversion, or arithmetic with a constant, costs little in DST and a pass over memory anywhere else."""
 
-    def source(value: Value) -> Value:
+    def source(value: Value, depth: int = MAX_SCALINGS) -> Value:
         arrays = [operand for operand in value.operands if operand.splat is None]
         is_cheap = value.kind == "cast" or (value.kind in ("add", "sub", "mul") and len(context.users(value)) == 1)
-        return arrays[0] if is_cheap and len(arrays) == 1 and arrays[0].shape == value.shape else value
+        is_unary = len(arrays) == 1 and arrays[0].shape == value.shape
+        return source(arrays[0], depth - 1) if is_cheap and is_unary and depth else value
 
     return list(dict.fromkeys(map(source, values)))

@@ -49,8 +49,12 @@ def add_pagewise(
     out: Tensor,
     finish: dst.Section,
     sides: Sequence[Side] = (),
+    packed: str | None = None,
 ) -> None:
-    """Each page of `out` is the sum over `part` of the source's pages, after `finish` has worked on it in `slot`."""
+    """Each page of `out` is the sum over `part` of the source's pages, after `finish` has worked on it in `slot`.
+
+    It is `packed` in that format, by default its own.
+    """
     cores = context.pick_cores(out.layout.page_count, banked=False)
     phase = Phase(name, cores, [location])
     phase.argument("first_page", {core: number for number, core in enumerate(cores)})
@@ -60,7 +64,7 @@ def add_pagewise(
         phase.reads(side.name, side.tensor)
         phase.buffer(f"cb_{side.name}", side.tensor.format, 2, 1, to_dest=True)
     phase.writes("out", out)
-    phase.buffer("cb_out", out.format, BATCH, 1, "compute", "writer")
+    phase.buffer("cb_out", packed or out.format, BATCH, 1, "compute", "writer")
     is_copy = parts == 1 and not sides
     values: dict[str, object] = {
         "grid": out.layout.grid,

@@ -11,8 +11,8 @@ from accelc.backends.tensix.plan.layout import PAGE, TILE, Layout, ceil_div
 from accelc.ir import Value
 from accelc.ir.types import FLOAT32, Shape, is_bfloat16
 
-DOT_CYCLES, FEW_DOT_CYCLES = 300, 130  # for the SFPU to multiply one row into one tile; the same for few rows
-FEW_ROWS = 8
+FEW_ROWS = 8  # or columns, up to which the SFPU can keep up with DRAM
+DOT_CYCLES = 130  # for it to multiply one of them into one tile
 INTERLEAVED_SHARE = 0.7  # of DRAM's bandwidth, that cores reach when they read from every bank
 GUARD_CYCLES = 3000  # that a strict product on the FPU takes at least
 
@@ -92,9 +92,10 @@ def uses_fpu(left: Value, right: Value, chip: Chip, options: Options) -> bool:
     if any(key in options.schedule for key in SCHEDULE_KEYS):
         return True
     product = Product.of(left.shape, right.shape)
+    if min(product.m, product.n) > FEW_ROWS:
+        return True
     dots = min(product.dots, Product.of(swap_last(right.shape), swap_last(left.shape)).dots)
     m, k, n = product.tiles
     moved = product.slabs * (m * k + k * n + m * n) * PAGE * left.dtype.itemsize
     streaming = moved * chip.clock_hz / (INTERLEAVED_SHARE * chip.dram_measured_bytes_per_second)
-    dot_cycles = FEW_DOT_CYCLES if min(product.m, product.n) <= FEW_ROWS else DOT_CYCLES
-    return streaming + GUARD_CYCLES * (not fast) < dots * dot_cycles / len(chip.cores)
+    return streaming + GUARD_CYCLES * (not fast) < dots * DOT_CYCLES / len(chip.cores)

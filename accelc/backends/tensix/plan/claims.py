@@ -54,6 +54,8 @@ class Context(Protocol):
     options: Options
     cores: Sequence[Core]
     l1_bytes: int
+    claimed: dict[Value, Value]  # while a claim is built: its outputs, as the function now has them
+    final: set[Value]  # those among the latter that only the host reads
 
     def users(self, value: Value) -> Sequence[Op | None]:
         """The ops that read a value; None stands for a block's result."""

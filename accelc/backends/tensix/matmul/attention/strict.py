@@ -28,6 +28,7 @@ from accelc.backends.tensix.matmul.attention.tiling import (
     fed_phase,
 )
 from accelc.backends.tensix.matmul.code import code, compute_headers, factors, in_place
+from accelc.backends.tensix.matmul.epilogue import must_keep_nan, narrowed
 from accelc.backends.tensix.matmul.pagewise import whole
 from accelc.backends.tensix.matmul.product import is_ragged, needs_offsets, unwidened
 from accelc.backends.tensix.matmul.rates import SFPU_WIDTH, sfpu_cycles
@@ -106,16 +107,18 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
         needs.append(Need(unwidened(value), layout, format, is_ragged(layout), transposed_ok=len(needs) == 1))
     needs += [Need(constants, Layout.tiled(constants.shape), "float32"), *(bias_need(bias, found) for bias in arrays)]
 
-    def phase_for(operands: Sequence[Operand], out: Tensor) -> Phase:
+    def phase_for(operands: Sequence[Operand], out: Tensor, narrows: bool) -> Phase:
         adjustments = list(_adjustments(found, tables, operands[4:]))
         streamed = [Addend(each.name, each.operand, each.page) for each in adjustments if each.operand]
-        phase, names = fed_phase(found, context, sizes, demands, plan, operands, out, streamed, len(known))
+        phase, names = fed_phase(
+            found, context, sizes, demands, plan, operands, out, streamed, len(known), "uint16" * narrows
+        )
         offsets = needs_offsets(context.chip)
         phase.buffer("cb_constants", "float32", len(known), len(known), to_dest=True)
         _add_buffers(phase, sizes, plan, scores_on_fpu and offsets, sums_on_fpu and offsets, formats[2])
         phase.fidelity, phase.full_sync = "HiFi3" if "bfloat16" in formats else None, True
 
-        steps, is_deep = _steps(found.scale), accuracy.chain_error(depth, False, 2) > accuracy.FLOAT32_BOUND
+        steps, is_deep = _steps(found.scale, narrows), accuracy.chain_error(depth, False, 2) > accuracy.FLOAT32_BOUND
         names |= steps | {
             "adjustments": adjustments,
             "scores_on_fpu": scores_on_fpu,
@@ -134,11 +137,12 @@ def claim_strict(found: Attention, context: Context) -> Claim | None:
         return phase
 
     def build(context: Context, operands: list[Operand]) -> None:
-        context.add(phase_for(operands, context.output(found.result, result.layout)))
+        out = context.output(found.result, result.layout)
+        context.add(phase_for(operands, out, must_keep_nan(found.result, out, context)))
 
     # Many biases make more code than a core holds.
     result = _stand_in(Need(found.result, Layout.tiled(found.result.shape)))
-    fits = not arrays or not overflow(phase_for(list(map(_stand_in, needs)), result.tensor), context.chip)
+    fits = not arrays or not overflow(phase_for(list(map(_stand_in, needs)), result.tensor, True), context.chip)
     return Claim([found.result], needs, build, "attention") if fits else None
 
 
@@ -211,19 +215,20 @@ def _adjustments(found: Attention, tables: Sequence[Table | None], operands: Seq
         yield Adjustment("beyond", known(Bias(found.keys, -inf, masks=True)), f"column == {keys // TILE} ? 0 : -1")
 
 
-def _steps(scale: float) -> dict[str, dst.Section]:
+def _steps(scale: float, narrows: bool) -> dict[str, dst.Section]:
     """The kernel's elementwise work, on the slots that its template fills."""
     first, second, last, own, old = (
         in_slot(slot, FLOAT32) for slot in (0, 1, dst.FULL_SLOTS - 1, "slot", "(slot + 3)")
     )
     raised = apply("select", apply("lt", apply("add", first, LEEWAY), second), second, first)
     weight = apply("exp", apply("sub", own, last))
+    quotient = apply("div", first, second)
     return {
         "scaling": in_place({own: apply("mul", own, scale)}) if scale != 1 else dst.Section(),
         "shifting": in_place({first: raised, second: apply("exp", apply("sub", first, raised))}),
         "weighing": in_place({own: weight, first: apply("add", first, weight)}),
         "decaying": in_place({own: apply("add", apply("mul", old, last), own)}),
-        "dividing": in_place({first: apply("div", first, second)}),
+        "dividing": in_place({first: narrowed(quotient) if narrows else quotient}),
     }
 
 

@@ -162,6 +162,7 @@ def fed_phase(
     out: Tensor,
     addends: Sequence[Addend],
     resident: int,
+    packed: str | None = None,
 ) -> tuple[Phase, dict[str, object]]:
     """A phase that lacks only its compute kernel, and the names that its templates share.
 
@@ -187,7 +188,7 @@ def fed_phase(
     feeds = add_feeds(phase, blocks, DEPTH, out.name, to_dest=() if demands.sums_weights else blocks)
     held = plan.rows * sizes.depth
     phase.buffer("cb_queries", queries.tensor.format, held, held, to_dest=True)
-    phase.buffer("cb_out", out.format, plan.rows * sizes.width, sizes.width, "compute", "writer")
+    phase.buffer("cb_out", packed or out.format, plan.rows * sizes.width, sizes.width, "compute", "writer")
     for addend in addends:
         phase.reads(addend.name, addend.operand.tensor)
         phase.buffer(f"cb_{addend.name}", addend.operand.tensor.format, BIAS_PAGES, 1, to_dest=True)
