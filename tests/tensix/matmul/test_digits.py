@@ -1,7 +1,6 @@
 """Strict float32 products from digits on the matrix unit."""
 
 import numpy as np
-import pytest
 
 import accelc
 from tests.tensix.matmul.helpers import error_share, normal
