@@ -32,7 +32,7 @@ def bitonic_sort(x):
 
 
 def rotations(x, weights):
-    for step in (0, 1, 2, 3):
+    for step in range(4):
         first, second = np.split(x, 2)
         turned = [first + weights[step] * second, first * weights[0, 0] - second]
         x = np.stack(turned, 1).reshape(x.shape)

@@ -8,14 +8,37 @@ from accelc.backends.tensix.movement.networks import Network, find_networks
 from accelc.backends.tensix.movement.stages import Unsuitable
 from accelc.backends.tensix.movement.stencil.claims import claim_stencil
 from accelc.backends.tensix.movement.stencil.regions import Region, find_regions
+from accelc.backends.tensix.plan.layout import PAGE
 from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.stencils import block_stencils
-from accelc.ir import Function, Op, Value, rewrite
+from accelc.ir import Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.passes.dead_code import remove_dead_code
+from accelc.passes.unroll import unroll
+
+MAX_UNROLLED = 16  # passes of a loop of butterflies
 
 
 def claim_movement(function: Function, program: Program) -> Function:
+    function = _claimed(function, program)
+    if any(map(_has_butterflies, function.body.walk())):
+        unrolled = unroll(function, chosen=_has_butterflies)
+        if (claimed := _claimed(unrolled, program)) is not unrolled:
+            function = claimed
+    return block_stencils(function, len(program.cores))
+
+
+def _has_butterflies(op: Op) -> bool:
+    """Whether it is a short loop that only takes large arrays in halves or less, computes, and joins them again."""
+    if op.kind != "loop" or op.attrs["count"] > MAX_UNROLLED:
+        return False
+    body = op.regions[0].ops
+    parts = [x.result.size / x.operands[0].size for x in body if x.kind == "slice" and x.result.size >= PAGE]
+    is_plain = all(x.kind in ops.ELEMENTWISE | ops.MOVEMENT or x.kind == "constant" for x in body)
+    return is_plain and len(parts) > 1 and all(1 / 8 <= part <= 1 / 2 for part in parts)
+
+
+def _claimed(function: Function, program: Program) -> Function:
     found: dict[Op, tuple[Network | Region, Sequence[Op]]] = {}  # by the last of the ops that each replaces
     taken: set[Op] = set()
     for block in (function.body, *(region for op in function.body.walk() for region in op.regions)):
@@ -47,7 +70,7 @@ def claim_movement(function: Function, program: Program) -> Function:
         return [rewriter.new[x] for x in op.results] if op.results[0] in claim.outputs else None
 
     rewritten = rewrite(function, rule) if found else function
-    return block_stencils(remove_dead_code(rewritten) if claims else function, len(program.cores))
+    return remove_dead_code(rewritten) if claims else function
 
 
 def _is_the_hosts(function: Function, program: Program, members: Iterable[Op], value: Value) -> bool:
