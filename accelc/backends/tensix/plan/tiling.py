@@ -170,6 +170,8 @@ class Tiling:
 
         If the reader `spreads`, the page need only have the first of a tile's equal rows or columns.
         """
+        if layout == self.layout and layout.axes and element == flatten(tuple(self.axes.values()), self.space):
+            return layout.page(*self.tile), False  # which simplifying the index may not find
         lanes = [
             Index() if spreads and name not in element.variables else lane
             for name, lane in zip((ROW, COLUMN), self.lanes, strict=True)

@@ -37,7 +37,7 @@ class Visits:
     def __post_init__(self) -> None:
         self.nodes = vector.prepare(self.stage.results.values())
         graph = walk(self.nodes[node] for node in self.stage.results.values())
-        if not all(vector.fuses(node) for node in graph if node.operands):
+        if not all(vector.fuses(node) or node.kind == "same" for node in graph if node.operands):
             raise Unsuitable
 
     def rows(self, count: int, slots: int) -> list[Row] | None:
