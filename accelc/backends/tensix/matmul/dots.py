@@ -166,7 +166,12 @@ class _Work:
         blocks, pool = (PREFETCH_BYTES // (block * tile_bytes), AHEAD) if is_constant and plan.streams(job) else (4, "")
         phase.buffer("cb_matrix", matrix.tensor.format, blocks * block, block, to_dest=True, pool=pool)
 
-        rates, readers = RATES[context.chip.name], max(len(places) // context.chip.dram_banks, 1)
+        # The cores that are left in the last turn must still keep their banks busy.
+        last_lanes = plan.strips(job) - (plan.turns(job) - 1) * plan.lanes
+        rates, readers = (
+            RATES[context.chip.name],
+            max(plan.cores // plan.lanes * last_lanes // context.chip.dram_banks, 1),
+        )
         queued = ceil_div(int(QUEUED_LATENCIES * rates.read_latency * rates.bank_read), readers * tile_bytes)
         values = self.addresses(vectors, matrices, out) | {
             "job": replace(job, matrix_bytes=tile_bytes),
