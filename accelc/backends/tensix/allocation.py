@@ -70,6 +70,7 @@ class Stored:
 def arguments_of(stage: Stage) -> Iterator[Argument]:
     """Those that are not plain integers."""
     for kernel in stage.kernels:
+        yield from map(Address, kernel.bindings.tensor.values() if kernel.bindings else ())
         for arguments in (kernel.compile_args, kernel.common_args, *kernel.runtime_args):
             yield from (argument for argument in arguments if not isinstance(argument, int))
 

@@ -105,6 +105,18 @@ class ComputeConfig:
 
 
 @dataclass(frozen=True)
+class Bindings:
+    """The names that a kernel gets through `experimental/kernel_args.h`, by their C++ namespace."""
+
+    runtime: Sequence[str] = ()  # args::, of its first runtime arguments
+    common: Sequence[str] = ()  # and of its first common ones. `named_args` are there too
+    dfb: Mapping[str, int] = field(default_factory=dict)  # circular buffers
+    scratch: Mapping[str, int] = field(default_factory=dict)  # those that serve as scratchpads
+    sem: Mapping[str, int] = field(default_factory=dict)
+    tensor: Mapping[str, str] = field(default_factory=dict)  # arrays
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A "reader" runs on NCRISC and NoC0, a "writer" on BRISC and NoC1, "compute" on the three TRISCs."""
 
@@ -118,6 +130,7 @@ class Kernel:
     runtime_args: Sequence[Sequence[Argument]] = ()  # one list for each of `cores`, or none at all
     config: ComputeConfig = ComputeConfig()
     noc: int | None = None  # overrides the kind's NoC
+    bindings: Bindings | None = None
 
     @property
     def noc_index(self) -> int:
@@ -304,6 +317,7 @@ def _kernel(node: Field) -> Kernel:
         runtime_args=Field.each(arguments),
         config=_config,
         noc=lambda noc: noc.integer(0, 1),
+        bindings=_bindings,
     )
     if kernel.runtime_args and len(kernel.runtime_args) != len(kernel.cores):
         raise node.error(f"has {len(kernel.cores)} cores but {len(kernel.runtime_args)} lists of runtime_args")
@@ -311,6 +325,22 @@ def _kernel(node: Field) -> Kernel:
         if isinstance(argument, Index | MeshCoordinate | PerChip | Fabric):
             raise node.error(f"has {argument.key!r} among its compile_args, but that is a runtime argument")
     return kernel
+
+
+def _bindings(node: Field) -> Bindings:
+    def names(node: Field) -> tuple[str, ...]:
+        listed = Field.each(Field.text)(node)
+        if len(Field(dict.fromkeys(listed), node.path).identifiers()) < len(listed):
+            raise node.error("has a name twice")
+        return listed
+
+    def numbers(node: Field) -> dict[str, int]:
+        return {name: value.integer(0, 63) for name, value in node.identifiers().items()}
+
+    def arrays(node: Field) -> dict[str, str]:
+        return {name: value.text() for name, value in node.identifiers().items()}
+
+    return node.build(Bindings, runtime=names, common=names, dfb=numbers, scratch=numbers, sem=numbers, tensor=arrays)
 
 
 def _define(node: Field) -> str:

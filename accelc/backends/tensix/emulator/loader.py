@@ -18,6 +18,7 @@ from accelc.backends.tensix.emulator import compute, isa
 from accelc.backends.tensix.emulator.abi import MAX_ARGUMENTS, Setting
 from accelc.backends.tensix.emulator.kernels import sizes
 from accelc.backends.tensix.emulator.kernels.assembler import Binary, Refusal
+from accelc.backends.tensix.emulator.kernels.bindings import bound
 from accelc.backends.tensix.emulator.kernels.hot_loops import HotLoops
 from accelc.backends.tensix.emulator.kernels.toolchain import Unit, build_all, unit_for
 from accelc.backends.tensix.emulator.machine import plan
@@ -161,6 +162,7 @@ class LoadedProgram:
     def _load_kernel(self, loaded: LoadedStage, kernel: Kernel) -> LoadedKernel:
         if kernel.file not in self.files:
             raise loaded.error(f"names the file {kernel.file!r}, which the program lacks")
+        kernel = bound(kernel, lambda arguments: len(self._words(loaded, arguments)))
         own = set(kernel.cores)
         formats = {each.index: each.format for each in loaded.stage.buffers if own.intersection(each.cores or own)}
         unit = unit_for(kernel, self.files, self.chip, self._words(loaded, kernel.compile_args), formats)

@@ -53,6 +53,14 @@ struct AtRectangle {
 template <typename T>
 struct Endpoint;
 
+template <typename T>
+struct LocalEndpoint {
+    using Arguments = Offset;
+    FORCE_INLINE static uint64_t locate(const T& it, const Offset& at, bool) {
+        return get_noc_addr(it.local_mem().get_address() + at.offset_bytes);
+    }
+};
+
 #define ACCELC_ENDPOINT(Type, Where, address)                                                                 \
     struct Endpoint<Type> {                                                                                   \
         using Arguments = Where;                                                                              \
@@ -71,6 +79,8 @@ template <AllocatorBankType type>
 ACCELC_ENDPOINT(AllocatorBank<type>, AtBank, bank_address<type == AllocatorBankType::DRAM>(at.bank_id, at.addr));
 template <typename Args>
 ACCELC_ENDPOINT(TensorAccessor<Args>, AtPage, it.get_noc_addr(at.page_id, at.offset_bytes));
+template <>
+ACCELC_ENDPOINT(AbstractTensorAccessorWrapper, AtPage, it.get_noc_addr(at.page_id, at.offset_bytes));
 template <typename Accessor>
 ACCELC_ENDPOINT(PageView<Accessor>, AtPage, it.accessor.get_noc_addr(at.page_id, at.offset_bytes));
 template <typename Accessor>

@@ -29,3 +29,13 @@ public:
     FORCE_INLINE bool operator>=(const CoreLocalMem& other) const { return !(*this < other); }
     FORCE_INLINE explicit operator bool() const { return pointer_; }
 };
+
+namespace accelc {
+// The vendor's locks only tell its debugging tools who uses the memory. The watcher needs no telling.
+template <typename Element>
+struct Lock {
+    uintptr_t address;
+    template <typename T = Element>
+    FORCE_INLINE CoreLocalMem<T> get_ptr() const { return address; }
+};
+}  // namespace accelc

@@ -1,5 +1,6 @@
 // On Wormhole and Blackhole, a dataflow buffer is a circular buffer.
 #pragma once
+#include "api/core_local_mem.h"
 #include "api/dataflow/circular_buffer.h"
 
 class DataflowBuffer : public CircularBuffer {
@@ -10,6 +11,8 @@ public:
     FORCE_INLINE uint32_t get_stride_size() const { return get_entry_size(); }
     FORCE_INLINE uint32_t get_total_num_entries() const { return tt_buffer_property(get_id(), ACCELC_PAGES); }
     FORCE_INLINE uint32_t get_total_size_bytes() const { return get_entry_size() * get_total_num_entries(); }
+    FORCE_INLINE accelc::Lock<uint32_t> scoped_write_lock(uint16_t = 1) { return {get_write_ptr()}; }
+    FORCE_INLINE accelc::Lock<const uint32_t> scoped_read_lock(uint16_t = 1) { return {get_read_ptr()}; }
     FORCE_INLINE void finish() {}
 };
 

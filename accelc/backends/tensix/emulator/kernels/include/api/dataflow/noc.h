@@ -135,7 +135,8 @@ public:
     }
     template <NocOptions options = NocOptions::DEFAULT>
     FORCE_INLINE void async_writes_flushed(const NocOptVals& values = {}) const {
-        tt_barrier(ACCELC_FLUSH, id_, has_flag(options, NocOptions::POSTED) ? accelc::all_tags + 1 : tag<options>(values));
+        constexpr bool posted = has_flag(options, NocOptions::POSTED);
+        tt_barrier(ACCELC_FLUSH, id_, posted ? accelc::all_tags + 1 : tag<options>(values));
     }
     FORCE_INLINE void async_atomic_barrier() const { noc_async_atomic_barrier(id_); }
     FORCE_INLINE void async_full_barrier() const { noc_async_full_barrier(id_); }

@@ -37,6 +37,9 @@ struct TensorAccessorArgs {
 };
 
 namespace tensor_accessor {
+template <uint32_t first, uint32_t address_offset>
+struct TensorBindingToken;
+
 class Page {
     uint64_t address_;
     uint32_t id_;
@@ -76,6 +79,11 @@ public:
         start_(start),
         stride_(Args::is_sharded ? size : align_power_of_2(size, is_dram ? DRAM_ALIGNMENT : L1_ALIGNMENT)),
         page_size(size) {}
+
+    template <uint32_t first, uint32_t address_offset>
+    FORCE_INLINE TensorAccessor(
+        const tensor_accessor::TensorBindingToken<first, address_offset>&, uint32_t size = Args::AlignedPageSize) :
+        TensorAccessor(Args{}, get_common_arg_val<uint32_t>(address_offset / 4), size) {}
 
     FORCE_INLINE constexpr uint32_t get_bank_base_address() const { return start_; }
     FORCE_INLINE constexpr uint32_t get_aligned_page_size() const { return page_size; }
@@ -137,3 +145,9 @@ private:
         return is_dram ? accelc::bank_address<true>(xy >> 8, address) : ::get_noc_addr(xy >> 8, xy & 0xFF, address);
     }
 };
+
+template <uint32_t first, uint32_t address_offset, typename... Size>
+TensorAccessor(const tensor_accessor::TensorBindingToken<first, address_offset>&, Size...)
+    -> TensorAccessor<TensorAccessorArgs<first>>;
+
+#include "accelc/tuples.h"
