@@ -6,6 +6,7 @@ from accelc.backends.interface import ArrayInfo
 from accelc.backends.tensix.chips import CHIPS, rectangle
 from accelc.backends.tensix.launch import (
     Address,
+    Bindings,
     CircularBuffer,
     Index,
     Kernel,
@@ -276,3 +277,43 @@ def test_arguments_of_every_kind():
     executable = load(files, [Stage("main", [kernel], [CircularBuffer(0, "bfp8_b", 1)])], target="blackhole")
     x, y = CHIPS["blackhole"].translated((7, 2))
     assert run(executable)[0, :8].tolist() == [9, 1, 6, 77, 1, 34, 1088, 100 * x + y]
+
+
+def test_arguments_buffers_and_tensors_are_bound_by_name():
+    text = """#include "experimental/kernel_args.h"
+    void kernel_main() {
+        const Noc noc;
+        const auto x = TensorAccessor(tensor::source);
+        const auto y = TensorAccessor(tensor::target);
+        DataflowBuffer pages(dfb::pages);
+        Scratchpad<uint32_t> spare(scratch::spare);
+        constexpr uint32_t bytes = get_arg(args::bytes);
+        noc.async_read(x, pages, bytes, {.page_id = get_arg(args::page)}, {});
+        noc.async_read_barrier();
+        for (uint32_t i = 0; i < bytes / 4; ++i) {
+            spare[i] = pages.scoped_read_lock().get_ptr()[i] * get_arg(args::factor) + get_vararg(0);
+        }
+        noc.async_write(spare, y, bytes, {}, {.page_id = 0});
+        noc.async_write_barrier();
+    }"""
+    names = Bindings(["page"], ["factor"], {"pages": 0}, {"spare": 1}, tensor={"source": "x", "target": "y"})
+    arguments = {"named_args": {"bytes": PAGE}, "common_args": [3], "runtime_args": [[2, 5]]}
+    buffers = [CircularBuffer(index, "uint32", 1, page_bytes=PAGE) for index in (0, 1)]
+    stage = Stage("main", [Kernel("named.cpp", "reader", ORIGIN, bindings=names, **arguments)], buffers)
+    np.testing.assert_array_equal(run(load({"named.cpp": text}, [stage]))[0], numbered()[2] * 3 + 5)
+
+
+def test_a_shards_pages_leave_out_its_padding():
+    sharding = {"shape": [3, 3], "shard_shape": [2, 2], "banks": [[0, 0, 1, 0]]}
+    body = """
+    const auto both = make_tensor_accessor_args_tuple<2, 0>();
+    const auto accessors = std::tuple{TensorAccessor(std::get<0>(both), get_common_arg_val<uint32_t>(0)), y};
+    const auto either = make_abstract_tensor_accessor_wrappers(accessors);
+    uint32_t count = 0;
+    for (uint32_t shard = 0; shard < 4; ++shard) for (const auto& page : x.shard_pages(shard)) {
+        ASSERT(page.noc_addr() == either[0].get_noc_addr(page.page_id()));
+        word(get_write_ptr(0))[count++] = page.page_id();
+    }
+    noc_async_write(get_write_ptr(0), either[1].get_noc_addr(0), 4 * count); noc_async_write_barrier();"""
+    arrays = {"x": rows("input", 9, memory="l1", sharding=sharding), "y": rows("output")}
+    assert run(simple(body, arrays=arrays))[0, :10].tolist() == [0, 1, 3, 4, 2, 5, 6, 7, 8, 0xFFFFFFFF]

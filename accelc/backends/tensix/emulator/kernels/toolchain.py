@@ -50,19 +50,22 @@ SFPI_HEADER = "llk_math_eltwise_unary_sfpu_macros.h"
 # The vendor's headers whose contents ours keep elsewhere.
 FORWARDED = {
     "accelc/common.h": """api/alignment.h api/compile_time_args.h api/debug/assert.h api/debug/waypoint.h
-        api/debug/kernel_profiler.hpp hostdevcommon/kernel_structs.h tt-metalium/constants.hpp""",
+        api/debug/kernel_profiler.hpp hostdevcommon/kernel_structs.h tt-metalium/constants.hpp
+        internal/risc_attribs.h tensix_types.h api/debug/ring_buffer.h""",
+    "accelc/addresses.h": "noc/noc_parameters.h noc_parameters.h internal/dataflow/dataflow_api_addrgen.h",
     SFPI_HEADER: """llk_math_eltwise_unary_sfpu_params.h llk_math_eltwise_unary_sfpu_init.h
-        llk_math_eltwise_binary_sfpu_params.h ckernel.h ckernel_defs.h""",
+        llk_math_eltwise_binary_sfpu_params.h""",
+    "ckernel.h": "ckernel_defs.h llk_defs.h",
     "api/dataflow/noc.h": "api/dataflow/endpoints.h api/tensor/noc_traits.h",
     "api/semaphore.h": "api/dataflow/noc_semaphore.h",
-    "api/tensor/tensor_accessor.h": "api/tensor/tensor_accessor_args.h",
+    "api/tensor/tensor_accessor.h": "api/tensor/tensor_accessor_args.h api/tensor/page.h",
     "api/debug/dprint.h": "api/debug/device_print.h",
     "accelc/fabric.h": """tt_metal/fabric/hw/inc/packet_header_pool.h tt_metal/fabric/hw/inc/tt_fabric_api.h
         tt_metal/fabric/hw/inc/edm_fabric/edm_fabric_worker_adapters.hpp hostdev/fabric_edm_packet_header.hpp""",
 }
 
 IMPLIED_HEADERS = ("algorithm", "array", "tuple", "type_traits", "utility")  # the vendor's include them; they are slow
-_USES_STD = re.compile(r"^(?:(?!//).)*std::(?!u?int\w+_t|size_t)", re.MULTILINE)
+_USES_STD = re.compile(r"^(?:(?!//).)*(?:std::(?!u?int\w+_t|size_t)|_tuple[<(])", re.MULTILINE)
 _USES_SFPI = re.compile(r"^(?:(?!//).)*(?:\bsfpi\b|SFPU_UNARY_|_sfpu_params_)", re.MULTILINE)
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
 

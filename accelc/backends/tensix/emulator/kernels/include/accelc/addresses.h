@@ -4,6 +4,9 @@
 
 constexpr uint8_t noc_index = NOC_INDEX;
 constexpr uint32_t L1_ALIGNMENT = 16;
+constexpr uint32_t NOC_L1_READ_ALIGNMENT_BYTES = 16, NOC_L1_WRITE_ALIGNMENT_BYTES = 16;
+constexpr uint32_t NOC_DRAM_READ_ALIGNMENT_BYTES = DRAM_ALIGNMENT, NOC_DRAM_WRITE_ALIGNMENT_BYTES = 16;
+constexpr uint32_t NOC_MAX_BURST_WORDS = 256, NOC_WORD_BYTES = NOC_MAX_BURST_SIZE / NOC_MAX_BURST_WORDS;
 
 namespace accelc {
 struct OwnCoordinate {

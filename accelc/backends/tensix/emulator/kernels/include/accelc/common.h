@@ -2,6 +2,8 @@
 #pragma once
 #include <cstdint>
 
+#pragma clang diagnostic ignored "-Wmissing-template-arg-list-after-template-kw"  // GCC allows it
+
 using size_t = __SIZE_TYPE__;
 using uint = unsigned int;
 namespace std {
@@ -16,6 +18,7 @@ using size_t = __SIZE_TYPE__;
 #define MATH(...) __VA_ARGS__
 #define PACK(...) __VA_ARGS__
 #define WAYPOINT(name)
+#define WATCHER_RING_BUFFER_PUSH(value)
 #define DeviceZoneScopedN(name)
 
 // A string that stays on the host, and so takes none of the kernel's memory.
@@ -76,6 +79,12 @@ struct NamedArgument {
 constexpr NamedArgument named_arguments[] = {ACCELC_NAMED_ARGUMENTS{nullptr, 0}};
 uint32_t there_is_no_compile_time_argument_of_this_name();
 
+// A table whose entries are all alike.
+struct Uniform {
+    uint32_t value;
+    FORCE_INLINE constexpr uint32_t operator[](uint32_t) const { return value; }
+};
+
 template <uint32_t index>
 FORCE_INLINE constexpr uint32_t compile_argument() {
     static_assert(index + 1 < sizeof(compile_arguments) / 4, "program.json gives too few compile_args");
@@ -89,6 +98,7 @@ FORCE_INLINE T from_word(uint32_t word) {
 }
 }  // namespace accelc
 
+constexpr auto& kernel_compile_time_args = accelc::compile_arguments;
 #define get_compile_time_arg_val(index) accelc::compile_argument<(index)>()
 
 consteval uint32_t get_named_compile_time_arg_val(const char* name) {
@@ -118,6 +128,8 @@ FORCE_INLINE void cb_wait_front(uint32_t cb, uint32_t pages) { tt_wait(cb, pages
 FORCE_INLINE void cb_pop_front(uint32_t cb, uint32_t pages) { tt_pop(cb, pages); }
 
 FORCE_INLINE constexpr DataFormat get_dataformat(uint32_t cb) { return accelc::buffer_formats[cb]; }
+constexpr accelc::Uniform unpack_tile_r_dim{32}, unpack_tile_c_dim{32}, unpack_tile_face_r_dim{16};
+constexpr accelc::Uniform unpack_tile_num_faces{4}, unpack_num_faces_r_dim{2}, unpack_num_faces_c_dim{2};
 FORCE_INLINE constexpr uint32_t get_tile_hw(uint32_t) { return tt::constants::TILE_HW; }
 FORCE_INLINE constexpr uint32_t get_tile_num_faces(uint32_t) { return 4; }
 FORCE_INLINE constexpr int32_t get_tile_size(uint32_t cb) {

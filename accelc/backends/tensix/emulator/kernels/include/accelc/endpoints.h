@@ -95,3 +95,10 @@ ACCELC_ENDPOINT(
     CircularBufferView<selector>, Offset,
     Endpoint<CircularBuffer>::locate(it.cb, at, selector == CircularBuffer::AddrSelector::READ_PTR));
 }  // namespace accelc
+
+template <typename T>
+struct noc_traits_t {
+    using src_args_type = typename accelc::Endpoint<T>::Arguments;
+    using dst_args_type = src_args_type;
+    using dst_args_mcast_type = accelc::AtRectangle;
+};

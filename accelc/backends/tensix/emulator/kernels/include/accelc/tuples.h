@@ -1,4 +1,4 @@
-// Several tensors at once. A kernel that uses these also names std::, and so gets the library's own definitions.
+// Several tensors at once. A kernel that names these also gets the library's own definitions.
 #pragma once
 #include "api/tensor/tensor_accessor.h"
 

@@ -1,7 +1,10 @@
 // A kernel's own stretch of L1. Here that is a circular buffer which nothing pushes.
 #pragma once
 #include "api/core_local_mem.h"
-#include "experimental/kernel_args.h"
+
+struct ScratchpadBindingToken {
+    uint32_t buffer;
+};
 
 template <typename T>
 class Scratchpad {

@@ -1,6 +1,8 @@
 // Arguments, buffers, semaphores and tensors by name. The loader writes the names from program.json's `bindings`.
 #pragma once
-#include "accelc/common.h"
+#include "api/dataflow/dataflow_buffer.h"
+#include "api/scratchpad.h"
+#include "api/tensor/local_tensor_accessor.h"
 #ifdef COMPILE_FOR_TRISC
 #include "api/compute/common.h"
 #endif
@@ -26,15 +28,6 @@ FORCE_INLINE T get_arg(CrtaArg<T> argument) { return get_common_arg_val<T>(argum
 template <typename T>
 FORCE_INLINE constexpr T get_arg(CtaVal<T> argument) { return argument.value; }
 }  // namespace experimental
-
-namespace tensor_accessor {
-template <uint32_t first, uint32_t address_offset>
-struct TensorBindingToken {};
-}  // namespace tensor_accessor
-
-struct ScratchpadBindingToken {
-    uint32_t buffer;
-};
 
 #ifdef ACCELC_BINDINGS
 ACCELC_BINDINGS

@@ -1,7 +1,11 @@
 // The part of an L1 tensor that lies on this core.
 #pragma once
 #include "api/core_local_mem.h"
-#include "experimental/kernel_args.h"
+
+namespace tensor_accessor {
+template <uint32_t first, uint32_t address_offset>
+struct TensorBindingToken {};
+}  // namespace tensor_accessor
 
 template <typename T>
 class LocalTensorAccessor {

@@ -22,7 +22,8 @@ struct TensorAccessorArgs {
     static constexpr uint32_t num_common_runtime_args() { return 0; }
     static constexpr uint32_t next_common_runtime_args_offset() { return first_common; }
 
-    FORCE_INLINE static constexpr uint32_t extent(uint32_t axis) { return accelc::compile_arguments[first + 4 + axis]; }
+    FORCE_INLINE static constexpr const uint32_t* extents() { return accelc::compile_arguments + first + 4; }
+    FORCE_INLINE static constexpr uint32_t extent(uint32_t axis) { return extents()[axis]; }
     FORCE_INLINE static constexpr uint32_t shard_extent(uint32_t axis) { return extent(rank + axis); }
     FORCE_INLINE static constexpr uint32_t bank_xy(uint32_t bank) {
         return extent(2 * rank + bank / 2) >> bank % 2 * 16 & 0xFFFF;
@@ -48,6 +49,7 @@ public:
     FORCE_INLINE Page(uint64_t address, uint32_t id) : address_(address), id_(id) {}
     FORCE_INLINE uint64_t noc_addr() const { return address_; }
     FORCE_INLINE uint32_t page_id() const { return id_; }
+    FORCE_INLINE const Page* operator->() const { return this; }  // for the iterators' own
 };
 
 // Both the range and its iterator.
@@ -59,8 +61,36 @@ struct Pages {
     FORCE_INLINE Pages begin() const { return *this; }
     FORCE_INLINE Pages end() const { return {accessor, stop, stop}; }
     FORCE_INLINE Page operator*() const { return {accessor.get_noc_addr(page), page}; }
+    FORCE_INLINE Page operator->() const { return **this; }
+    FORCE_INLINE Pages& operator+=(uint32_t count) { return page = page + count < stop ? page + count : stop, *this; }
     FORCE_INLINE Pages& operator++() { return ++page, *this; }
-    FORCE_INLINE bool operator!=(const Pages& other) const { return page != other.page; }
+    FORCE_INLINE bool operator==(const Pages& other) const { return page == other.page; }
+};
+
+// Likewise for one shard, without the padding that lies beyond the tensor.
+template <typename Accessor>
+struct ShardPages {
+    const Accessor& accessor;
+    uint32_t shard, slot, stop;
+
+    FORCE_INLINE ShardPages begin() const { return ++ShardPages{accessor, shard, slot - 1, stop}; }
+    FORCE_INLINE ShardPages end() const { return {accessor, shard, stop, stop}; }
+    FORCE_INLINE Page operator*() const {
+        return {accessor.get_noc_addr(accessor.page_in(shard, slot)), accessor.page_in(shard, slot)};
+    }
+    FORCE_INLINE Page operator->() const { return **this; }
+    FORCE_INLINE ShardPages& operator+=(uint32_t count) {
+        return slot = (slot + count < stop ? slot + count : stop) - 1, ++*this;
+    }
+    FORCE_INLINE ShardPages& operator++() {
+        while (++slot < stop && accessor.page_in(shard, slot) == ~0u) {}
+        return *this;
+    }
+    FORCE_INLINE ShardPages operator++(int) {
+        const ShardPages before = *this;
+        return ++*this, before;
+    }
+    FORCE_INLINE bool operator==(const ShardPages& other) const { return slot == other.slot; }
 };
 }  // namespace tensor_accessor
 
@@ -71,6 +101,15 @@ class TensorAccessor {
 public:
     static constexpr bool is_dram = Args::is_dram;
     const uint32_t page_size;
+    struct DSpec {
+        static constexpr bool is_interleaved = !Args::is_sharded, is_dram = Args::is_dram;
+        static constexpr uint32_t rank() { return Args::rank; }
+        static constexpr uint32_t num_banks() { return Args::banks; }
+        static constexpr uint32_t shard_volume() { return Args::shard_pages(); }
+        static constexpr const uint32_t* tensor_shape() { return Args::extents(); }
+        static constexpr const uint32_t* shard_shape() { return Args::extents() + Args::rank; }
+    };
+    FORCE_INLINE constexpr DSpec dspec() const { return {}; }
     struct PageMapping {
         size_t bank_id, bank_page_offset;
     };
@@ -132,6 +171,24 @@ public:
             }
         }
         return {*this, first, stop};
+    }
+    FORCE_INLINE tensor_accessor::ShardPages<TensorAccessor> shard_pages(
+        uint32_t shard, uint32_t first = 0, uint32_t stop = 0, uint8_t = 0) const {
+        return {*this, shard, first, stop ? stop : Args::shard_pages()};
+    }
+    // The page in a shard's slot, or all ones for padding.
+    static uint32_t page_in(uint32_t shard, uint32_t slot) {
+        uint32_t page = 0, pages = 1;
+#pragma unroll
+        for (uint32_t axis = Args::rank; axis-- > 0;) {
+            uint32_t extent = Args::extent(axis), cut = Args::shard_extent(axis), shards = (extent + cut - 1) / cut;
+            uint32_t coordinate = shard % shards * cut + slot % cut;
+            if (coordinate >= extent) {
+                return ~0u;
+            }
+            page += coordinate * pages, pages *= extent, shard /= shards, slot /= cut;
+        }
+        return page;
     }
 
 private:
