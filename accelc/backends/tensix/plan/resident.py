@@ -16,8 +16,10 @@ from accelc.backends.tensix.plan.fetch import Level
 from accelc.backends.tensix.plan.phase import source_comment
 from accelc.backends.tensix.plan.streams import Output
 from accelc.backends.tensix.plan.tiling import STEP
-from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place, Style, fuses
+from accelc.backends.tensix.plan.vector import VECTORS, OutOfRegisters, Place, Style, cycles, fuses
 from accelc.ir.types import FLOAT32
+
+SHORT_LOOP = 4000  # cycles for a tile, beyond which a launch for each costs nothing to speak of
 
 
 class Resident(Compute):
@@ -50,7 +52,8 @@ class Resident(Compute):
         space = self.space
         nodes = [node for node in walk(roots, space.known) if node not in self.kept and not space.is_scalar(node)]
         fused = all(node not in space.known and (fuses(node) or node.kind == "same") for node in nodes)
-        return fused and bool(self.kept) and space.style.vectors == VECTORS and self.loops.tiling.steps > 1
+        is_short = sum(map(cycles, nodes)) < SHORT_LOOP
+        return fused and is_short and bool(self.kept) and space.style.vectors == VECTORS and self.loops.tiling.steps > 1
 
     def each_step(self, at_once: bool) -> AbstractContextManager[object]:
         return nullcontext() if at_once else self.loops.steps(self.out, blocked=False)
