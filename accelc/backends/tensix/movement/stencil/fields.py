@@ -104,12 +104,11 @@ class Stencil:
         self._patch(nexts, finals)
         del self._known
 
-    def reach(self, of: Field | None = None) -> tuple[Shape, Shape]:
-        """How far below and above a cell the stages read a field, or any."""
+    def offsets(self, of: Field | None = None) -> np.ndarray:
+        """At which the stages read a field, or any. The first is zero."""
         taps = [tap for stage in self.stages for tap in stage.taps.values()]
-        offsets = [tap.offset for tap in taps if of is None or of in (tap.field, tap.field.successor)]
-        table = np.array([(0,) * self.rank, *offsets])
-        return tuple((-table.min(0)).tolist()), tuple(table.max(0).tolist())
+        read = [tap.offset for tap in taps if of is None or of in (tap.field, tap.field.successor)]
+        return np.array(list(dict.fromkeys([(0,) * self.rank, *read])))
 
     def window(self, origin: Sequence[int], shape: Shape) -> tuple[slice, ...]:
         """The part of a `patched` that these cells take."""
@@ -220,7 +219,8 @@ class Stencil:
             for x in (*stage.results, *(tap.field for tap in stage.taps.values() if tap not in taps)):
                 x.origin = stage.origin
         self.grid: Shape = tuple(np.max([np.add(x.origin, x.shape) for x in self.fields], 0).tolist())
-        self.below, self.above = self.reach()
+        self.below: Shape = tuple((-self.offsets().min(0)).tolist())
+        self.above: Shape = tuple(self.offsets().max(0).tolist())
         if not 0 < max(*self.below, *self.above) <= MAX_REACH:
             raise Unsuitable
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accelc.backends.tensix.movement.stages import Unsuitable
 from accelc.backends.tensix.movement.stencil.fields import ANYTHING, Field, Stencil
 from accelc.backends.tensix.movement.stencil.partition import LANES, QUAD, Partition, lane_of
 from accelc.backends.tensix.plan.layout import PAGE
@@ -19,7 +18,6 @@ from accelc.backends.tensix.plan.layout import PAGE
 WORD_BITS, REGION_BITS = 19, 5  # an address is a core, a region of its L1 and a word, from the highest bits down
 CORE_SHIFT, WORD_MASK = WORD_BITS + REGION_BITS, (1 << WORD_BITS) - 1
 TABLE, STAGING = 0, 1  # the regions that are no field's
-MAX_PIECES = 200_000
 MEETING_CYCLES = 1000  # of an exchange that moves nothing
 RUN_CYCLES, READ_CYCLES, COPY_CYCLES, WORDS_A_CYCLE = 45, 14, 10, 7
 
@@ -31,7 +29,7 @@ class Run(NamedTuple):
     source: int
     size: int
     pieces: int
-    stride: int
+    stride: int  # anything, for one piece
 
     @property
     def is_near(self) -> bool:
@@ -97,7 +95,7 @@ class Halos:
         """The targets and sources of the quads and the single words that fill the places of other tiles' points."""
         assert x.patched is not None
         partition, axis = self.partition, self.partition.axis
-        cores, words, points, owns = partition.places(*self.stencil.reach(x))
+        cores, words, points, owns = partition.places(self.stencil.offsets(x))
         points = points[:, ~owns] + np.array(self.stencil.below)[:, None]
         distances = np.argsort(lane_of(np.arange(LANES))).astype(np.int32) * partition.points[axis]
         strides = np.array(x.patched.strides) // x.patched.itemsize
@@ -183,15 +181,15 @@ def _word_runs(to: np.ndarray, source: np.ndarray) -> list[Run]:
 
 
 def _runs(to: np.ndarray, source: np.ndarray, sizes: np.ndarray, lanes: int = LANES) -> list[Run]:
-    if len(to) > MAX_PIECES:
-        raise Unsuitable
-    kinds = np.stack([to % lanes, source - to, sizes, source >> WORD_BITS, to >> WORD_BITS])
+    """Joins pieces that differ only by a shift of both ends by a multiple of `lanes`."""
+    kinds = np.stack([(source - to).astype(np.int64) * lanes + to % lanes, (to >> WORD_BITS) * (PAGE + 1) + sizes])
     order = np.lexsort([to, *kinds])
-    is_alike = np.append(False, (np.diff(kinds[:, order]) == 0).all(0))[: len(to)]
-    found: list[list[int]] = []
-    for at, start, size, alike in zip(*(x.tolist() for x in (to[order], source[order], sizes[order], is_alike))):  # noqa: B905
-        if alike and ((last := found[-1])[3] == 1 or at == last[0] + last[3] * last[4]):
-            last[3:] = last[3] + 1, (at - last[0]) // last[3]
-        else:
-            found.append([at, start, size, 1, 0])
-    return [Run(*run) for run in found]
+    to, source, sizes, numbers = to[order], source[order], sizes[order], np.arange(len(to))
+    is_alike = (np.diff(kinds[:, order], prepend=-1) == 0).all(0) & (np.diff(source >> WORD_BITS, prepend=-1) == 0)
+    gaps = np.diff(to, prepend=0)
+    # A gap unlike the one before ends a run, unless that one did and the new run has no stride yet.
+    differs = is_alike & np.roll(is_alike, 1) & (gaps != np.roll(gaps, 1))
+    streak = numbers - np.maximum.accumulate(np.where(differs, 0, numbers))
+    firsts = np.flatnonzero(~is_alike | (streak % 2 == 1))
+    columns = to[firsts], source[firsts], sizes[firsts], np.diff(firsts, append=len(to)), np.roll(gaps, -1)[firsts]
+    return list(map(Run, *(column.tolist() for column in columns)))

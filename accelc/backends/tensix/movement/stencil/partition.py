@@ -107,11 +107,10 @@ class Partition:
 
     @cached_property
     def own_points(self) -> tuple[np.ndarray, ...]:
-        nowhere = (0,) * len(self.grid)
-        return self.places(nowhere, nowhere)[:3]
+        return self.places(np.zeros((1, len(self.grid)), int))[:3]
 
-    def places(self, below: Shape, above: Shape) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Every place for a point that stages of this reach read: its core, word, point, and whether it owns that."""
+    def places(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The places read at these offsets, the first being zero: core, word, point, and if it is the owner."""
         rank = len(self.grid)
         *indices, within = np.indices((*self.cores, *self.held, POINTS), np.int32).reshape(2 * rank + 1, -1)
         cores, tiles = np.array(indices[:rank]), np.array(indices[rank:])
@@ -120,10 +119,8 @@ class Partition:
         starts = cores * np.array(self.box)[:, None]
         starts[-1] = (starts[-1] + tiles[-1]) * self.width
         sizes = np.minimum(sizes, np.array(self.points)[:, None] - starts)
-        is_read = ((steps >= -np.array(below)[:, None]) & (steps < sizes + np.array(above)[:, None]) & (sizes > 0)).all(
-            0
-        )
-        owns = ((steps >= 0) & (steps < sizes)).all(0)
+        owns, *others = (((steps >= at) & (steps < sizes + at)).all(0) for at in offsets[..., None])
+        is_read = np.any([owns, *others], 0)
         words = np.dot(self.strides, tiles) * PAGE + within * LANES
         numbers = np.ravel_multi_index(tuple(cores), self.cores, order="F")
         return numbers[is_read], words[is_read], (starts + steps)[:, is_read], owns[is_read]

@@ -22,7 +22,7 @@ from accelc.backends.tensix.plan.program import Program
 from accelc.backends.tensix.plan.render import Lines, render
 from accelc.ir import Builder
 
-OTHER_PAGES = 28  # of L1, that the fields leave at least
+OTHER_PAGES = 30  # of L1, that the fields leave at least
 MAX_TURNS, TURN_CYCLES = 6, 2500  # of a stage, and the least arithmetic in one
 # As sweeps: for a stage, and for each tile that it reads in line, shifted sideways, or so in one dimension.
 SWEEP_CYCLES, SWEPT_CYCLES = 6000, (1000, 4000, 8000)
@@ -31,7 +31,7 @@ SLOT_BYTES = 4 * (tables.ROW_TILES + 1) * POINTS  # of a row in the staging area
 ROW_PAGES = ceil_div(SLOT_BYTES * LANES // 2, 4 * PAGE)
 LIST_WORDS = 6  # at most, for each tile that is loaded or stored
 MAX_SCALARS = 64  # each has 64 bytes of one page
-SMALL_PAGES = 12  # for tokens, scalars and constants
+SMALL_PAGES = 14  # for tokens, scalars and constants
 MOVERS: tuple[Thread, ...] = ("reader", "writer")
 
 
@@ -157,7 +157,8 @@ class Resident:
         phase.buffer("cb_table", "int32", table_pages, table_pages, "reader", "writer", pool="resident")
         phase.buffer("cb_staging", "uint32", self.staging_pages, 0, "reader", None)
         phase.buffer("cb_rows", "uint32", ROW_PAGES, 0, "writer", None)
-        for mover in MOVERS:
+        for mover, other in (MOVERS, MOVERS[::-1]):
+            phase.buffer(f"cb_{mover}_ready", "uint32", 1, 1, mover, other)
             phase.buffer(f"cb_to_{mover}", "uint32", 2, 1, "compute", mover)
             phase.buffer(f"cb_from_{mover}", "uint32", 1, 1, mover, "compute")
         if scalars:

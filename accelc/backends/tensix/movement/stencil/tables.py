@@ -34,7 +34,8 @@ def exchange_lists(exchanges: Sequence[Exchange], places: Sequence[tuple[int, in
 
     def encoded(run: Run) -> tuple[int, ...]:
         to, source = run.to % (1 << CORE_SHIFT), run.source % (1 << CORE_SHIFT)
-        return 4 * to, 4 * source, words[run.source >> CORE_SHIFT] << 16 | 4 * run.size, run.pieces, 4 * run.stride
+        core, stride = words[run.source >> CORE_SHIFT], run.stride * (run.pieces > 1)
+        return 4 * to, 4 * source, core << 16 | 4 * run.size, run.pieces, 4 * stride
 
     return [
         [[words[other] for other in cores if (core, other) in pairs or (other, core) in pairs] for core in cores],
