@@ -80,8 +80,6 @@ class BlockPlanner:
         claiming = [
             n for n, group in enumerate(self.groups) if any(op.kind == "custom" for op in Block(ops=group.ops).walk())
         ]
-        # A loop's small phases fill the code space of their own cores, so whatever follows it joins the claims.
-        claiming = [n for n in claiming if self.groups[n].ops[0].kind == "loop"] or claiming
         for number, group in enumerate(self.groups):
             self.now, op = number, group.ops[0]
             self.program.claims_ended |= outermost and number > max(claiming, default=-1)
