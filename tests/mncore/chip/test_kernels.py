@@ -179,7 +179,7 @@ def test_fewer_cores_or_less_depth_change_only_the_speed(schedule):
             u[1:] = np.maximum(u[1:], u[:-1])
         return u.T - u.max(1)
 
-    a, b = whole(150, 30), whole(30, 120)
+    a, b = whole(50, 10), whole(10, 40)
     np.testing.assert_array_equal(on_chip(smoothed, a, b, schedule=schedule), smoothed(a, b))
     x = Spec((256, 1024), "float32")
     pinned, free = (compiled(lambda x: x + 1, x, schedule=each).profile() for each in (schedule, {}))

@@ -20,6 +20,8 @@ from accelc.ir.types import Shape
 
 PACKED_BITS = {"bfloat16": 16, "mnhalf": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
 
+READ_TOGETHER = 32  # slots
+
 _DAMAGED = "Its program.json may be damaged: compile the kernel again."
 
 
@@ -71,7 +73,9 @@ class Piece:
         first_copy: Any = (slice(None),) + (0,) * sum(unit.bits for unit in layout.repeated - self.form.shared)
         padded = np.empty([n * ways for n, ways in zip(layout.local, layout.ways, strict=True)], positions.dtype)
         digits = padded.reshape(self._digit_shape).transpose(self._digit_order)
-        digits[...] = positions[first_copy][slots]
+        # A few slots at a time stay in the processor's cache while their digits are reordered.
+        for box in Tiling.of_size(layout, READ_TOGETHER).boxes():
+            digits[box] = positions[first_copy][slots[box]]
         return unpacked(np.asarray(padded[tuple(map(slice, layout.shape))]), self.packing)
 
     @cached_property
