@@ -15,6 +15,7 @@ from accelc.backends.mncore.chip.reductions import exchange, fold
 from accelc.backends.mncore.chip.reshapes import recompute_reshaped, unflatten_products
 from accelc.backends.mncore.chip.schedule import Schedule
 from accelc.backends.mncore.chip.sources import view_of
+from accelc.backends.mncore.chip.stencils.filters import filter_as_stencil
 from accelc.backends.mncore.chip.unrolling import unroll_elementwise_loops
 from accelc.backends.mncore.chip.verbatim import with_verbatim_images
 from accelc.backends.mncore.chip.views import View
@@ -58,7 +59,7 @@ def compile(function: Function, options: Options) -> Emitted:
         "recompute": lambda simplified: recompute_reshaped(simplified, ARITHMETIC),
     }
     lowered = run_passes(function, passes, options.observe)
-    return carriers.annotate(_emit(lowered, function, Chip(schedule), options), function, legal)
+    return carriers.annotate(_emit(filter_as_stencil(lowered), function, Chip(schedule), options), function, legal)
 
 
 def _emit(function: Function, original: Function, chip: Chip, options: Options) -> Emitted:

@@ -23,7 +23,7 @@ def _product(x: Term, y: Term) -> Term:
         return _never(x)
     small, large = sorted((x, y), key=lambda term: term.value.size)
     vanishes, grows = (a.range.holds(0) and not b.range.finite for a, b in ((large, small), (small, large)))
-    if 1 < small.value.size < large.value.size:
+    if small.value.size < large.value.size:
         # The smaller array sets limits, so that the larger needs one comparison with each.
         found = _never(x)
         if vanishes:

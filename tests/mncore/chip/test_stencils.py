@@ -89,6 +89,16 @@ def test_a_long_stencil_loop_is_one_stream_repeated(function, grids, monkeypatch
     assert len(grids) == 1
 
 
+def test_a_filter_reads_its_image_once(grids):
+    def edges(image, weights):
+        padded = np.pad(image, 1)
+        across = padded[:, 2:] * weights[0, 0] - padded[:, :-2] + padded[:, 1:-1]
+        return across[2:] - across[:-2] + weights
+
+    assert_like_numpy(edges, (400, 500), np.float32)
+    assert len(grids) == 1
+
+
 def test_checks_see_every_element_of_a_slice_and_no_other(grids):
     @accelc.kernel(target="mncore")
     def roots(plate):

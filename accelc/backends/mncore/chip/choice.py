@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
-from itertools import product
+from functools import cache, cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +50,8 @@ def crossing_steps(sent: Any, received: Any, crosses_l2bs: Any) -> Any:
 
 @cache
 def _dealings(axes: int) -> np.ndarray:
-    """Each way to give every unit to one of so many axes, or to none, which is -1."""
-    return np.array(list(product(range(axes - 1, -2, -1), repeat=len(Unit))), np.int8)
+    """Each way to give every unit to one of so many axes, or to none, which is -1. A unit's column lies together."""
+    return (axes - 1 - np.indices((axes + 1,) * len(Unit), np.int8)).reshape(len(Unit), -1).T
 
 
 class Candidates:
@@ -65,21 +64,19 @@ class Candidates:
         in_use = self._settled[0].units if self._settled else [()] * len(space)
         ranked = sorted((a for a in range(len(space)) if space[a] > 1), key=lambda a: (not in_use[a], -space[a]))
         axes = sorted(ranked[: max(most_axes, min(4, sum(map(bool, in_use))))])
-        owners = np.array([*axes, -1], np.int8)[_dealings(len(axes))]
-        bits = {axis: (owners == axis) @ _BITS for axis in axes}
+        owners = np.array([*axes, -1], np.int8).take(_dealings(len(axes)).T).T
+        bits = {axis: _weighted(owners == axis, _BITS) for axis in axes}
         useful = (owners[:, units:] < 0).all(axis=1)
         for axis in axes:
             useful &= 1 << bits[axis] <= max(8 * space[axis], *(layout.ways[axis] for layout in self._settled), 0)
-        self.owners = owners[useful]
+        self.owners = owners.T.compress(useful, axis=1).T
         self.local = [np.full(len(self.owners), float(size)) for size in space]
         for axis in axes:
             self.local[axis] = np.ceil(space[axis] / (1 << bits[axis][useful]))
 
     def owned_by(self, axes: Iterable[int]) -> np.ndarray:
         """For each unit, whether one of these axes has it."""
-        chosen = np.zeros(len(self.space) + 1, bool)
-        chosen[list(axes)] = True
-        return chosen[self.owners]
+        return reduce(np.logical_or, (self.owners == axis for axis in axes), np.zeros_like(self.owners, bool))
 
     def slots(self, shape: Shape) -> np.ndarray:
         count = np.ones(len(self.owners))
@@ -143,8 +140,8 @@ class Candidates:
 
         Units keep the places that they have in the largest operand, as far as they can. The others follow in order.
         """
-        places, taken = np.zeros(owners.shape, np.int64), np.zeros((len(self.space) + 1, len(owners)), np.int8)
-        is_placed = np.zeros(owners.shape, bool)
+        places, taken = np.zeros_like(owners, np.int64), np.zeros((len(self.space) + 1, len(owners)), np.int8)
+        is_placed = np.zeros_like(owners, bool)
         for axis in range(len(self.space)):
             is_kept = np.ones(len(owners), bool)
             for unit in next((layout.units[axis] for layout in self._settled if layout.units[axis]), ()):
@@ -176,7 +173,7 @@ class Candidates:
         (rising, falling), is_changed = gained(Unit.L1B), targets != sources
         sent = np.maximum(math.prod(operand.shape) / 2 ** len(digits), 2.0**rising) * operand.parts
         received, slots = sent * 2.0 ** (falling - rising), self.slots(operand.shape) * operand.parts
-        trades = is_changed[:, : Unit.L1B] @ _BITS[: Unit.L1B]
+        trades = _weighted(is_changed, _BITS[: Unit.L1B])
         steps = trades * (TRADE_LATENCY + TRADE_STEPS * np.maximum(sent, received)) * 1.5 + 2 * TRADE_STEPS * slots
         leaves = is_changed & (sources > 0)
         lines = sent * (8 if sources[Unit.L1B] else 1), received * np.where(targets[:, Unit.L1B] > 0, 8, 1)
@@ -198,19 +195,24 @@ class Candidates:
 
     def exchanging(self, axes: Sequence[int], longs: np.ndarray, tiles: np.ndarray) -> np.ndarray:
         reduced = self.owned_by(axes)
-        return np.ceil(longs / 4) * (reduced @ _EXCHANGE_STEPS) + tiles * (reduced @ _EXCHANGE_LATENCY)
+        return np.ceil(longs / 4) * _weighted(reduced, _EXCHANGE_STEPS) + tiles * _weighted(reduced, _EXCHANGE_LATENCY)
 
     def best(self, steps: np.ndarray) -> Layout:
         """Among equals, the first gives the low units to the last axes, which suits the host.
 
         An axis with units both within and above an L1B is the costliest to shift or transpose later.
         """
-        inner, outer = self.owners[:, : Unit.L1B, None], self.owners[:, None, Unit.L1B :]
+        close = np.flatnonzero(steps <= steps.min() * 1.001)
+        inner, outer = self.owners[close, : Unit.L1B, None], self.owners[close, None, Unit.L1B :]
         is_mixed = ((inner == outer) & (outer >= 0)).any(axis=(1, 2))
-        owners = self.owners[np.argmin(steps * (1 + is_mixed / 1000))]
+        owners = self.owners[close[np.argmin(steps[close] * (1 + is_mixed / 1000))]]
         ordered = [Unit(unit) for unit in np.argsort(self._places_of(owners[None])[0]).tolist()]
         units = [tuple(unit for unit in ordered if owners[unit] == axis) for axis in range(len(self.space))]
         return Layout(self.space, tuple(units))
+
+
+def _weighted(flags: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return reduce(np.add, (flags[:, column] * weight for column, weight in enumerate(weights)))
 
 
 def _long_axes(shape: Shape) -> list[int]:
