@@ -314,3 +314,27 @@ def test_a_file_edited_after_import_is_not_trusted(tmp_path):
     exec(compile(path.read_text(), str(path), "exec"), scope)
     path.write_text("def f(x):\n    return x - 1\n")
     assert_gives(X + 1, scope["f"], X)
+
+
+@pytest.mark.parametrize("steps", [4, 7, 50])
+def test_buffers_that_take_turns_stay_rolled(steps):
+    def two(x):
+        u, v = x.copy(), np.zeros(x.shape, x.dtype)
+        inner, total = u[1:-1], x * 0
+        for step in range(steps):
+            v[1:-1] = (u[2:] + u[:-2]) / 2 + step
+            total = total + inner.sum() / 100
+            u, v = v, u
+        return u, v, inner, total, step
+
+    def three(x):
+        before, now, after = x * 0, x.copy(), x + 1
+        for row in np.broadcast_to(x, (steps, *x.shape)):
+            after[1:-1] = (now[2:] + now[:-2] - before[1:-1]) / 3 + row[2:]
+            before, now, after = now, after, before
+        return before, now, after
+
+    x = np.arange(9, dtype=np.float32) ** 2
+    for function in (two, three):
+        assert_like_numpy(function, x)
+        assert steps < 7 or kinds(function, x).count("update") < 10

@@ -2,7 +2,8 @@
 
 A `for` over a range or a traced array is first traced with a symbolic index. That shows which variables and buffers
 the loop carries, and a second trace then makes one `loop` op. If a carried variable changes its type (`total = 0`
-becomes an array), one real iteration runs first. Any other loop is unrolled by simply running it.
+becomes an array), one real iteration runs first. If the body swaps arrays that it writes in place, one pass of the op
+holds as many iterations as bring each array back to its name. Any other loop is unrolled by simply running it.
 """
 
 from collections.abc import Generator, Hashable, Iterable
@@ -22,6 +23,7 @@ from accelc.ir.types import INT32
 
 SHORTEST_ROLLED = 4
 MOST_PEELED = 3
+LONGEST_PERIOD = 4
 MAX_UNROLLED = 100_000
 
 Iterations = Generator[tuple[State, Any], State, State]  # gives the variables and the item, and takes the variables
@@ -58,8 +60,9 @@ class ForLoop:
             for _ in range(MOST_PEELED + 1):
                 if len(items) < SHORTEST_ROLLED:
                     break
-                if (rolled := (yield from self._roll(items, state))) is not None:
-                    return rolled
+                if rolled := (yield from self._roll(items, state)):
+                    state, items = rolled
+                    break
                 state = yield state, items[0]
                 if self.stopped:
                     return state
@@ -74,18 +77,25 @@ class ForLoop:
                 break
         return state
 
-    def _roll(self, items: Any, before: State) -> Generator[tuple[State, Any], State, State | None]:
-        """The variables after the whole loop, or None if it cannot be rolled from here."""
-        carried = _Carried()
-        for _ in range(3):
-            body = _Body(self.run, self.site, before, carried)
-            after = yield body.entry, body.item(items)
-            found = body.close(after)
-            if found is None or self.stopped:
-                return None
-            if found.names == carried.names and found.buffers == carried.buffers:
-                return body.emit(len(items))
-            carried = found
+    def _roll(self, items: Any, before: State) -> Generator[tuple[State, Any], State, tuple[State, Any] | None]:
+        """The variables after the rolled loop and the items that are left, or None if it cannot be rolled from here."""
+        for period in range(1, min(LONGEST_PERIOD, len(items) // 2) + 1):
+            carried, count = _Carried(), len(items) // period
+            for _ in range(3):
+                body = _Body(self.run, self.site, before, carried)
+                after = body.entry
+                for phase in range(period):
+                    after = yield after, body.item(items[phase : count * period : period])
+                    if self.stopped:
+                        break
+                found = body.close(after)
+                if found is None or self.stopped:
+                    break
+                if found.names == carried.names and found.buffers == carried.buffers:
+                    return body.emit(count), items[count * period :]
+                carried = found
+            if self.stopped or not body.swaps:
+                break
         return None
 
 
@@ -102,6 +112,7 @@ class _Body:
         self.run, self.site, self.before, self.carried = run, site, before, carried
         self.outer, self.block = run.b.block, Block([Value((), INT32)])
         self.initial: list[Value] = []
+        self.swaps = False  # whether a variable ends as another of the arrays that the body writes in place
         sources = {place: trees.map_leaves(self._initial, unwatched(before[place])) for place in sorted(carried.names)}
         self.scope = run.open(loop=site)
         run.b.block = self.block
@@ -143,7 +154,7 @@ class _Body:
         self.exit = {
             place: trees.map_leaves(up_to_date, unwatched(value))
             for place, (watched, value) in enumerate(zip(self.entry, after, strict=True))
-            if value is not watched and value is not watched.value
+            if value is not watched and value is not watched.value and not _is_whole_of(watched.value, value)
         }
         self.exit.update({place: self.entry[place].value for place in self.carried.names - self.exit.keys()})
         self.final = {id(leaf): leaf.value for leaf in trees.leaves(self.exit) if isinstance(leaf, Traced)}
@@ -158,6 +169,7 @@ class _Body:
                     return None
                 aliases = [leaf for leaf in trees.leaves([start, value]) if isinstance(leaf, Traced)]
                 if any(leaf.buffer in self.scope.written for leaf in aliases):
+                    self.swaps = all(leaf.buffer.birth < self.scope.opened for leaf in aliases)
                     return None
                 if aliases:
                     found.names.add(place)
@@ -207,6 +219,14 @@ class _Body:
             else:
                 state[place] = value
         return tuple(state)
+
+
+def _is_whole_of(array: Any, twin: Any) -> bool:
+    """Whether a NumPy array that has taken traced values came back to its variable, as its traced twin."""
+    if not (isinstance(array, np.ndarray) and isinstance(twin, Traced) and array.base is None):
+        return False
+    whole = up_to_date(array)
+    return isinstance(whole, Traced) and (whole.buffer, whole.steps) == (twin.buffer, twin.steps)
 
 
 def _can_carry(start: Any, end: Any) -> bool:
