@@ -147,6 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", choices=list(AUTOMATIC))
     chosen = parser.parse_args().target
+    accelc.kernel(product).compile(*[accelc.Spec((64, 64), "bfloat16")] * 2, target="wormhole")  # imports the compiler
     for chip in [chosen] if chosen else AUTOMATIC:
         print(f"\n{chip}, modelled, with operands and results in DRAM and launches included")
         if MEASUREMENTS.exists():

@@ -125,6 +125,9 @@ class Multiplication:
         for feed in feeds if job.measures else ():
             phase.buffer(f"cb_{feed.name}_sizes", "bfloat16", feed.pages, feed.pages, "compute", "compute")
         phase.buffer("cb_out", ending.packed, plan.out_pages, last_pages, "compute", "writer")
+        if plan.shares_writes:
+            phase.buffer("cb_last", ending.packed, 2 * last_pages, last_pages, "compute", "reader")
+            phase.buffer("cb_written", "bfp4_b", 1, 1, "reader", "writer")
 
         out_slab = f"split * {job.slabs} + slab" if plan.splits > 1 else "slab"
         first = Side("start", start, start.page(out_slab, "row", "column")) if start else None

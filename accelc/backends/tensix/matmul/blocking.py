@@ -28,6 +28,7 @@ SFPU_DEPTHS, SFPU_RINGS = (1, 2, 3, 4, 8), (2, 3)
 SFPU_SPLITS = 32  # beyond so many parts of K, their own sum is too long
 MENDED_SHARE = 0.02
 QUICK_OUTLINES = 12  # that a search tries when it is only one of several for a product
+SHARED_WRITE_BYTES = 1 << 18  # of results, from which on both NoCs write them
 KEPT = 16  # blockings that a search returns
 WIDE_BYTES, NARROW_BYTES = FORMATS["float32"].tile_bytes, FORMATS["bfloat16"].tile_bytes
 
@@ -95,6 +96,7 @@ class Blocking:
     full_sync: bool = False
     grouped: bool = False  # the SFPU first sums terms in fours
     out_pages: int = 0
+    shares_writes: int = 0  # if set, the reader writes one in so many pieces of a core's last results
     cycles: float = 0
 
     def panels(self, job: Job) -> tuple[int, int]:
@@ -303,7 +305,7 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
     if job.fidelity is None:
         step = depth * _sfpu_product(job, n, blocking.grouped) + (rates.pack_adding + rates.copy) * (not job.mends)
         last = finish + out_bytes / rates.pack_bytes + rates.wide_screen * job.mends
-        blocking = replace(blocking, full_sync=True, out_pages=min(m * n, free // out_bytes))
+        blocking = _with_out_buffers(job, replace(blocking, full_sync=True), free)
         return replace(blocking, cycles=_total_cycles(job, blocking, m * n * step + rates.step, *[m * n * last] * 2))
     guard = ((m + n) * depth * (rates.square + rates.measure * job.measures) + rates.verdict) * job.guarded
     options = []
@@ -326,14 +328,21 @@ def _priced(job: Job, blocking: Blocking) -> Blocking | None:
             ((job.passes * steps - closing) * step + final, (step, last, final), sub_block, last_sub_block, full_sync)
         )
     _, times, sub_block, last_sub_block, full_sync = min(options)
-    out_pages = min(m * n, free // out_bytes // prod(last_sub_block) * prod(last_sub_block))
-    blocking = replace(
-        blocking, sub_block=sub_block, last_sub_block=last_sub_block, full_sync=full_sync, out_pages=out_pages
-    )
+    blocking = replace(blocking, sub_block=sub_block, last_sub_block=last_sub_block, full_sync=full_sync)
+    blocking = _with_out_buffers(job, blocking, free)
     spans = (
         m * n * time + rates.step + guard * count for time, count in zip(times, (1, job.closes, closing), strict=True)
     )
     return replace(blocking, cycles=_total_cycles(job, blocking, *spans))
+
+
+def _with_out_buffers(job: Job, blocking: Blocking, free: int) -> Blocking:
+    """Results take the L1 that is left. If the reader helps to write them, it has two pieces and a token of that."""
+    pages = prod(blocking.last_sub_block)
+    pieces = free // (pages * blocking.out_bytes(job))
+    shares = pieces > 3 and blocking.written_bytes(job) >= SHARED_WRITE_BYTES
+    out_pages = min(blocking.block_m * blocking.block_n, (pieces - 3 * shares) * pages)
+    return replace(blocking, out_pages=out_pages, shares_writes=RATES[job.chip.name].reader_writes * shares)
 
 
 @lru_cache(maxsize=4096)

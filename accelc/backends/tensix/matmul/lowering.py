@@ -1,6 +1,5 @@
 """Rewrites of products in the IR, before it is legalised."""
 
-from collections import defaultdict
 from dataclasses import replace
 from functools import reduce
 from math import prod
@@ -11,6 +10,7 @@ from accelc.backends.tensix.matmul.product import uses_fpu
 from accelc.backends.tensix.matmul.sharing import best_sharing, is_summed_by_reader
 from accelc.backends.tensix.matmul.vectors import MAX_PART_TERMS, Dots, twin_of
 from accelc.backends.tensix.plan.layout import TILE, default_format
+from accelc.backends.tensix.plan.uses import as_read, users_in
 from accelc.ir import Builder, Function, Op, Value, ops, rewrite
 from accelc.ir.builder import Rewriter
 from accelc.ir.types import FLOAT16, FLOAT32, Shape, is_bfloat16
@@ -20,10 +20,7 @@ FEW = 4  # rows, columns or terms that would leave most of a tile's work wasted
 
 def lower_products(function: Function, chip: Chip, options: Options) -> Function:
     cores = options.schedule.get("cores", len(chip.cores))
-    users: dict[Value, list[Op]] = defaultdict(list)
-    for op in function.body.walk():
-        for operand in op.operands:
-            users[operand].append(op)
+    users = users_in(function)
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         if op.kind != "matmul":
@@ -34,12 +31,10 @@ def lower_products(function: Function, chip: Chip, options: Options) -> Function
             return None
         if max(m, n) == 1 or k <= FEW:
             return _as_elementwise(b, left, right)
-        read = op.result
-        while len(users[read]) == 1 and users[read][0].kind == "reshape":
-            read = users[read][0].result
-        siblings = [user.result for operand in op.operands for user in users[operand] if user.kind == "matmul"]
+        read = as_read(op.result, users)
+        siblings = [user.result for operand in op.operands for user in users[operand] if user and user.kind == "matmul"]
         is_paired = any(twin_of(op.result, [sibling], cores) for sibling in siblings if sibling.op is not op)
-        if not is_paired and all(user.kind in ops.ELEMENTWISE for user in users[read]):
+        if not is_paired and all(user.kind in ops.ELEMENTWISE for user in users[read] if user):
             total = _in_parts(b, read.shape, left, right, chip, cores)
             return total and b.reshape(total, op.result.shape)
         return None

@@ -22,6 +22,7 @@ class Rates:
     read_latency: float
     handshake: float  # of one multicast block
     phase: float  # a barrier, and filling and draining a pipeline
+    reader_writes: int  # NoC0 is slower at writing, and best takes one in so many pieces
     both_unpack_bytes: float = 80
     pack_bytes: float = 64
     read_issue: float = 45
@@ -48,8 +49,8 @@ class Rates:
 
 
 RATES = {
-    "wormhole": Rates(47, 29, 180, 140, 1.3, 22.2, 450, 800, 3000),
-    "blackhole": Rates(70, 55, 280, 205, 1.1, 46.3, 550, 1000, 3500),
+    "wormhole": Rates(47, 29, 180, 140, 1.3, 22.2, 450, 800, 3000, 4),
+    "blackhole": Rates(70, 55, 280, 205, 1.1, 46.3, 550, 1000, 3500, 3),
 }
 
 
