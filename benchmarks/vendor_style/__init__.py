@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def _program(
 ) -> Program:
     """Every kernel gets the sizes as macros, the arrays' addresses, and its core's number."""
     files = {path.name: path.read_text() for path in Path(__file__).parent.glob(f"{name}*")}
-    shared = {
+    shared: dict[str, Any] = {
         "defines": {key: f"{size}u" for key, size in sizes.items()},
         "common_args": list(map(Address, arrays)),
         "runtime_args": [[number] for number in range(len(cores))],

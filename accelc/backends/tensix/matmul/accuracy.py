@@ -3,6 +3,8 @@
 docs/tensix-performance.md derives them.
 """
 
+from math import ceil
+
 from accelc.backends.tensix.plan.layout import TILE
 
 PHASES = {"LoFi": 1, "HiFi2": 2, "HiFi3": 3, "HiFi4": 4}
@@ -28,6 +30,7 @@ _GROUP_ERROR = 7 * 2.0**-11 * (1 + 2.0**-5 + 2.0**-7 + 2.0**-12)
 _LOW_RIGHT, _LOW_LEFT = 7 * 2.0**-7, 2.0**-7
 _HIFI3_ERROR = (_GROUP_ERROR + _LOW_RIGHT * _LOW_LEFT) / ((1 + _LOW_RIGHT) * (1 + _LOW_LEFT))
 _BFLOAT16_ROUNDING = 2.0**-8
+_DEEPER = 1.04  # what all deeper pairs of digits add to those of one depth
 _TRUNCATED_PRODUCTS = 2  # roundings' worth: the SFPU's multiply-add keeps four bits of a product beyond float32
 
 
@@ -66,18 +69,22 @@ def sfpu_error(chunk: int, chunks: int, splits: int) -> float:
     return chain_error(chunk, False, (chunks - 1) + 5 + (splits - 1))
 
 
-def least_magnitudes(terms: int) -> float:
-    """The sum of scaled magnitudes, as the FPU finds it, from which on a product of digits keeps float32's bound."""
-    left_out = 1.04 * (DIGITS + 1) * 2.0 ** (-DIGITS * DIGIT_BITS) * terms
-    # A value's digits have at most three times its magnitude. The three leading depths each round twice as their sum
-    # grows, and at every step once it is too large to be exact; the others are too small to matter beside `left_out`.
-    relative, exact_terms = (3 * 2 * 9 + 1) * ROUNDING, 2**24 // 32**2
+def least_magnitudes(terms: int, steps: int) -> float:
+    """The sum of scaled magnitudes, as the FPU finds it, from which on a product of digits keeps float32's bound.
+
+    Each pair of digits takes `steps` additions in L1. A pair's *depth* is the sum of its digits' places.
+    """
+    left_out = _DEEPER * (DIGITS + 1) * 2.0 ** (-DIGITS * DIGIT_BITS) * terms
+    # A value's digits have at most three times its magnitude, and each depth's sum rounds twice in all as it grows.
+    # That is counted as a share of S for the three leading depths, and as a size for the others.
+    relative, exact_products = (3 * 2 * 9 + 1) * ROUNDING, 2**24 / 32**2 / _DEEPER
     inexact = 0.0
     for depth in range(2, DIGITS):
-        count = (depth + 1) * terms
-        if count > exact_terms or depth > 2:
-            additions = 2 + (count / TILE if count > exact_terms else 0)
-            inexact += additions * ROUNDING * 1.04 * count * 2.0 ** (-depth * DIGIT_BITS)
+        products = (depth + 1) * terms
+        roundings = (
+            2 * (depth > 2) + ceil(max(products - exact_products, 0) / terms * steps) + (products > exact_products)
+        )
+        inexact += roundings * ROUNDING * _DEEPER * products * 2.0 ** (-depth * DIGIT_BITS)
     return 1.03 * (left_out + inexact) / (FLOAT32_BOUND - relative)
 
 

@@ -7,6 +7,7 @@ magnitudes is large enough for that bound to lie within the contract. The others
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf, nan
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from accelc.backends.tensix.chips import FORMATS
 from accelc.backends.tensix.matmul import accuracy
 from accelc.backends.tensix.matmul.accuracy import DIGIT_BITS, DIGITS
 from accelc.backends.tensix.matmul.blocked import Ending, Multiplication
-from accelc.backends.tensix.matmul.blocking import Job, least_cycles, quick_blocking
+from accelc.backends.tensix.matmul.blocking import Blocking, Job, least_cycles, quick_blocking
 from accelc.backends.tensix.matmul.code import code, compute_headers
 from accelc.backends.tensix.matmul.epilogue import Side
 from accelc.backends.tensix.matmul.pagewise import parts_tensor, whole
@@ -76,17 +77,16 @@ def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
     context, product = work.context, work.product
     left, right = (_add_cutting(work, is_left) for is_left in (True, False))
 
-    def add(name: str, work: Multiplication, ending: Ending) -> Tensor:
+    def planned(work: Multiplication, ending: Ending) -> tuple[Job, Blocking]:
         job = replace(work.job("LoFi", ending), splits=1)
-        phase = work.add(name, job, quick_blocking(job), ending)
-        phase.alone = job.passes > 1 and not phase.full_sync  # its neighbours would stop its packing from overlapping
-        return ending.out
+        return job, quick_blocking(job)
 
     def result(name: str, format: str) -> Tensor:
         return parts_tensor(context, name, like.layout, 1, like, format)
 
     magnitudes = replace(work, left=whole(left.magnitudes), right=whole(right.magnitudes))
-    sizes = add("matmul_magnitudes", magnitudes, Ending(result("sizes", "bfloat16")))
+    ending = Ending(sizes := result("sizes", "bfloat16"))
+    magnitudes.add("matmul_magnitudes", *planned(magnitudes, ending), ending)
     left_slab, right_slab = (slab_in(own, product.batch) for own in (product.left_batch, product.right_batch))
     sides = [
         Side("sizes", sizes, sizes.page("slab", "row", "column")),
@@ -94,15 +94,19 @@ def add_estimate(work: Multiplication, like: Tensor) -> Tensor:
         Side("column_scales", right.scales, right.scales.page(right_slab, "column", 0), by_row=False),
     ]
 
-    def section(place: Callable[[Side], str], first_free: int) -> dst.Section:
+    def section(steps: int, place: Callable[[Side], str], first_free: int) -> dst.Section:
         size, *scales = (tile(f"cb_{side.name}", place(side), side.tensor.format, FLOAT32) for side in sides)
         scale = apply("mul", *scales)  # zero for a row of zeros, which needs no bound
-        is_unsure = apply("lt", apply("mul", apply("sub", size, accuracy.least_magnitudes(product.k)), scale), 0)
+        is_unsure = apply("lt", apply("mul", apply("sub", size, accuracy.least_magnitudes(product.k, steps)), scale), 0)
         node = apply("select", is_unsure, constant(nan, FLOAT32), apply("mul", in_slot("slot", FLOAT32), scale))
         return dst.evaluate(node, range(first_free, first_free + dst.HALF_SLOTS - 1), into="slot")
 
     digits = replace(work, left=left.plane("left_digit"), right=right.plane("right_digit"), pairs=PAIRS)
-    return add("matmul_digits", digits, Ending(result("estimate", "float32"), sides, section))
+    ending = Ending(result("estimate", "float32"), sides, partial(section, 1))
+    job, plan = planned(digits, ending)
+    phase = digits.add("matmul_digits", job, plan, replace(ending, section=partial(section, plan.steps)))
+    phase.alone = not phase.full_sync  # its neighbours would stop its packing from overlapping
+    return ending.out
 
 
 def _add_cutting(work: Multiplication, is_left: bool) -> Cut:
