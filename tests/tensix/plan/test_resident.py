@@ -14,6 +14,14 @@ def fixed_border(x):
     return u
 
 
+def swapped_buffers(x):
+    u, older = x.copy(), x + 1
+    for _ in range(PASSES + 1):
+        older[1:-1, 1:-1] = u[1:-1, 1:-1] - older[1:-1, 1:-1] + (u[2:, 1:-1] ^ u[1:-1, :-2])
+        u, older = older, u
+    return u
+
+
 def periodic_nine_points(u):
     for _ in range(PASSES):
         u = sum(np.roll(u, (i, j), (0, 1)) ^ (i + 3 * j) for i in (-1, 0, 1) for j in (-1, 0, 1))
@@ -58,7 +66,7 @@ def lopsided_twice(u):
 @pytest.mark.parametrize(
     ("function", "arguments", "target"),
     [
-        (fixed_border, [integers(99, 256, 150)], "wormhole"),
+        (swapped_buffers, [integers(99, 256, 150)], "wormhole"),
         (fixed_border, [integers(99, 133, 91)], "blackhole"),
         (periodic_nine_points, [integers(99, 141, 77)], "wormhole"),
         (wave, [integers(9, 128, 70), integers(8, 128, 70), integers(7, 70)], "wormhole"),

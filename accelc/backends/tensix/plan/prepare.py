@@ -68,7 +68,12 @@ def gather_fusible(function: Function) -> Function:
         if op.kind == "concat":
             return _concat_then_negate(rewriter.b, operands, op.attrs["axis"])
         if op.kind == "update":
-            return _update_by_selecting(rewriter.b, op, *operands[:2])
+            whole, part = _update_by_selecting(rewriter.b, op, *operands[:2]), op.operands[1]
+            is_shared = users[part] > 1 and part.kind in ops.ELEMENTWISE
+            if whole is not None and is_shared and operands[1].op in rewriter.b.block.ops:
+                # Later readers take the part from the whole, so that it is not computed a second time.
+                rewriter.new[part] = rewriter.b.slice(whole, part.shape, op.attrs["starts"], op.attrs["steps"])
+            return whole
         if op.kind == "take_along" and users[op.operands[0]] == 1:
             return _take_before_computing(rewriter.b, operands[0], operands[1], op.attrs["axis"])
         if op.kind == "reduce":
