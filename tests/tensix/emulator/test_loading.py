@@ -109,3 +109,18 @@ def test_a_program_with_nothing_to_do_takes_no_time():
     assert (
         load([{"name": "s", "kernels": []}, {"name": "r", "repeat": 0, "stages": stage()}]).time(None, True).cycles == 0
     )
+
+
+def test_a_compute_kernel_is_priced_by_what_its_calls_inline():
+    """The vendor's compiler makes 3,362 bytes of each of these divisions."""
+
+    kernel = {"file": "compute.cpp", "kind": "compute", "cores": [[0, 0]]}
+
+    def divisions(count):
+        text = '#include "api/compute/div_int32_floor.h"\nvoid kernel_main() {'
+        text += "div_int32_floor_tile(0, 1, 0);" * count + "}"
+        return load([{"name": "main", "kernels": [kernel]}], files={"compute.cpp": text})
+
+    divisions(18)
+    with pytest.raises(InputError, match="bytes of code and arguments on a core"):
+        divisions(21)

@@ -244,8 +244,7 @@ class LoadedProgram:
         order = {core: position for position, core in enumerate(used)}
         threads = []
         for loaded in stage.kernels:
-            kernel, size = loaded.kernel, loaded.binary.code_bytes
-            size = 3000 + size * 5 // 2 if kernel.kind == "compute" else size
+            kernel, size = loaded.kernel, loaded.code_bytes
             if kernel.kind == "reader" and size > self.chip.ncrisc_code_bytes:
                 limit = self.chip.ncrisc_code_bytes
                 raise stage.error(f"has up to {size} bytes of code in {kernel.file}, and NCRISC can hold {limit}")

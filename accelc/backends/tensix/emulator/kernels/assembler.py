@@ -21,7 +21,6 @@ from accelc.backends.tensix.emulator.isa import (
 from accelc.backends.tensix.emulator.kernels.analysis import add_stalls, mark_loops
 
 ENTRY = "_Z11kernel_mainv"
-CALL_BYTES = 48  # an estimate of the code that the vendor's headers inline for one API call
 
 _NAMES = "zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
 REGISTERS = {name: number for number, name in enumerate(_NAMES.split())}
@@ -81,7 +80,6 @@ class Binary(NamedTuple):
     lines: list[Line]  # of each instruction
     data: str  # in hexadecimal: the initial bytes of the globals
     text: str  # likewise the strings that stay on the host
-    code_bytes: int
     segments: dict[str, str] = {}  # its SFPI code, which the compute engine runs
     segment_bytes: int = 0  # the size of that code, on the math thread alone
 
@@ -115,13 +113,8 @@ def assemble(assembly: str, files: list[str], compute_calls: Mapping[str, int], 
         listing.data[offset : offset + 4] = linker.value(expression, (files[0], 1)).to_bytes(4, "little")
     mark_loops(code)
     add_stalls(code)
-    within_launch = compute_calls["sfpi_record"], compute_calls["sfpi_done"]
-    calls = sum(
-        call not in within_launch if op == Op.COMPUTE else op == Op.CALL and Call.BUFFER_HAS <= call < Call.PRINT
-        for op, *_, call, _ in code
-    )
     lines = [line for _, _, line in instructions]
-    return Binary(code, lines, listing.data.hex(), listing.text.hex(), 4 * len(code) + CALL_BYTES * calls)
+    return Binary(code, lines, listing.data.hex(), listing.text.hex())
 
 
 def _read(assembly: str, files: list[str], data_limit: int) -> Listing:
