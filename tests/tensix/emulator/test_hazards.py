@@ -264,8 +264,18 @@ CORRUPTIONS = {
     ),
     "a multicast before every receiver has said that it has space": Hazard(
         "on core \\(2, 0\\) before it is popped",
-        """if (me) { for (int i = 0; i < 4; ++i) { GIVE(0); TAKE(0); } riscv_wait(me * 999); TELL(0, 0); }
+        """if (me) { for (int i = 0; i < 4; ++i) { GIVE(0); TAKE(0); } if (ok || me == 1) TELL(0, 0); }
         else { LATER; AWAIT(0, 1 + ok); noc_async_write_multicast(B, OTHERS(A), 64, 2); } END; // here""",
+    ),
+    "credits that one receiver could supply alone": Hazard(
+        "could have completed instead",
+        """if (me) { for (int i = 0; i < 4; ++i) { GIVE(0); TAKE(0); } TELL(0, 0); LATER; if (!ok) TELL(0, 0); }
+        else { AWAIT(0, 2); noc_async_write_multicast(B, OTHERS(A), 64, 2); } END; // here""",
+    ),
+    "a count of one for two senders": Hazard(
+        "could have completed instead",
+        """if (me) { riscv_wait(me * 999); noc_async_write(B, ON(0, A + 64 * me), 64); TELL(0, 0); }
+        else { LATER; AWAIT(0, 1 + ok); word(A)[16]; } END; // here""",
     ),
     "a multicast to buffers at different addresses": Hazard(
         "went to",
@@ -352,6 +362,13 @@ SOUND = {
         if (me == 1) for (int i = 1; i < 4; ++i) {
             AWAIT(0, i); cb_push_back(0, 4); cb_wait_front(0, 4); *word(A); TELL(0, 0); cb_pop_front(0, 4); }
         END;""",
+    ),
+    "rounds of a barrier on one count": Hazard(
+        "",
+        """for (int round = 1; round < 9; ++round) {
+            riscv_wait((me + round) % 3 * 500); noc_async_write(B, ON((me + 1) % 3, A + round % 2 * 64), 64); END;
+            for (int core = 0; core < 3; ++core) TELL(core, 0);
+            AWAIT(0, 3 * round); word(A)[round % 2 * 16]; } END;""",
     ),
     "two writes that queue behind each other": Hazard(
         "", "*word(A) = 1; *word(B) = 2; noc_async_write_page(me, y, A); noc_async_write_page(me, y, B); END;"

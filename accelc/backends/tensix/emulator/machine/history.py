@@ -5,6 +5,7 @@ bytes that the program has not ordered after the transfer's end is a fault.
 """
 
 from accelc.backends.tensix.emulator.isa import CHANNEL_SHIFT, Flag
+from accelc.backends.tensix.emulator.machine.counts import rely
 from accelc.backends.tensix.emulator.machine.ledger import Access, Actor, Batch, Cell, Pool, Use
 from accelc.backends.tensix.emulator.machine.order import give_back, is_over, release_batch, take, tick_of
 from accelc.backends.tensix.emulator.machine.state import Chip, Thread
@@ -61,9 +62,13 @@ def is_settled(cell: Cell, actor: Actor, writing: bool) -> bool:
 def unfinished(cell: Cell, writes: bool, actor: Actor, start: int, end: int) -> Access | None:
     """One of the reads or writes of these bytes that may still be under way, for all that the actor knows."""
     item = head(cell, writes).next
-    while item and (item.end <= start or item.start >= end or is_over(actor, item)):
+    while item:
+        if item.start < end and item.end > start:
+            if not is_over(actor, item):
+                return item
+            rely(actor, item.actor.slot, item.tick)
         item = item.next
-    return item
+    return None
 
 
 def drop(chip: Chip, previous: Access, item: Access) -> None:
@@ -80,14 +85,24 @@ def is_harmless(use: Access, item: Access) -> bool:
     return use.flags & Use.STORE != 0 and item.flags & Use.LOAD != 0  # a flag, which that load polls
 
 
+@inline
+def follows(use: Access, item: Access) -> bool:
+    if item.actor is use.actor and item.flags & use.flags & Use.LAND and not (item.flags ^ use.flags) & ORDERING:
+        return True  # two writes in one queue
+    if not is_over(use.actor, item):
+        return False
+    if not use.flags & Use.POP:
+        rely(use.actor, item.actor.slot, item.tick)
+    return True
+
+
 def supersede(chip: Chip, cell: Cell, writes: bool, use: Access, start: int, end: int) -> Access | None:
     """Forgets the reads or writes of these bytes that are ordered before `use`, and gives one that races with it."""
     previous, racing = head(cell, writes), no_access()
     item = previous.next
     while item:
         if item.start < end and item.end > start:
-            queued = item.actor is use.actor and item.flags & use.flags & Use.LAND
-            if not (queued and not (item.flags ^ use.flags) & ORDERING) and not is_over(use.actor, item):
+            if not follows(use, item):
                 racing = racing if is_harmless(use, item) else item
             elif use.flags & Use.KEEP:
                 pass

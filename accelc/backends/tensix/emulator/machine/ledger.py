@@ -42,6 +42,9 @@ class Actor(Struct):
     slot: int  # in a clock
     thread: int  # the address of its Thread, or 0
     used: int  # its tick when it last made use of a circular buffer's pages
+    counted: int  # the address of the Word that it last waited for a count on, or 0
+    counted_at: int
+    sure: Annotated[Array[Stamp], 1]  # what it would know had any one increment of that count been missing
     absorbed: Annotated[Array[int], 4]  # the serials of clocks that hold nothing new
 
 
@@ -121,6 +124,16 @@ class Signal(Struct):
     contested: bool  # a set might have come after it instead
 
 
+class Reliance(Struct):
+    """An access that is safe only by what one increment brought."""
+
+    waiter: Actor
+    waited: U32  # its tick at the wait, or 0
+    pc: U32
+    slot: U32  # with `tick`, what it had to know
+    tick: U32
+
+
 class Word(Struct):
     """A word of L1 that is signalled or waited for."""
 
@@ -134,4 +147,5 @@ class Word(Struct):
     pending: int
     lost: int  # signals that a set overwrote
     set: Annotated[Array[Access], 1]  # by a kernel on its core, if `actor` says so
+    relied: Annotated[Array[Reliance], 2]
     matched: Annotated[Array[U32], LANES]  # the tick at which each actor last saw it equal a value

@@ -134,6 +134,8 @@ def learn(chip: Chip, actor: Actor, stamp: Stamp) -> None:
     if clock and actor.absorbed[clock.serial & 3] != clock.serial:
         actor.absorbed[clock.serial & 3] = clock.serial
         absorb(chip, actor.known[0], clock)
+        if actor.counted:
+            absorb(chip, actor.sure[0], clock)
 
 
 def spread(chip: Chip, stamp: Stamp, home: int) -> Clock:

@@ -2,6 +2,7 @@
 
 from accelc.backends.tensix.chips import L1_ALIGNMENT, MAX_SEMAPHORES
 from accelc.backends.tensix.emulator.isa import SEMAPHORE_BASE, Flag
+from accelc.backends.tensix.emulator.machine.counts import check_rival, count_in, start_count
 from accelc.backends.tensix.emulator.machine.events import allocate, block, has_turn, wake_pollers
 from accelc.backends.tensix.emulator.machine.history import begin
 from accelc.backends.tensix.emulator.machine.ledger import LANES, Access, Actor, Pool, Signal, Stamp, Use, Word
@@ -107,6 +108,10 @@ def accept_signal(core: Core, word: Word, signal: Signal, actor: Actor | None) -
 
 def observe(thread: Thread, word: Word, wanted: int) -> None:
     """The thread has seen the word at `wanted` or above."""
+    chip, actor = thread.chip, thread.actor
+    counts = wanted < EVERYTHING and word.reached < wanted
+    if counts:
+        start_count(chip, actor, word)
     while word.first and word.reached < wanted:
         if word.first.contested:
             raise Fault(
@@ -115,8 +120,12 @@ def observe(thread: Thread, word: Word, wanted: int) -> None:
                 f"({word.set:access})",
                 "Nothing orders the two, so this wait can hang. Set a semaphore before telling others to signal it.",
             )
-        accept_signal(thread.core, word, word.first, thread.actor)
-    learn(thread.chip, thread.actor, word.seen[0])
+        if counts:
+            count_in(chip, actor, word, word.first)
+        accept_signal(thread.core, word, word.first, actor)
+    learn(chip, actor, word.seen[0])
+    if counts:
+        actor.counted = address_of(word)
 
 
 def observe_from_afar(thread: Thread, core: Core, address: int) -> None:
@@ -126,6 +135,7 @@ def observe_from_afar(thread: Thread, core: Core, address: int) -> None:
         accept_signal(core, word, word.first, None)
     clock = spread(core.chip, word.seen[0], LANES * core.number)
     absorb(core.chip, thread.actor.known[0], clock)
+    thread.actor.counted = 0
     release(core.chip, clock)
 
 
@@ -166,6 +176,8 @@ def change(core: Core, word: Word, value: int, stamp: Stamp, sent: Access, remot
     copy_stamp(chip, signal.stamp[0], stamp)
     signal.change, signal.remote = value - word.value, remote
     signal.contested = remote and setter.tick > 0 and not follows(core, stamp, setter.actor.slot % LANES, setter.tick)
+    for each in range(2):
+        check_rival(word.relied[each], signal)
     if value < word.value and not sent.flags & Flag.INCREMENT:
         clear(chip, word)
         word.reached, signal.change = -1, value + 1

@@ -1,5 +1,6 @@
 """Decides whether an access to L1 is safe, however late transfers complete and whichever core is ahead."""
 
+from accelc.backends.tensix.emulator.machine.counts import rely
 from accelc.backends.tensix.emulator.machine.events import allocate
 from accelc.backends.tensix.emulator.machine.history import (
     ORDERING,
@@ -188,6 +189,8 @@ def check_free(use: Access, core: Core, buffer: Buffer, start: int, size: int) -
             unreserved = buffer.popped + ahead >= max(buffer.pages, buffer.reserved)
             early = not use.actor.thread and unreserved and page.time > core.chip.now + 1
             held = early or not knows(use.actor, consumer.actor.slot, page.used)
+            if not held:
+                rely(use.actor, consumer.actor.slot, page.used)
         if held:
             raise Fault(
                 use.actor.thread,
