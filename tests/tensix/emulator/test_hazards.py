@@ -160,6 +160,12 @@ CORRUPTIONS = {
         "for (int i = 0; i < 64; ++i) word(A)[i] = i; GIVE(1);",
         "LATER; if (ok) TAKE(1); noc_async_write_page(me, y, A + 128); END; // here",
     ),
+    "a push that follows a wait, with no data between them": Hazard(
+        "before the read that fills",
+        "noc_async_read_page(0, x, A); END; FEED(2);",
+        "TAKE(3); noc_async_write_page(me, y, A); END; // here",
+        "if (ok) COPY(2, 3); else { cb_reserve_back(3, 1); cb_push_back(3, 1); }",
+    ),
     "a signal to someone else": Hazard(
         "is known to have landed",
         """if (!me) { noc_async_write_page(0, y, A); END; TELL(1, 0); }

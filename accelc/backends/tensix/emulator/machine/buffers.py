@@ -30,6 +30,8 @@ def property_of(thread: Thread, index: int, which: int) -> int:
         case Property.WRITE_POINTER:
             return buffer.start + (buffer.write_page * buffer.page_bytes if buffer.producer is thread else 0)
         case Property.READ_POINTER:
+            if thread.kind == Kind.COMPUTE:  # unpack sends it to the other two threads, which wait for it
+                learn(thread.chip, producer_of(thread), thread.actor.known[0])
             return buffer.start + (buffer.read_page * buffer.page_bytes if buffer.consumer is thread else 0)
         case Property.PAGE_BYTES:
             return buffer.page_bytes
@@ -149,8 +151,6 @@ def push(thread: Thread, index: int, pages: int) -> None:
     start = buffer.start + buffer.write_page * buffer.page_bytes
     end = start + pages * buffer.page_bytes
     actor = producer_of(thread)
-    if thread.kind == Kind.COMPUTE:
-        learn(core.chip, actor, thread.actor.known[0])
     if buffer.watched:
         check_push(thread, begin(core.chip, actor, None, 0), buffer, start, end)
     if start <= buffer.received < end:

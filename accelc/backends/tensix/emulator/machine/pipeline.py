@@ -5,7 +5,9 @@ They run ahead of one another and meet at circular buffers, at the Src banks and
 """
 
 from accelc.backends.tensix.emulator.abi import FINISH, MAX_ARGUMENTS, START, Out, Setting
-from accelc.backends.tensix.emulator.machine.plan import Kind
+from accelc.backends.tensix.emulator.machine.ledger import PACK_LANE
+from accelc.backends.tensix.emulator.machine.order import copy_stamp, learn
+from accelc.backends.tensix.emulator.machine.plan import Kind, Side
 from accelc.backends.tensix.emulator.machine.state import MAX_HELD, Pipeline, Thread, Unit
 from accelc.backends.tensix.emulator.machine.watcher import check_engine
 from accelc.backends.tensix.emulator.subset.language import Fault, address_of, call_address, inline, memset
@@ -68,8 +70,18 @@ def call_engine(thread: Thread, op: int) -> None:
     if code:
         out[0] = code
         raise Fault(thread, f"{out:engine}")
-    if out[Out.USED_BUFFERS] & core.exposed:
-        check_engine(thread, out[Out.USED_BUFFERS] & core.exposed)
+
+
+@inline
+def watch_pages(thread: Thread, pipeline: Pipeline, op: int, buffers: int) -> None:
+    """The pack thread makes none of the kernel's waits. It learns of them only from data that comes through DST."""
+    chip, core = thread.chip, thread.core
+    if chip.machine.program.sides[op] != Side.PACK:
+        copy_stamp(chip, pipeline.math[0], thread.actor.known[0])
+    elif pipeline.counts[WAIT] > pipeline.counts[COMMIT]:
+        learn(chip, core.actors[PACK_LANE], pipeline.math[0])
+    if buffers & core.exposed:
+        check_engine(thread, buffers & core.exposed)
 
 
 def start_compute(thread: Thread) -> None:
@@ -95,6 +107,8 @@ def compute(thread: Thread, op: int) -> None:
     machine, costs = thread.chip.machine, thread.chip.costs
     call_engine(thread, op)
     pipeline, out = caught_up(thread), machine.out
+    if out[Out.USED_BUFFERS]:
+        watch_pages(thread, pipeline, op, out[Out.USED_BUFFERS])
     issue, free = pipeline.issue, pipeline.free
     unpack, math, pack = float(out[Out.UNPACK]), float(out[Out.MATH]), float(out[Out.PACK])
     operands_at = operands_end = 0.0
@@ -133,7 +147,10 @@ def hand_over(thread: Thread, pipeline: Pipeline, step: int) -> None:
         issue[Unit.MATH] = max(issue[Unit.MATH], pipeline.released_at[section])
     elif step == COMMIT:
         pipeline.committed_at[section] = max(issue[Unit.MATH], free[Unit.MATH]) + handoff
+        copy_stamp(thread.chip, pipeline.committed[section], pipeline.math[0])
     elif step == WAIT:
         issue[Unit.PACK] = max(issue[Unit.PACK], pipeline.committed_at[section])
     else:
         pipeline.released_at[section] = max(issue[Unit.PACK], free[Unit.PACK]) + handoff
+    if (step == COMMIT or step == WAIT) and pipeline.counts[COMMIT + WAIT - step] >= pipeline.counts[step]:
+        learn(thread.chip, thread.core.actors[PACK_LANE], pipeline.committed[section])

@@ -230,6 +230,8 @@ class Pipeline(Struct):
     counts: Annotated[Array[int], 4]  # of each DST call
     committed_at: Annotated[Array[float], 2]
     released_at: Annotated[Array[float], 2]
+    math: Annotated[Array[Stamp], 1]  # what unpack knew when it last fed the math thread
+    committed: Annotated[Array[Stamp], 2]  # and that, as each section of DST was handed to pack
     held_unit: int
     made: int  # of the held calls, which are in a ring
     calls: Annotated[Array[Held], MAX_HELD]

@@ -269,7 +269,6 @@ def check_engine(thread: Thread, buffers: int) -> None:
             if end <= noted.end:
                 continue
             if writing:
-                learn(chip, actor, thread.actor.known[0])
                 watch_write(begin(chip, actor, None, Use.PACK), core, buffer.start, noted.end, end, "packs into")
                 buffer.noted[0].tick = 0
             else:
