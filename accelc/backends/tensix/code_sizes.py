@@ -103,7 +103,7 @@ MOVEMENT_CALLS = {
 
 # For a data-movement kernel, and for a compute kernel
 START_BYTES = 560, 2500
-INSTRUCTION_BYTES = 2.8, 4  # for each instruction of the emulator's build, which sets up every call's arguments
+INSTRUCTION_BYTES = 3, 4  # for each instruction of the emulator's build, which sets up every call's arguments
 
 NEIGHBOURS_SHARE = 0.95
 """Of a compute kernel's summed sizes, what is left since neighbouring calls share their constants."""

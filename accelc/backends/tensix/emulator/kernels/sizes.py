@@ -92,6 +92,7 @@ def code_bytes(binary: Binary, unit: Unit, kernel: Kernel, stage: Stage) -> int:
     direct = {each.index for each in stage.buffers if each.format in ("int32", "uint32")}
     direct.update(kernel.config.unpack_to_dest)
     sizes = [float(code_sizes.INSTRUCTION_BYTES[computes])] * len(binary.code)
+    savings = [0] * len(sizes)  # if peeling makes a call's buffer a constant
     routines: set[Size | None] = set()
     callers: dict[int, set[tuple[int | None, ...]]] = defaultdict(set)
     for step in _steps(binary.code):
@@ -103,13 +104,17 @@ def code_bytes(binary: Binary, unit: Unit, kernel: Kernel, stage: Stage) -> int:
             routines.add(routine)
         elif step.op in (Op.CALL, Op.COMPUTE):
             sizes[step.pc], routine = _compute_call(step, direct)
+            if routine and sizes[step.pc] == routine.variable:
+                savings[step.pc] = routine.variable - max(routine.plain, routine.direct)
             routines.add(routine)
         elif computes and step.passes == 2:  # threading jumps copies these, whatever a pragma says
             sizes[step.pc] += sum(sizes[step.immediate : step.pc])
         elif computes and 2 < step.passes <= MAX_PEELED_PASSES:
             name, line = binary.lines[step.pc]
             if not any("unroll" in text for text in sources[name].split("\n")[max(line - 2, 0) : line]):
-                sizes[step.pc] += min((step.passes - 1) * sum(sizes[step.immediate : step.pc]), MAX_PEELED_BYTES)
+                body = sum(sizes[step.immediate : step.pc])
+                peeled = step.passes * (body - sum(savings[step.immediate : step.pc]))
+                sizes[step.pc] += min(max(peeled - body, 0), MAX_PEELED_BYTES)
     total = sum(sizes) + sum(routine.once for routine in routines if routine)
     if computes and not any("noclone" in text or "noipa" in text for text in sources.values()):
         for start, end in pairwise([*sorted(callers), len(sizes)]):
