@@ -11,7 +11,7 @@ from accelc.backends.tensix.launch import Address, CircularBuffer, Kernel, Stage
 from benchmarks.silicon.harness import Model, Row, Skip, cycles, kernel_cycles, load, pages
 
 MODES = ("read", "write", "read pages", "write pages", "multicast", "loopback multicast")
-RANDOM_PLACEMENTS = 4
+RANDOM_PLACEMENTS = 16
 
 
 def _sweep(
@@ -72,7 +72,7 @@ def interleaved(row: Row) -> Model:
 
 
 def multicast(row: Row) -> Model:
-    """The source does not say where a sender outside the rectangle was. Its latencies fit the grid's far corner."""
+    """A sender outside the rectangle is taken to be beside its first core."""
     chip = CHIPS[row["arch"]]
     (columns, rows), count = chip.grid, row["receivers"]
     if "rectangle" in row["id"]:
