@@ -34,12 +34,6 @@ def is_bfloat16(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
 
 
-def __getattr__(name: str) -> np.dtype:
-    if name != "BFLOAT16":
-        raise AttributeError(name)
-    return bfloat16()
-
-
 class _WithBfloat16(Set[np.dtype]):
     """Some of NumPy's dtypes, and bfloat16. Asking whether a dtype is a member imports nothing."""
 

@@ -6,7 +6,7 @@ import pytest
 from accelc.errors import CompileError
 from accelc.ir import Spec, ops
 from accelc.ir.interpreter import UFUNCS, interpret
-from accelc.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INTEGERS, UINT16
+from accelc.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INTEGERS, UINT16, bfloat16
 from tests.legalize.models import CHIPS, MINIMAL, NO_NAN, build, count_ops, legalized, run
 
 on_every_chip = pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
@@ -111,7 +111,7 @@ def test_longs_that_fit_take_one_word():
 
 
 @on_every_chip
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+@pytest.mark.parametrize("dtype", [FLOAT16, bfloat16()], ids=str)
 def test_halves_round_to_even_and_keep_their_bits(chip, dtype):
     bits = np.arange(0, 2**16, 7).astype(UINT16)
     halves = bits.view(dtype)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from typing import Annotated
@@ -220,3 +221,14 @@ def test_parameters_may_be_named_as_compile_s_options():
     program = error.compile(out=X, target=accelc.Spec(4, "float32"))
     np.testing.assert_array_equal(program(X, WEIGHTS), X - WEIGHTS)
     assert "kernel.vsm" in error.compile(X, WEIGHTS, target="mncore", out=accelc.Spec(X.shape, "float32")).files
+
+
+@chips
+def test_bfloat16_is_imported_only_on_demand(target):
+    script = f"""
+import sys, numpy as np, accelc
+accelc.check(lambda x: np.exp(x @ x).sum(0), np.ones((40, 40), np.float32), target={target!r})
+assert "ml_dtypes" not in sys.modules
+accelc.kernel(lambda x: x + x).compile(accelc.Spec(8, "bfloat16"), target={target!r})
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"ACCELC_NO_CACHE": "1"})
