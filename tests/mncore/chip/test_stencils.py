@@ -26,7 +26,7 @@ def assert_like_numpy(function, shape, dtype=np.int32):
 
 def diffuse(plate, source):
     u = plate.copy()
-    for _ in range(9):
+    for _ in range(14):
         u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 2:] - u[1:-1, :-2] + source[1:-1, 1:-1]) & 255
         u[0] = u[3] + source[0]
         u[:, -1] = 7
@@ -87,6 +87,17 @@ def test_a_long_stencil_loop_is_one_stream_repeated(function, grids, monkeypatch
     monkeypatch.setattr(repetition, "MOST_UNROLLED", 2)
     assert_like_numpy(function, (200, 300))
     assert len(grids) == 1
+
+
+def test_fields_that_were_computed_leave_no_copies_in_local_memory(grids):
+    def wave(start, speed):
+        u, old, factor = start * 2, start + 1, np.abs(speed) + 1
+        for _ in range(3000):
+            u, old = np.roll(u, 1, 0) + np.roll(u, 1, 1) + factor - old, u
+        return u
+
+    accelc.kernel(wave).compile(*[Spec((1536, 1536), "int32", range=(0, 3))] * 2, target="mncore")
+    assert grids[0].tiles == (1, 1)
 
 
 def test_a_filter_reads_its_image_once(grids):

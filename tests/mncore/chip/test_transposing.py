@@ -39,3 +39,14 @@ def test_any_layout_becomes_any_other(seed, monkeypatch):
     x = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
     on_chip = accelc.kernel(lambda x: x + 1, target="mncore")(accelc.to_device(x, "mncore"))
     np.testing.assert_array_equal(accelc.kernel(lambda x: move(x) + 1, target="mncore")(on_chip), move(x) + 2)
+
+
+@pytest.mark.parametrize("order", ["L2B GROUP L1B", "GROUP PE L1B LANE L2B", "MAB_HIGH L1B GROUP MAB_LOW"])
+@pytest.mark.parametrize("by", [1, 11])
+def test_shifts_along_units_in_any_order(order, by, monkeypatch):
+    units = tuple(Unit[name] for name in order.split())
+    monkeypatch.setenv("ACCELC_NO_CACHE", "1")
+    monkeypatch.setattr(sweep, "choose_layout", lambda _, space, *__, **___: Layout(space, (units,)))
+    x = np.arange(1500, dtype=np.int32) ** 2
+    on_chip = accelc.kernel(lambda x: x + 1, target="mncore")(accelc.to_device(x, "mncore"))
+    np.testing.assert_array_equal(accelc.kernel(lambda x: x[by:] - x[:-by], target="mncore")(on_chip), x[by:] - x[:-by])

@@ -47,6 +47,7 @@ class _Route(NamedTuple):
 
 @cache
 def _route(ring: Units, distance: int) -> _Route:
+    assert Unit.L1B not in ring[1:]
     sources, origins = [], []
     for l1b in range(L1BS):
         places = []

@@ -98,6 +98,13 @@ class LocalMemory:
         yield self._working
         self._working = before
 
+    @contextmanager
+    def keeping_nothing(self) -> Iterator[None]:
+        """Meanwhile arrays that stay go to DRAM."""
+        before, self._working = self._working, BANK_LONGS
+        yield
+        self._working = before
+
     def take(self, shape: Shape, parts: int, bank: str | None = None, insist: bool = False) -> Block:
         """The lowest free longs of `bank`, or of the other one if they do not fit and the caller does not insist."""
         count = math.prod(shape) * parts

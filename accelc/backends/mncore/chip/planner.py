@@ -13,7 +13,7 @@ from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.matmul import matmul
 from accelc.backends.mncore.chip.memory import Array
 from accelc.backends.mncore.chip.movement import Mover, Window
-from accelc.backends.mncore.chip.repetition import WARM_UP, home_for, is_worth_repeating, repeat
+from accelc.backends.mncore.chip.repetition import WARM_UP, home_for, is_worth_repeating, iterations_per_stream, repeat
 from accelc.backends.mncore.chip.scan import cumsum
 from accelc.backends.mncore.chip.sources import Iota, view_of
 from accelc.backends.mncore.chip.stencils.analysis import Stencil, stencil_of
@@ -173,21 +173,25 @@ class Planner:
         )
         return [(arrays if each else scalars).pop(0) for each in is_array]
 
-    def _iterate(self, has_checks: bool, indices: range, carried: list[View], step: Step) -> list[View]:
-        timeline = self.chip.timeline
+    def _iterate(
+        self, has_checks: bool, indices: range, carried: list[View], step: Step, times: int = 1, has_room: bool = False
+    ) -> list[View]:
+        """The program has `times` such loops. `has_room` is for one more copy of the carried arrays."""
+        timeline, together = self.chip.timeline, 0
         for done, index in enumerate(indices, 1):
             began = timeline.now
             carried.insert(0, _known(np.array(index, INT32)))
             carried = step(carried)
             left, steps = len(indices) - done, timeline.now - began
-            if done == WARM_UP:
-                if self._is_repeating:
-                    timeline.require_room(max(1, steps) * left)
-                elif is_worth_repeating(steps, left):
-                    if has_checks:
-                        self.chip.start_status()
-                    carried.insert(0, _known(np.array(index + 1, INT32)))
-                    return self._repeated(step, carried, left)
+            if done == WARM_UP and self._is_repeating:
+                timeline.require_room(max(1, steps) * left)
+            elif done == WARM_UP and is_worth_repeating(steps * times, left):
+                together = iterations_per_stream(steps, left) if has_room else 1
+            if together and left % together == 0:
+                if has_checks:
+                    self.chip.start_status()
+                carried.insert(0, _known(np.array(index + 1, INT32)))
+                return self._repeated(step, carried, left // together, together)
         return carried
 
     def _iteration(self, body: Block, captured: dict[Value, View], arguments: list[View]) -> list[View]:
@@ -196,7 +200,7 @@ class Planner:
         arguments.clear()
         return self._run(body, views, may_defer_results=False)
 
-    def _repeated(self, step: Step, arguments: list[View], count: int) -> list[View]:
+    def _repeated(self, step: Step, arguments: list[View], count: int, together: int) -> list[View]:
         """The rest of a loop as one stream, in which the index is a number on the chip."""
         self.finish_checks()
         homes = []
@@ -206,10 +210,11 @@ class Planner:
         arguments.clear()
 
         def counting(views: list[View]) -> list[View]:
-            following = self.mover.apply("add", views[0], _known(np.array(1, INT32)))
-            results = step(views)
-            self.finish_checks()
-            return [following, *results]
+            for _ in range(together):
+                following = self.mover.apply("add", views[0], _known(np.array(1, INT32)))
+                views = [following, *step(views)]
+                self.finish_checks()
+            return views
 
         self._is_repeating = True
         repeat(self.chip, count, homes, counting)

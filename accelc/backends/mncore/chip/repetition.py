@@ -10,12 +10,18 @@ from accelc.backends.mncore.chip.sweep import copied, plain_tiling
 from accelc.backends.mncore.chip.views import View
 
 LONGEST_UNROLLED = 1_000_000  # steps
+LONGEST_STREAM = 50_000  # steps, unless one iteration takes more
 MOST_UNROLLED = 2048  # iterations
 WARM_UP = 3  # iterations, by which the carried arrays have found their layouts
 
 
 def is_worth_repeating(steps: int, iterations: int) -> bool:
     return iterations > MOST_UNROLLED or (iterations > 1 and steps * iterations > LONGEST_UNROLLED)
+
+
+def iterations_per_stream(steps: int, iterations: int) -> int:
+    """A stream ends by copying the carried arrays back, which several iterations on large arrays can share."""
+    return max(1, min(steps // 48, LONGEST_STREAM // max(1, steps), iterations // 4, 32))
 
 
 def repeat(chip: Chip, count: int, homes: Sequence[View], step: Callable[[list[View]], list[View]]) -> None:

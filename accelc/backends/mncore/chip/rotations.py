@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -66,8 +65,7 @@ def _rotate(chip: Chip, here: Block, beyond: Block, units: Units, distance: int,
         return chip.compute(*rotation(chip, sources, units, distance, dtype))[0]
     if not is_cyclic:
         (here,) = chip.compute(_wrapping(dtype, distance), [chip.position(units), beyond, here])
-    if not ABOVE_MABS.issuperset(units):
-        rings = [tuple(ring) for _, ring in groupby(units, ABOVE_MABS.__contains__)]
+    if len(rings := _stretches(units)) > 1:
         return _by_digits(here, rings, distance, lambda a, b, ring, digit: _rotate(chip, a, b, ring, digit, dtype))
     result, flying = chip.local.take(here.shape, here.parts), deque[Crossing]()
     count = BATCH // here.parts
@@ -79,6 +77,18 @@ def _rotate(chip: Chip, here: Block, beyond: Block, units: Units, distance: int,
     for crossing in flying:
         receive(chip, crossing)
     return result
+
+
+@cache
+def _stretches(units: Units) -> list[Units]:
+    """Runs of units that one body, or one crossing, can rotate. All L2Bs must agree on which L1B takes from which."""
+    found: list[Units] = []
+    for last, unit in zip((None, *units), units, strict=False):
+        if last is not None and unit is not Unit.L1B and (last in ABOVE_MABS) == (unit in ABOVE_MABS):
+            found[-1] += (unit,)
+        else:
+            found.append((unit,))
+    return found
 
 
 def _by_digits(value: T, rings: Sequence[Units], distance: int, turn: Callable[[T, T, Units, int], T]) -> T:

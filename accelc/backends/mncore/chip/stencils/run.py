@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 
 from accelc.backends.mncore.chip.bodies import Job, Run, stamped
-from accelc.backends.mncore.chip.layout import Layout, ceil_div, parts_of
+from accelc.backends.mncore.chip.layout import Layout, Unit, ceil_div, parts_of, ways
 from accelc.backends.mncore.chip.machine import Chip
 from accelc.backends.mncore.chip.memory import SPARE_LONGS, Array, Block, other_bank
+from accelc.backends.mncore.chip.operands import CYCLES
+from accelc.backends.mncore.chip.repetition import is_worth_repeating
 from accelc.backends.mncore.chip.sources import view_of
 from accelc.backends.mncore.chip.stencils.analysis import Field, Origin, Stage, Stencil, Window, value_of
 from accelc.backends.mncore.chip.stencils.grid import Grid, choose_grid
@@ -24,7 +26,7 @@ ENTERING_SLOTS = 32
 
 Step = Callable[[list[View]], list[View]]
 """From the index and the carried values, to their next ones. It may empty the list."""
-Iterate = Callable[[range, list[View], Step], list[View]]
+Iterate = Callable[[range, list[View], Step, int, bool], list[View]]
 Blocks = dict[Field | None, Block]
 
 
@@ -33,6 +35,7 @@ def planned(chip: Chip, stencil: Stencil) -> "StencilLoop | None":
     room = min(chip.local.room.values()) - SPARE_LONGS
     made = (value for stage in stencil.stages for value in stage.outputs)
     fields = [*stencil.carried, *map(value_of, stencil.fixed), *made]
+    fields += stencil.carried if _is_long(stencil) else ()  # where a repeated stream finds and leaves them
     per_bank = ceil_div(len(fields), 2)
     parts = max(parts_of(field.dtype) for field in fields)
     for share in (1, 0.7, 0.4):  # the grid's halos are an estimate
@@ -47,6 +50,11 @@ def planned(chip: Chip, stencil: Stencil) -> "StencilLoop | None":
     return None
 
 
+def _is_long(stencil: Stencil) -> bool:
+    nodes = sum(len(stage.nodes) for stage in stencil.stages)
+    return is_worth_repeating(nodes * ceil_div(math.prod(stencil.grid), CYCLES * ways(Unit)), stencil.count)
+
+
 class StencilLoop:
     def __init__(self, chip: Chip, stencil: Stencil, grid: Grid, plans: Mapping[Origin, Plan]) -> None:
         self.chip, self.stencil, self.grid, self.plans = chip, stencil, grid, plans
@@ -58,15 +66,16 @@ class StencilLoop:
         chip, stencil, grid = self.chip, self.stencil, self.grid
         if any(stage.failures for stage in stencil.stages):
             chip.start_status()
-        for first in range(0, stencil.count, grid.round):
+        firsts = range(0, stencil.count, grid.round)
+        for first in firsts:
             indices = range(first, min(first + grid.round, stencil.count))
             wholes = [_Whole(chip, grid, value) for value in stencil.carried]
             for left, (index, plan) in enumerate(self.plans.items(), 1 - len(self.plans)):
-                tile = _Tile(chip, stencil, plan, grid.window(index), captured, prelude)
-                carried = [*map(tile.entering, stencil.carried, arrays), *scalars]
+                tile = _Tile(chip, stencil, plan, grid.window(index), prelude)
+                carried = [*tile.enter(arrays, captured), *scalars]
                 if not left:
                     arrays.clear()
-                carried = iterate(indices, carried, tile.step)
+                carried = iterate(indices, carried, tile.step, len(self.plans) * len(firsts), _is_long(stencil))
                 for whole in wholes:
                     whole.put(index, _block_of(chip, carried.pop(0)))
                 del tile
@@ -75,43 +84,54 @@ class StencilLoop:
 
 
 class _Tile:
-    def __init__(
-        self, chip: Chip, stencil: Stencil, plan: Plan, window: Window, captured: Mapping[Value, View], prelude: Step
-    ) -> None:
+    def __init__(self, chip: Chip, stencil: Stencil, plan: Plan, window: Window, prelude: Step) -> None:
         self.chip, self.stencil, self.plan, self.window, self.prelude = chip, stencil, plan, window, prelude
         self.fixed: Blocks = {}
         self._masks: dict[str, Block] = {}  # by bank
-        for field in stencil.fixed:
-            view = captured[field.value].broadcast(field.shape).reshape(field.window.shape)
-            self.fixed[field] = self._framed(view, field.window.origin, math.prod(plan.grid.runs))
-        if (masks := plan.masks()) is not None:
-            table = chip.constant(masks, Tiling.whole(plan.grid.flat(masks.shape[-1])))
-            block = _block_of(chip, view_of(table))
-            other = chip.copy(block, chip.local.take(block.shape, 1, other_bank(block.bank)))
-            self._masks = {other_bank(block.bank): other, block.bank: block}
         self._texts: dict[object, list[Run]] = {}
 
-    def entering(self, field: Value, view: View) -> View:
-        halo = self.plan.halos[field]
-        block = self._framed(view, self.stencil.zero, halo.size)
-        exchange(self.chip, [(halo, block, field.dtype)])
-        return self._view(block, field.dtype)
+    def enter(self, arrays: Sequence[View], captured: Mapping[Value, View]) -> list[View]:
+        """Loads the fields, and gives the carried ones."""
+        chip, stencil, plan = self.chip, self.stencil, self.plan
+        # Whatever must be computed or rearranged is so first, while there is room to work.
+        with chip.local.keeping_nothing():
+            olds = [self._framed(view, stencil.zero) for view in arrays]
+            views = (
+                captured[field.value].broadcast(field.shape).reshape(field.window.shape) for field in stencil.fixed
+            )
+            fixed = [self._framed(view, field.window.origin) for field, view in zip(stencil.fixed, views, strict=True)]
+        for field, array in zip(stencil.fixed, fixed, strict=True):
+            self.fixed[field] = self._loaded(array, plan.grid.blocked.slots, field.value.dtype)
+        if (masks := plan.masks()) is not None:
+            block = _block_of(chip, view_of(chip.constant(masks, Tiling.whole(plan.grid.flat(masks.shape[-1])))))
+            other = chip.copy(block, chip.local.take(block.shape, 1, other_bank(block.bank)))
+            self._masks = {other_bank(block.bank): other, block.bank: block}
+        fields = [
+            (plan.halos[value], self._loaded(array, plan.halos[value].size, value.dtype), value.dtype)
+            for value, array in zip(stencil.carried, olds, strict=True)
+        ]
+        exchange(chip, fields)
+        return [self._view(block, dtype) for _, block, dtype in fields]
 
-    def _framed(self, view: View, origin: Origin, slots: int) -> Block:
-        """A block of so many slots, of which the first hold what this tile has of an array that lies at an origin."""
-        chip, layout = self.chip, self.plan.grid.blocked
-        at = np.subtract(origin, self.window.origin)
+    def _framed(self, view: View, origin: Origin) -> Array | None:
+        """What this tile has of an array that lies at an origin, if anything."""
+        layout, at = self.plan.grid.blocked, np.subtract(origin, self.window.origin)
         starts = np.maximum(0, -at)
         sizes = np.minimum(view.shape, self.window.shape - at) - starts
         if sizes.min() <= 0:
-            return chip.local.take((slots,), parts_of(view.dtype))
+            return None
         view = view.slice(tuple(sizes.tolist()), tuple(starts.tolist()))
         view = view.place(self.window.shape, tuple((at + starts).tolist())).reshape(layout.shape)
-        array = view.provide(chip, Tiling.whole(layout))
-        block = chip.local.take((slots,), parts_of(view.dtype))
-        own = block[: layout.slots].reshaped(*layout.local)
-        for box in Tiling.of_size(layout, ENTERING_SLOTS).boxes():
-            chip.copy(chip.read(array, box, other_bank(block.bank)), own[box])
+        return view.provide(self.chip, Tiling.whole(layout))
+
+    def _loaded(self, array: Array | None, slots: int, dtype: np.dtype) -> Block:
+        """A block of so many slots, of which the first hold the array."""
+        chip, layout = self.chip, self.plan.grid.blocked
+        block = chip.local.take((slots,), parts_of(dtype))
+        if array:
+            own = block[: layout.slots].reshaped(*layout.local)
+            for box in Tiling.of_size(layout, ENTERING_SLOTS).boxes():
+                chip.copy(chip.read(array, box, other_bank(block.bank)), own[box])
         return block
 
     def _view(self, block: Block, dtype: np.dtype) -> View:
