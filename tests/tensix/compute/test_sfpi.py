@@ -113,6 +113,7 @@ def test_cycles_follow_the_instructions(tmp_path):
         f"{X} {Y} vFloat sum = x + y; {z} dst_reg[0] = sum; dst_reg[32] = z;": 7,
         f"{X} dst_reg[0] = x * 0.3f + 1.0f;": 7,  # the constant takes two loads
         f"{X} {Y} dst_reg[0] = max(x, y); dst_reg[32] = x;": 8,  # x is copied, since the swap overwrites it
+        "vUInt x = dst_reg[0], y = dst_reg[32]; dst_reg[0] = x ^ y; dst_reg[32] = x;": 7,  # and so is a left operand
         f"{X} {Y} v_if(x < 0.0f) {{ y = x * x + y; }} v_endif; dst_reg[0] = y;": 7,
     }
 

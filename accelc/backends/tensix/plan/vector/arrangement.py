@@ -99,13 +99,15 @@ class Arrangement:
         kept = [*(end for _, end in self.states), *map(Register, (*self.hoisted, *self.programmed))]
         last.update(dict.fromkeys(kept, len(steps)))
         live = {start for start, _ in self.states if start in last} | set(map(Register, (*self.hoisted, *given)))
-        waiting = None
+        waiting, turned = None, {}
         for number, (result, operands) in enumerate(steps):
             form = result.vector.form
             dying = {operand for operand in operands if operand in live and last[operand] == number}
             spare = [operand in dying and not (form is SELECT and operands.count(operand) > 1) for operand in operands]
             copies = int(not any(spare)) if form.commutes else sum(not spare[index] for index in form.overwrites)
             needed = max(len(live) + copies, len(live) - len(dying) + (result in last))
+            if form.commutes and spare[1] and not spare[0]:  # the vendor's compiler overwrites the left one
+                turned[result] = Step(result, operands[::-1])
             self.registers = max(self.registers, needed)
             if needed > REGISTERS:
                 self.crowding.update(x.vector for x in operands if x.vector.is_invariant)
@@ -114,6 +116,7 @@ class Arrangement:
                 live.add(result)
             self.cycles += cycles_of(result.vector) + copies + (waiting in operands)
             waiting = result if form.late else None
+        self.lines = [[turned.get(step.result, step) for step in line] for line in self.lines]
 
     def savings(self) -> Counter[Vector]:
         """The cycles of a pass that a register of its own would spare each invariant."""

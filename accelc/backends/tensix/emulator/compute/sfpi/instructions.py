@@ -20,7 +20,6 @@ class Form(NamedTuple):
     operands: str
     cycles: int = 1
     overwrites: tuple[int, ...] = ()  # the operands whose registers take the results
-    commutes: bool = False
     is_late: bool = False  # the next instruction waits a cycle if it needs the result
     has_register: bool = True
     has_effect: bool = False
@@ -47,8 +46,7 @@ ARITHMETIC = {
     **_each("to_bfloat16 to_tf32 to_float to_sign_magnitude", Form("v")),
     **_each("exponent fraction add_exponent to_integer", Form("vv")),
     **_each("set_exponent copy_exponent copy_fraction copy_sign subtract_integers", Form("vv", overwrites=(1,))),
-    **_each("add_integers both either one_of", Form("vv", overwrites=(0,), commutes=True)),
-    **_each("shift shift_arithmetically", Form("vv", overwrites=(0,))),
+    **_each("add_integers both either one_of shift shift_arithmetically", Form("vv", overwrites=(0,))),
     **_each("rotate_lanes shift_lanes", Form("v", 2, mixes_lanes=True)),
     "select": Form("vvv", overwrites=(2,)),
     # The parts of other instructions

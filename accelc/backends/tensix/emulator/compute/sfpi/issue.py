@@ -9,6 +9,7 @@ from accelc.backends.tensix.emulator.compute.sfpi.instructions import FORMS, MIN
 from accelc.backends.tensix.emulator.compute.sfpi.tracing import Node, Trace
 
 SHORT = 1 << 11  # integers below this fit in an addition
+COMMUTING = ("add_integers", "both", "either", "one_of")  # their operands change places only to update a variable
 
 
 def fuse(trace: Trace) -> None:
@@ -72,7 +73,7 @@ def _fuse_negation(node: Node, blackhole: bool) -> None:
         _become(node, value.op, value.arguments, value.detail ^ flipped)
 
 
-def _operands(node: Node) -> tuple[Sequence[Node], list[Node]]:
+def _operands(node: Node, blackhole: bool) -> tuple[Sequence[Node], list[Node]]:
     """The vectors that an instruction reads, and those that it overwrites, once a constant has moved into it."""
     reads, op = node.reads, node.op
     if len(reads) == 2 and (reads[0].op == "word" or reads[1].op == "word"):
@@ -85,16 +86,18 @@ def _operands(node: Node) -> tuple[Sequence[Node], list[Node]]:
             is_short = constant.detail < SHORT or constant.detail > 2**32 - SHORT
             if is_short and (op == "add_integers" or (op == "subtract_integers" and index)):
                 return (other,), []
+    if blackhole and reads and (op in ("both", "either") or (op.startswith("shift") and reads[-1].op == "field")):
+        return reads, []  # these have a third register there
     return reads, [reads[index] for index in node.form.overwrites if reads and reads[index].op != "field"]
 
 
-def _computes_in_place(select: Node) -> bool:
+def _computes_in_place(select: Node, blackhole: bool) -> bool:
     """Whether the instruction before an assignment under v_if can write straight into the variable."""
     mask, new, old = select.arguments
     if new.uses != 1 or new.mask is not mask or not new.cycles or new.block != select.block or new.op == "select":
         return False
-    reads, overwritten = _operands(new)
-    return not overwritten or old in (reads if new.form.commutes else overwritten)
+    reads, overwritten = _operands(new, blackhole)
+    return not overwritten or old in (reads if new.op in COMMUTING else overwritten)
 
 
 def cycles(trace: Trace) -> int:
@@ -110,16 +113,14 @@ def cycles(trace: Trace) -> int:
             held -= node.has_register
         elif not node.form.has_effect:
             continue
-        reads, overwritten = _operands(node)
+        reads, overwritten = _operands(node, trace.blackhole)
         own_cycles = node.cycles
-        if node.op == "select" and reads and _computes_in_place(node):
+        if node.op == "select" and reads and _computes_in_place(node, trace.blackhole):
             targets[reads[1]], reads[1].has_register, own_cycles = reads[2], False, 0
         elif node.op == "copy" and reads and node.arguments[0] is reads[0]:
             overwritten = list(reads)
         if node in targets:
             overwritten = []
-        elif overwritten and node.form.commutes and (overwritten[0] in live or not overwritten[0].has_register):
-            overwritten = [reads[1]]
         reused = len({value for value in overwritten if value.has_register and value not in live})
         copies = len(overwritten) - reused
         if node.op == "transpose" and held:
