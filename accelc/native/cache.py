@@ -1,6 +1,7 @@
 """Bytes that are costly to make, kept on disk under a key of all that they were made from."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -11,7 +12,9 @@ from accelc.files import write_atomically
 
 Sources = Iterable[str | Path]
 
+FOLDER_BYTES = 4 << 30
 _CHECKSUM_BYTES = 32
+_ENTRY = re.compile(r"(.+-)?[0-9a-f]{32}(\.zip)?")
 
 
 @cache
@@ -41,6 +44,18 @@ def cached_bytes(name: str, key: str, make: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(data).digest() == checksum:
             return data
     data = make()
-    with suppress(OSError):  # a full or read-only disk costs only the next run's time
-        write_atomically(path, hashlib.sha256(data).digest() + data)
+    keep(path, hashlib.sha256(data).digest() + data, key)
     return data
+
+
+def keep(path: Path, data: bytes, key: str) -> None:
+    """Writes an entry. After a large one, and one key in 256, it drops the folder's oldest beyond `FOLDER_BYTES`."""
+    with suppress(OSError):  # a full or read-only disk costs only the next run's time
+        write_atomically(path, data)
+        if len(data) > 1 << 24 or key.startswith("00"):
+            entries = [(entry.stat(), entry) for entry in path.parent.iterdir() if _ENTRY.fullmatch(entry.name)]
+            total = 0
+            for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+                total += status.st_size
+                if total > FOLDER_BYTES:
+                    entry.unlink(missing_ok=True)

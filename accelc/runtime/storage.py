@@ -11,10 +11,9 @@ from pathlib import Path
 from accelc import settings
 from accelc.errors import InputError
 from accelc.files import read_text, write_atomically
+from accelc.native.cache import keep
 from accelc.runtime import manifest
 from accelc.runtime.manifest import MANIFEST, Build
-
-CACHE_BYTES = 4 << 30
 
 
 def save(build: Build, folder: Path) -> None:
@@ -87,17 +86,5 @@ def cached(key: str, make: Callable[[], Build]) -> Build:
     with zipfile.ZipFile(packed, "w") as entry:
         for name, data in manifest.to_files(build).items():
             entry.writestr(name, data)
-    with suppress(OSError):  # a full or read-only disk costs only the next run's time
-        write_atomically(path, packed.getvalue())
-        if packed.tell() > 1 << 24 or key.startswith("00"):
-            _trim(path.parent)
+    keep(path, packed.getvalue(), key)
     return build
-
-
-def _trim(folder: Path) -> None:
-    """Drops the oldest entries beyond the cache's size."""
-    total = 0
-    for path in sorted(folder.glob("*.zip"), key=lambda path: -path.stat().st_mtime):
-        total += path.stat().st_size
-        if total > CACHE_BYTES:
-            path.unlink(missing_ok=True)
