@@ -57,7 +57,7 @@ def encode(array: np.ndarray, info: ArrayInfo) -> np.ndarray:
         return array
     if carrier["words"] == 1:
         return array.astype(carrier["dtype"])
-    return np.stack([array, array >> 32]).astype(carrier["dtype"])
+    return np.moveaxis(np.asarray(array, info.dtype)[..., None].view(carrier["dtype"]), -1, 0)
 
 
 def decode(array: np.ndarray, info: ArrayInfo) -> np.ndarray:
@@ -65,5 +65,6 @@ def decode(array: np.ndarray, info: ArrayInfo) -> np.ndarray:
         return array
     if carrier["words"] == 1:
         return array.astype(info.dtype)
-    low, high = array.astype(np.int64)
-    return np.asarray(high << 32 | low & 0xFFFFFFFF).astype(info.dtype)
+    joined = np.empty(info.shape, info.dtype)
+    encode(joined, info)[...] = array  # a view of its words
+    return joined
