@@ -25,6 +25,7 @@ from accelc.backends.tensix.plan.vector.instructions import (
     CONSTANT,
     LOAD,
     MULTIPLY,
+    MULTIPLY_ADD,
     MULTIPLY_SHORT,
     NEGATE,
     SCALAR,
@@ -136,6 +137,9 @@ class _Printer:
         # The compiler would fuse these products into their sums, and other routines may have them rounded.
         sums = [vector for vector in body.vectors if vector.form in (ADD, ADD_SHORT, SUBTRACT, NEGATE)]
         self.rounded = {x for vector in sums for x in vector.operands if x.form in (MULTIPLY, MULTIPLY_SHORT)}
+        # Compilers differ in which of two products they fuse, and so in the registers that they need.
+        addends = [vector.operands[2] for vector in body.vectors if vector.form is MULTIPLY_ADD]
+        self.rounded.update(x for x in addends if x.form is MULTIPLY)
         self.set_up(arrangement)
         places = {state.start: state for state in body.states}
         for start, _ in arrangement.states:
