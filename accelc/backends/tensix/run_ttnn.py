@@ -170,6 +170,8 @@ class Launcher:
 
         kernels, fabric_defines = [], ttnn.get_fabric_kernel_defines() if len(self.chips) > 1 else []
         for kernel in stage["kernels"]:
+            if "bindings" in kernel:
+                raise ValueError(f"{kernel['file']} has bindings, which ttnn.generic_op cannot pass to a kernel")
             runtime_args = ttnn.RuntimeArgs()
             for (x, y), arguments in zip(cores_of(kernel["cores"]), kernel.get("runtime_args", []), strict=False):
                 runtime_args[x][y] = words(arguments, (x, y))
