@@ -15,6 +15,7 @@ ORDERING = Flag.NOC1 | Flag.MULTICAST | 7 << CHANNEL_SHIFT  # packets keep their
 MAX_READS = 512  # of a cell; then the older half is forgotten
 MAX_SAMPLES = 8  # scattered loads and stores that a cell remembers of one tick
 RECENT_READS = 4  # those that a new read may replace
+RECENT_SENDS = 24  # more for a write's source, since all of a core's packet headers take turns in one cell
 
 
 @inline
@@ -169,7 +170,7 @@ def remember(chip: Chip, cell: Cell, writing: bool, use: Access, start: int, end
 def make_room(chip: Chip, cell: Cell, use: Access, start: int, end: int) -> None:
     """For a read, which stands for the actor's own earlier ones of the same bytes."""
     previous, full = head(cell, False), cell.reads >= MAX_READS
-    for index in range(MAX_READS if full else RECENT_READS):
+    for index in range(MAX_READS if full else RECENT_SENDS if use.flags & Use.SEND else RECENT_READS):
         item = previous.next
         if not item:
             break
