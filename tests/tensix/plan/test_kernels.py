@@ -171,3 +171,15 @@ def test_one_number_s_inverse_root_is_as_good_as_a_tile_s():
     assert "scalar::rsqrt(" in compiled(lambda x: 1 / np.sqrt(x.max(1)), normal(159, 2048)).files["compute.cpp"]
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(got, 1 / np.sqrt(values.astype(np.float64)), rtol=2**-23)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_an_array_is_written_over_itself_backwards(on_device):
+    def reverse(x):
+        y = x if on_device else x + 1
+        y[::-1, ::-1] = y
+        return y
+
+    x = integers(100, 70, 90)
+    found = accelc.kernel(reverse, target="wormhole")(accelc.to_device(x, "wormhole") if on_device else x)
+    np.testing.assert_array_equal(found, reverse(x.copy()))

@@ -188,7 +188,11 @@ class BlockPlanner:
     def update(self, op: Op) -> None:
         """Rewrites only the tiles that the part touches, in the old array if nothing wants that any more."""
         program, (base, part, *_), shape = self.program, op.operands, op.result.shape
-        if self.may_overwrite(base) and not program.stored[base].block_float:
+        is_spare = self.may_overwrite(base) and not program.stored[base].block_float
+        # In `x[::-1] = x` the part still wants it.
+        if is_spare and not (
+            part in program.stored and {*program.stored[part].storage} & {*program.stored[base].storage}
+        ):
             target = program.stored[base]
         elif 4 * part.size > base.size:
             program.tensor(op.result)
