@@ -183,3 +183,15 @@ def test_an_array_is_written_over_itself_backwards(on_device):
     x = integers(100, 70, 90)
     found = accelc.kernel(reverse, target="wormhole")(accelc.to_device(x, "wormhole") if on_device else x)
     np.testing.assert_array_equal(found, reverse(x.copy()))
+
+
+def test_code_that_is_mostly_shared_calls_fits_its_launch():
+    def powers(x):
+        y = x
+        for _ in range(5):
+            y = abs(y) ** np.where(x, 10, x)
+            if y > -5:
+                break
+        return y
+
+    assert run(powers, np.int32(-2)) == 1024

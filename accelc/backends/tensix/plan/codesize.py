@@ -26,7 +26,7 @@ class Prices(NamedTuple):
 
 
 MOVEMENT = Prices(start=1000, phase=260, call=14, statement=15, operator=6, address=64, vector=0)
-COMPUTE = Prices(start=5500, phase=100, call=20, statement=30, operator=6, address=0, vector=5)
+COMPUTE = Prices(start=5500, phase=100, call=32, statement=30, operator=6, address=0, vector=5)
 INLINED_COPIES = 2  # of a helper that is always inlined, in each phase that uses it
 
 _MOVEMENT_CALLS = {
