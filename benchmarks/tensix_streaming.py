@@ -15,8 +15,8 @@ from accelc import Spec
 from accelc.backends.tensix.chips import CHIPS
 from accelc.backends.tensix.emulator.costs import COSTS
 from accelc.profiling.units import table
-from benchmarks import vendor_rows
 from benchmarks.silicon.elementwise import whole_tensor
+from benchmarks.vendor_style import rows as vendor_rows
 
 TARGETS = ("wormhole", "blackhole")
 SIDE = 4096
