@@ -127,15 +127,15 @@ def example_programs() -> Iterator[tuple[str, accelc.Program]]:
     for path in sorted(REPOSITORY.glob("examples/metalium/*/")):
         yield from programs_at(path)
 
-    every_call = tuple({step.code: step for probe in PROBES for step in probe.steps}.values())
     for target in TARGETS:
+        every_call = {step.code: step for probe in PROBES if probe.chip == target for step in probe.steps}.values()
         model = llm.Model(*llm.arrange(*tiny_llama()), target, length=16)
         yield "llm.py", llm.decode.compile(np.int32(0), np.int32(0), *model.state, target=target)
         mesh, shapes = accelc.Mesh(target, (2, 4)), ((64, 96), (96, 256), (256, 96))
         weights = mesh_mlp.on_mesh(mesh, *(np.zeros(shape, np.float32) for shape in shapes))
         yield "mesh_mlp.py on a mesh", mesh_mlp.mlp.compile(*weights, target=mesh)
         with tempfile.TemporaryDirectory() as folder:
-            dataclasses.replace(PROBES[0], chip=target, steps=every_call).write(Path(folder))
+            dataclasses.replace(PROBES[0], chip=target, steps=tuple(every_call)).write(Path(folder))
             yield "every compute call", accelc.load(folder)
     galaxy = accelc.Mesh("galaxy")
     arrays = mesh_transformer.on_mesh(galaxy, mesh_transformer.random_arrays())
