@@ -45,7 +45,7 @@ def test_a_saved_program_runs_from_its_files(target, tmp_path):
 
 @pytest.mark.parametrize(
     "target, file, old, new",
-    [("mncore", "kernel.vsm", "iadd", "isub"), ("tensix", "compute.cpp", "add_int", "sub_int")],
+    [("mncore", "kernel.vsm", "iadd", "isub"), ("tensix", "compute.cpp", " + b1", " - b1")],
 )
 def test_editing_the_emitted_text_changes_the_result(target, file, old, new, tmp_path):
     a, b = np.int32([5, 7]), np.int32([1, 2])

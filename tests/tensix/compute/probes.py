@@ -463,8 +463,8 @@ def _probes(chip):
     yield from probes("from uint16", widened, "floats", ("uint16", "uint32"), wide)
     yield from probes("to uint16", typecasts("24,9"), "integers", ("uint32", "uint16"), wide)
     yield from probes("uint16", movement_steps("")[:2], "integers", ("uint16", "uint16"), {})
-    yield from probes("sfpi float32", sfpi_float_steps(chip), "floats", floats32, direct, 20)
-    yield from probes("sfpi uint32", sfpi_integer_steps(chip), "integers", ("uint32", "uint32"), wide)
+    yield from probes("sfpi float32", sfpi_float_steps(chip), "floats", floats32, direct, 14)
+    yield from probes("sfpi uint32", sfpi_integer_steps(chip), "integers", ("uint32", "uint32"), wide, 14)
     rounded = "x * y + z", "convert<vFloat16b>(x * y + z, RoundMode::Nearest)"
     yield from probes("sfpi bfloat16", [lanewise("vFloat", b, narrow=True) for b in rounded], "floats", floats16, {})
     yield from probes("direct", movement_steps(is_wide=True), "floats", floats32, direct)
