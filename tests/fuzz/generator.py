@@ -1,5 +1,6 @@
 """Makes random kernels. Each statement is run in NumPy as it is made, and dropped if it has no one right answer."""
 
+import contextlib
 import dataclasses
 import math
 import random
@@ -174,6 +175,9 @@ class _Chooser:
             "outer|dot", step.source
         ):
             raise Unsuitable("too large")
+        with contextlib.suppress(ValueError):  # a column with a row would exhaust the memory before it is refused
+            if math.prod(np.broadcast_shapes(*(np.shape(self.value(name)) for name in step.reads))) > 10**8:
+                raise Unsuitable("too large")
         if "swapaxes" in step.source and np.size(self.value(step.reads[0])) > 5000:
             raise Unsuitable("too large")
         self.reference.run([step])
